@@ -1,0 +1,1 @@
+"""Prompts of a chosen size, from a seed."""

@@ -1,0 +1,72 @@
+"""Keeps secrets out of files and messages, and control sequences out of the terminal."""
+
+import json
+import re
+from collections.abc import Callable, Iterable
+from typing import Any
+from urllib.parse import quote
+
+REDACTED = "<redacted>"
+# Shorter values are placeholders, and blanking them would garble ordinary words.
+_SHORTEST_SECRET = 4
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_NAME = r"(?:[\w.-]*[-_.])?(?:api-?keys?|key|token|secret|password|passwd|pass|credentials?|auth|authorization|cookie)"
+_VALUE = r"""(?:"[^"]*"|'[^']*'|[^\s"']+)"""
+_PATTERNS = [
+    # A flag may take several values, as vLLM's --api-key does.
+    re.compile(rf"((?<!\S)(?:--{_NAME}|-hft)[ \t]+)(?!--){_VALUE}(?:[ \t]+(?![-\\|&>;]){_VALUE})*", re.I),
+    re.compile(rf"((?<![\w.-]){_NAME}=){_VALUE}", re.I),
+    re.compile(rf"""(\\?["']{_NAME}\\?["']\s*:\s*\\?["'])[^"'\\]*""", re.I),
+    re.compile(r"(://)[^/\s@]+(?=@)"),
+    re.compile(r"(\bBearer )[\w.~+/=-]{8,}"),
+    re.compile(r"()\b(?:hf_[A-Za-z0-9]{20,}|sk-[\w-]{16,})"),
+]
+
+
+def is_secret_name(name: str) -> bool:
+    return re.fullmatch(_NAME, name, re.I) is not None
+
+
+def printable(text: str) -> str:
+    return _CONTROL.sub(" ", text)
+
+
+def redact_by_look(text: str) -> str:
+    """Blanks whatever is named or shaped like a secret, in a command line, a URL or JSON."""
+    for pattern in _PATTERNS:
+        text = pattern.sub(rf"\1{REDACTED}", text)
+    return text
+
+
+def map_strings(value: Any, change: Callable[[str], str]) -> Any:
+    if isinstance(value, dict):
+        return {change(str(key)): map_strings(item, change) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [map_strings(item, change) for item in value]
+    return change(value) if isinstance(value, str) else value
+
+
+def secret_values(value: Any) -> list[str]:
+    """The strings under secret-looking keys, at any depth."""
+    if isinstance(value, list):
+        return [found for item in value for found in secret_values(item)]
+    if not isinstance(value, dict):
+        return []
+    own = [item for key, item in value.items() if isinstance(item, str) and is_secret_name(key)]
+    return own + secret_values(list(value.values()))
+
+
+class Secrets:
+    """The secrets that we were given, in each spelling that a server might echo."""
+
+    def __init__(self, values: Iterable[str]) -> None:
+        long_enough = [value for value in values if len(value) >= _SHORTEST_SECRET]
+        spellings = {form for value in long_enough for form in (value, json.dumps(value)[1:-1], quote(value, safe=""))}
+        self.values = sorted(spellings, key=len, reverse=True)
+
+    def scrub(self, text: str) -> str:
+        for value in self.values:
+            # A key such as "test" is blanked where it stands alone, and not inside "latest" or "test-model".
+            edge = r"[\w-]" if len(value) < 8 else r"(?!)"
+            text = re.sub(f"(?<!{edge}){re.escape(value)}(?!{edge})", REDACTED, text)
+        return printable(text)

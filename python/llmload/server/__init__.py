@@ -1,0 +1,1 @@
+"""One server: its address, calls to it, and what runs it."""

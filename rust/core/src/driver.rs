@@ -1,0 +1,152 @@
+//! Runs one load on threads of its own. The caller feeds it jobs and takes its records.
+
+use std::collections::VecDeque;
+use std::io;
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
+use std::time::Duration;
+
+use arrow_array::RecordBatch;
+use parking_lot::Mutex;
+use tokio::runtime::Builder;
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::sync::{Notify, watch};
+
+use crate::load::{Job, Load};
+use crate::meter::Meter;
+use crate::pool::Pool;
+use crate::record::{self, Record};
+use crate::schedule;
+use crate::target::Target;
+
+/// Bounds on one batch, which keep the memory of whoever reads it flat.
+const BATCH_CHUNKS: usize = 100_000;
+const BATCH_RECORDS: usize = 4096;
+
+pub(crate) struct Shared {
+    pub target: Arc<Target>,
+    pub load: Load,
+    pub meter: Meter,
+    pub pool: Pool,
+    pub records: Mutex<VecDeque<Record>>,
+    pub stopping: watch::Sender<bool>,
+    begin: Notify,
+    cancel: Notify,
+}
+
+pub struct Driver {
+    shared: Arc<Shared>,
+    jobs: Mutex<Option<UnboundedSender<Job>>>,
+    ended: Mutex<Receiver<io::Result<()>>>,
+}
+
+impl Driver {
+    /// Nothing is sent before [`Driver::begin`], so that the first jobs can be queued.
+    pub fn new(target: Arc<Target>, load: Load) -> io::Result<Self> {
+        let shared = Arc::new(Shared {
+            target,
+            load,
+            meter: Meter::default(),
+            pool: Pool::default(),
+            records: Mutex::default(),
+            stopping: watch::Sender::new(false),
+            begin: Notify::new(),
+            cancel: Notify::new(),
+        });
+        let ((jobs, queue), (report, ended)) = (unbounded_channel(), channel());
+        let for_thread = shared.clone();
+        std::thread::Builder::new()
+            .name("llmload-driver".into())
+            .spawn(move || report.send(drive(for_thread, queue)))?;
+        Ok(Self { shared, jobs: Mutex::new(Some(jobs)), ended: Mutex::new(ended) })
+    }
+
+    pub fn submit(&self, job: Job) {
+        if let Some(jobs) = &*self.jobs.lock() {
+            self.shared.meter.queued_jobs.add(1);
+            self.shared.meter.queued_bytes.add(job.bytes());
+            // After the stop rule has ended the load, a job is simply not wanted.
+            let _ = jobs.send(job);
+        }
+    }
+
+    /// No more jobs will come: the load ends when those queued have run.
+    pub fn close(&self) {
+        self.jobs.lock().take();
+    }
+
+    pub fn begin(&self) {
+        self.shared.begin.notify_one();
+    }
+
+    /// Starts no more requests, and lets the open ones finish.
+    pub fn stop_sending(&self) {
+        self.shared.stopping.send_replace(true);
+    }
+
+    /// Closes every connection. Open requests are recorded as cancelled.
+    pub fn cancel(&self) {
+        self.shared.cancel.notify_one();
+    }
+
+    /// Whether the load has ended, with all its records filed.
+    pub fn wait(&self, timeout: Duration) -> io::Result<bool> {
+        match self.ended.lock().recv_timeout(timeout) {
+            Ok(result) => result.map(|()| true),
+            Err(error) => Ok(error == RecvTimeoutError::Disconnected),
+        }
+    }
+
+    pub fn meter(&self) -> &Meter {
+        &self.shared.meter
+    }
+
+    /// The next batch of finished requests. Unless `partial`, only a full one.
+    pub fn take(&self, partial: bool) -> Option<RecordBatch> {
+        let taken: Vec<_> = {
+            let mut records = self.shared.records.lock();
+            let mut chunks = 0;
+            let last = records.iter().enumerate().position(|(index, record)| {
+                chunks += record.seen.chunk_ns.len();
+                chunks >= BATCH_CHUNKS || index + 1 == BATCH_RECORDS
+            });
+            let last = last.or(records.len().checked_sub(1).filter(|_| partial))?;
+            records.drain(..=last).collect()
+        };
+        Some(record::to_batch(&self.shared.load.cell_id, &taken, &self.shared.target.spec.secrets))
+    }
+}
+
+impl Drop for Driver {
+    fn drop(&mut self) {
+        self.cancel();
+    }
+}
+
+fn drive(shared: Arc<Shared>, jobs: UnboundedReceiver<Job>) -> io::Result<()> {
+    let alone = shared.load.workers <= 1;
+    let mut builder = if alone { Builder::new_current_thread() } else { Builder::new_multi_thread() };
+    let napper = shared.clone();
+    let runtime = builder
+        .worker_threads(shared.load.workers.max(1))
+        .thread_name("llmload-worker")
+        .on_thread_park(move || napper.meter.nap())
+        .enable_all()
+        .build()?;
+    let watched = shared.clone();
+    runtime.spawn(async move { watched.meter.watch(alone && !watched.load.scheduled).await });
+    let result = runtime.block_on(async {
+        let load = async {
+            shared.begin.notified().await;
+            tokio::spawn(schedule::run(shared.clone(), jobs)).await?
+        };
+        tokio::select! {
+            () = shared.cancel.notified() => Ok(()),
+            result = load => result,
+        }
+    });
+    // This drops every open request, which files its record and closes its connection.
+    runtime.shutdown_timeout(Duration::from_secs(10));
+    shared.pool.clear();
+    result
+}

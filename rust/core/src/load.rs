@@ -1,0 +1,64 @@
+//! What to send and when, as plain data.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Load {
+    /// Copied into every record.
+    pub cell_id: String,
+    pub first_request_id: i64,
+    /// The most jobs in flight. With none, a job never waits for another.
+    pub streams: Option<usize>,
+    /// Stream `i` sends job `i` again and again, instead of taking the next in the queue.
+    pub repeat: bool,
+    /// Jobs carry their own due times.
+    pub scheduled: bool,
+    /// Connections to open before the clock starts.
+    pub connections: usize,
+    /// Requests due this early count towards none of the three limits below.
+    pub warmup_ns: i64,
+    /// Sending stops this long after the warm-up...
+    pub send_for_ns: Option<i64>,
+    /// ...but not before this many requests...
+    pub min_requests: i64,
+    /// ...and in any case after this many.
+    pub max_requests: Option<i64>,
+    /// The longest wait for a request's next token.
+    pub timeout_ns: i64,
+    /// The estimate for a stream that the server never counts.
+    pub tokens_per_chunk: f64,
+    pub workers: usize,
+}
+
+/// One request, or a conversation of several.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Job {
+    /// When it is due after the clock starts; with none, as soon as a stream is free.
+    pub offset_ns: Option<i64>,
+    pub turns: Vec<Turn>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Turn {
+    pub path: String,
+    /// The body, in pieces. The text of the job's reply `i` goes between pieces `i` and `i + 1`.
+    pub pieces: Vec<Vec<u8>>,
+    /// The pause after the turn before.
+    pub think_ns: i64,
+    pub intent: Intent,
+}
+
+/// What the sender meant a request to be. It is only copied into the record.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Intent {
+    pub prompt_tokens: Option<i32>,
+    pub cached_tokens: Option<i32>,
+    pub output_tokens: Option<i32>,
+}
+
+impl Job {
+    pub fn bytes(&self) -> i64 {
+        self.turns.iter().flat_map(|turn| &turn.pieces).map(|piece| piece.len() as i64).sum()
+    }
+}

@@ -1,0 +1,102 @@
+//! Live counts of a running load, and the client's watch on its own lateness.
+
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+use std::time::Duration;
+
+use crate::clock::now_ns;
+
+const BEAT: Duration = Duration::from_millis(10);
+/// A beat later than this is a stall, not scheduling jitter.
+const STALL_NS: i64 = 20_000_000;
+/// With fewer streams than this, wake-ups are too rare to be worth gathering.
+const NAP_FROM_STREAMS: i64 = 64;
+const MAX_NAP_NS: i64 = 1_000_000;
+
+#[derive(Default)]
+pub struct Count(AtomicI64);
+
+impl Count {
+    /// Returns the value before.
+    pub fn add(&self, amount: i64) -> i64 {
+        self.0.fetch_add(amount, Relaxed)
+    }
+
+    pub fn set(&self, value: i64) {
+        self.0.store(value, Relaxed);
+    }
+
+    pub fn get(&self) -> i64 {
+        self.0.load(Relaxed)
+    }
+}
+
+macro_rules! meter {
+    ($($(#[$doc:meta])* $name:ident),*) => {
+        #[derive(Default)]
+        pub struct Meter { $($(#[$doc])* pub $name: Count),* }
+
+        impl Meter {
+            pub fn read(&self) -> Vec<(&'static str, i64)> {
+                vec![("now_ns", now_ns()), $((stringify!($name), self.$name.get())),*]
+            }
+        }
+    };
+}
+
+meter!(
+    /// When the clock started; 0 while connections are still opening.
+    start_ns,
+    queued_jobs,
+    queued_bytes,
+    /// Requests after the warm-up that were put to the stop rule.
+    admitted,
+    started,
+    completed,
+    failed,
+    /// Requests between their first token and their end.
+    decoding,
+    /// Streams that have had a token.
+    streams_heard,
+    tokens,
+    /// Tokens after each request's first read, and the sum of the gaps before them. Their ratio is
+    /// the speed of a stream, whatever the moment of reading it.
+    paced_tokens,
+    paced_ns,
+    /// Reads that brought tokens, and how many of them had a kernel stamp.
+    reads,
+    stamped_reads,
+    /// The sum, over those reads, of how long the bytes waited for us.
+    read_wait_ns,
+    /// The time in which the event loop was not running when it should have been.
+    stalled_ns,
+    nap_ns
+);
+
+impl Meter {
+    /// Runs for as long as the load does. With `may_nap`, it also sets how long the loop may rest.
+    pub(crate) async fn watch(&self, may_nap: bool) {
+        loop {
+            let (before, reads, stamped) = (now_ns(), self.reads.get(), self.stamped_reads.get());
+            tokio::time::sleep(BEAT).await;
+            let elapsed = now_ns() - before;
+            let late = elapsed - BEAT.as_nanos() as i64;
+            if late > STALL_NS {
+                self.stalled_ns.add(late);
+            }
+            let (reads, streams) = (self.reads.get() - reads, self.decoding.get());
+            if reads > 0 {
+                // Well under one stream's gap between tokens, so that no two of them share a read.
+                let harmless = may_nap && streams >= NAP_FROM_STREAMS && self.stamped_reads.get() - stamped == reads;
+                self.nap_ns.set(if harmless { (streams * elapsed / reads / 16).min(MAX_NAP_NS) } else { 0 });
+            }
+        }
+    }
+
+    /// Lets several sockets become ready before the loop wakes. A wake-up costs more than a read,
+    /// and a kernel stamp does not move while its bytes wait.
+    pub(crate) fn nap(&self) {
+        if self.decoding.get() >= NAP_FROM_STREAMS {
+            std::thread::sleep(Duration::from_nanos(self.nap_ns.get() as u64));
+        }
+    }
+}
