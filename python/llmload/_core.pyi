@@ -1,8 +1,18 @@
+from collections.abc import Sequence
 from typing import final
 
 import pyarrow as pa
 
-__all__ = ["VERSION", "Client", "Driver", "TransportError", "now_ns", "simulated_steps_ns", "start_simulator"]
+__all__ = [
+    "VERSION",
+    "Client",
+    "Driver",
+    "TransportError",
+    "no_records",
+    "now_ns",
+    "simulated_steps_ns",
+    "start_simulator",
+]
 
 VERSION: str
 
@@ -17,7 +27,7 @@ class Client:
 class Driver:
     def __new__(cls, client: Client, load: str) -> Driver: ...
     def submit(
-        self, offset_ns: int | None, turns: list[tuple[str, list[str], int, int | None, int | None, int | None]]
+        self, offset_ns: int | None, turns: Sequence[tuple[str, list[str], int, int | None, int | None, int | None]]
     ) -> None: ...
     def close(self) -> None: ...
     def begin(self) -> None: ...
@@ -27,6 +37,7 @@ class Driver:
     def meter(self) -> dict[str, int]: ...
     def take(self, partial: bool) -> pa.RecordBatch | None: ...
 
+def no_records() -> pa.RecordBatch: ...
 def now_ns() -> int: ...
 def start_simulator(config: str) -> int: ...
 def simulated_steps_ns(speeds: str, decoding: int, steps: int) -> list[int]: ...

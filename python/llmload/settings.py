@@ -111,7 +111,11 @@ class Common:
 
 
 def stated(given: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in given.items() if value is not None and not (isinstance(value, tuple) and not value)}
+    return {
+        name: value
+        for name, value in given.items()
+        if value is not None and not (isinstance(value, tuple) and not value)
+    }
 
 
 def _plain(value: Any) -> Any:

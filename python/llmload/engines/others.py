@@ -46,7 +46,9 @@ class Dynamo(Engine):
     def inspect(self) -> None:
         # Its KV blocks and sequence slots are one worker's, and it does not say how many workers there are.
         metrics, _ = self._scrape("dynamo_frontend_model_context_length")
-        ours = [value for _, labels, value in metrics.samples if labels.get("model", self.facts.model) == self.facts.model]
+        ours = [
+            value for _, labels, value in metrics.samples if labels.get("model", self.facts.model) == self.facts.model
+        ]
         self.facts.context_limit = whole(dig(ours, 0)) or self.facts.context_limit
 
     def read_counters(self) -> Counters | None:

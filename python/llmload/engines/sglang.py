@@ -5,7 +5,14 @@ from typing import Any, ClassVar
 from llmload.engines.base import Capacity, Counters, Engine, dig, objects, text, whole
 from llmload.server.client import Client
 
-_SERIES = ("num_running_reqs", "num_queue_reqs", "token_usage", "realtime_tokens_t", "num_retracted_requests_t", "spec_a")
+_SERIES = (
+    "num_running_reqs",
+    "num_queue_reqs",
+    "token_usage",
+    "realtime_tokens_t",
+    "num_retracted_requests_t",
+    "spec_a",
+)
 
 
 class Sglang(Engine):

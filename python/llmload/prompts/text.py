@@ -22,6 +22,8 @@ _SHORTEST_CORPUS_UNITS = 20
 class Text(Protocol):
     #: The length of a passage that stands for the whole.
     sample_units: int
+    #: Whether every such passage has the same words.
+    uniform: bool
 
     def passage(self, key: int, units: int) -> str:
         """For one key, a shorter passage is the start of a longer one."""
@@ -31,12 +33,15 @@ class Prose:
     """Sentences of common words. Every paragraph has the same words in another order, so the
     token count of one gives that of them all, whatever the tokenizer."""
 
+    uniform = True
+
     def __init__(self, seed: int) -> None:
         self._seed = seed
         slots = " ".join(_SENTENCES).split()
         self.sample_units = len(slots)
         self._hands = {
-            kind: [f" {word}" for word, _ in zip(cycle(deck), range(slots.count(kind)))] for kind, deck in _DECKS.items()
+            kind: [f" {word}" for word, _ in zip(cycle(deck), range(slots.count(kind)))]
+            for kind, deck in _DECKS.items()
         }
         self._sentences = [[s if s in _DECKS or s in ".," else f" {s}" for s in text.split()] for text in _SENTENCES]
         self._paragraphs: dict[int, tuple[str, array[int]]] = {}
@@ -63,6 +68,9 @@ class Prose:
 class Corpus:
     """The user's own text, read from a place that the key chooses, and round again if it runs out."""
 
+    uniform = False
+    sample_units = 8192
+
     def __init__(self, path: Path) -> None:
         with open_text(path, "--corpus") as file:
             self._text = " " + file.read(limits.CORPUS_CHARS).strip()
@@ -71,7 +79,6 @@ class Corpus:
         self._units = len(self._ends) - 1
         if self._units < _SHORTEST_CORPUS_UNITS:
             raise UsageError(f"--corpus {path} holds almost no text. Give a file of plain text, a page or more.")
-        self.sample_units = 1024
 
     def passage(self, key: int, units: int) -> str:
         pieces, start = [], key % self._units

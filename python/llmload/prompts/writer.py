@@ -53,7 +53,7 @@ class PromptWriter:
     @property
     def is_exact(self) -> bool:
         """Whether sizes are right with no counting, as they are where each unit is one token."""
-        return self.calibrated and self.tokens_per_unit == 1
+        return self.calibrated and self._text.uniform and self.tokens_per_unit == 1
 
     @property
     def smallest(self) -> int:

@@ -28,7 +28,9 @@ class Address:
             # The URL is not quoted back: it may hold a key.
             raise UsageError(f"{what} cannot be read. Write it like http://localhost:8000.") from None
         tls = parts.scheme == "https"
-        credentials = f"{unquote(parts.username or '')}:{unquote(parts.password or '')}" if "@" in parts.netloc else None
+        credentials = (
+            f"{unquote(parts.username or '')}:{unquote(parts.password or '')}" if "@" in parts.netloc else None
+        )
         path, query = (quote(part, safe="/%:@!$&'()*+,;=?") for part in (parts.path.rstrip("/"), parts.query))
         return cls(tls, host, port or (443 if tls else 80), path, query, credentials)
 

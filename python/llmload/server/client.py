@@ -100,7 +100,9 @@ class Client:
             }
             self.core = _core.Client(json.dumps(spec))
         except (OSError, _core.TransportError) as error:
-            raise UsageError(f"--ca-cert {settings.ca_cert} cannot be used: {error.args[1]}. Give a PEM file.") from None
+            raise UsageError(
+                f"--ca-cert {settings.ca_cert} cannot be used: {error.args[1]}. Give a PEM file."
+            ) from None
 
     def target(self, path: str) -> str:
         return f"{path}{'&' if '?' in path else '?'}{self.address.query}" if self.address.query else path
@@ -132,7 +134,9 @@ class Client:
                 advice += " Proxy variables are ignored; use --proxy."
         else:
             cause = f"{url}: {detail}."
-            advice = "Check the server, or raise --timeout." if kind == "timeout" else "Check the URL, and http or https."
+            advice = (
+                "Check the server, or raise --timeout." if kind == "timeout" else "Check the URL, and http or https."
+            )
         return ServerUnreachable(kind, self.secrets.scrub(f"{cause} {advice}"))
 
     def refused_key(self, status: int) -> LlmloadError:

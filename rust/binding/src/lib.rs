@@ -103,6 +103,12 @@ fn now_ns() -> i64 {
     llmload_core::clock::now_ns()
 }
 
+/// An empty batch, for its schema.
+#[pyfunction]
+fn no_records() -> PyArrowType<RecordBatch> {
+    PyArrowType(llmload_core::record::to_batch("", &[], &[]))
+}
+
 #[pyfunction]
 fn start_simulator(config: &str) -> PyResult<u16> {
     Ok(llmload_sim::start(from_json(config)?)?)
@@ -118,7 +124,7 @@ fn simulated_steps_ns(speeds: &str, decoding: usize, steps: usize) -> PyResult<V
 #[pymodule]
 mod _core {
     #[pymodule_export]
-    use super::{Client, Driver, TransportError, now_ns, simulated_steps_ns, start_simulator};
+    use super::{Client, Driver, TransportError, no_records, now_ns, simulated_steps_ns, start_simulator};
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

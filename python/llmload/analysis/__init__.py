@@ -1,0 +1,1 @@
+"""Figures and findings, as pure functions of stored records."""

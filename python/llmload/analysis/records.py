@@ -1,0 +1,109 @@
+"""Request records as numpy arrays, a batch at a time, so that memory does not grow with the run."""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+Ints = NDArray[np.int64]
+Floats = NDArray[np.float64]
+Mask = NDArray[np.bool_]
+
+
+class Batch:
+    """`batch["name"]` is a column of whole numbers, with 0 for null."""
+
+    def __init__(self, arrow: pa.RecordBatch) -> None:
+        self.arrow = arrow
+
+    def __len__(self) -> int:
+        return int(self.arrow.num_rows)
+
+    def __getitem__(self, name: str) -> Ints:
+        return np.asarray(self.arrow[name].fill_null(0), np.int64)
+
+    def has(self, name: str) -> Mask:
+        return np.asarray(self.arrow[name].is_valid(), np.bool_)
+
+    def equals(self, name: str, value: str) -> Mask:
+        import pyarrow.compute as pc
+
+        return np.asarray(pc.equal(self.arrow[name], value).fill_null(False), np.bool_)
+
+    def where(self, mask: Mask) -> "Batch":
+        return self if mask.all() else Batch(self.arrow.filter(mask))
+
+    def values(self, name: str) -> list[Any]:
+        return list(self.arrow[name].to_pylist())
+
+    @cached_property
+    def times(self) -> Ints:
+        """The arrival of every chunk, request after request."""
+        return np.asarray(self.arrow["chunk_ns"].flatten(), np.int64)
+
+    @cached_property
+    def tokens(self) -> Ints:
+        return np.asarray(self.arrow["chunk_tokens"].flatten(), np.int64)
+
+    @cached_property
+    def chunks(self) -> Ints:
+        """How many chunks each request has."""
+        return np.diff(np.asarray(self.arrow["chunk_ns"].offsets, np.int64))
+
+    @cached_property
+    def owners(self) -> Ints:
+        """The row of each chunk's request."""
+        return np.repeat(np.arange(len(self)), self.chunks)
+
+    @cached_property
+    def follows(self) -> Mask:
+        """Whether each chunk has one before it in its request."""
+        return np.diff(self.owners, prepend=-1) == 0
+
+    @cached_property
+    def gaps(self) -> Ints:
+        """The time since the request's previous chunk; 0 for its first."""
+        return np.where(self.follows, np.diff(self.times, prepend=0), 0)
+
+    def per_request(self, values: Ints | Floats | Mask) -> Floats:
+        """Sums a value of each chunk."""
+        return np.bincount(self.owners, values, len(self)).astype(np.float64)
+
+    def token_gap_ns(self, counts: Mask | None = None) -> Floats:
+        """Each request's (last - first arrival) / tokens after the first; NaN if it has no two arrivals.
+        With `counts`, only among those chunks."""
+        later = self.follows if counts is None else self.follows & counts & np.roll(counts, 1)
+        span, tokens = self.per_request(self.gaps * later), self.per_request(self.tokens * later)
+        return np.divide(span, tokens, out=np.full(len(self), np.nan), where=tokens > 0)
+
+
+class Records:
+    """One cell's records. Each iteration reads them anew."""
+
+    def __init__(self, read: Callable[[], Iterable[pa.RecordBatch]]) -> None:
+        self._read = read
+
+    def __iter__(self) -> Iterator[Batch]:
+        return (Batch(arrow) for arrow in self._read() if arrow.num_rows)
+
+    def gather(self, pick: Callable[[Batch], NDArray[Any]]) -> NDArray[Any]:
+        """A value for each request. Only for cells whose requests are few beside their tokens."""
+        return np.concatenate([pick(batch) for batch in self] or [np.zeros(0, np.int64)])
+
+    def tokens_by(self, moments: Ints) -> Ints:
+        """How many tokens had arrived by each moment."""
+        order = np.argsort(moments)
+        counts = np.zeros(len(moments) + 1)
+        for batch in self:
+            counts += np.bincount(np.searchsorted(moments[order], batch.times), batch.tokens, len(counts))
+        reached = np.empty(len(moments), np.int64)
+        reached[order] = np.cumsum(counts)[:-1]
+        return reached
+
+
+def median(values: Floats | Ints) -> float | None:
+    known = values[np.isfinite(values)]
+    return float(np.median(known)) if len(known) else None

@@ -1,0 +1,1 @@
+"""Sending load: what every measuring command shares."""

@@ -1,0 +1,1 @@
+"""The sweep: prefill by context, and sustained decode by context and concurrency."""

@@ -1,0 +1,34 @@
+"""Runs `llmload sim` as a child process, so that its CPU is not counted as the client's."""
+
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from llmload.errors import LlmloadError
+
+#: The default limit and capacity, with decode four times and prefill fifty times as fast.
+DEMO_FLAGS = ("--step-ms", 2, "--step-ms-per-seq", 0.095, "--step-ms-per-ktoken", 0.0045, "--prefill-tok-s", 750_000)
+DEMO_DURATION = "1s"
+
+
+@dataclass(frozen=True)
+class Simulator:
+    url: str
+    pid: int
+
+
+@contextmanager
+def simulator(*flags: object) -> Iterator[Simulator]:
+    # It ends when its stdin closes, and so even if we are killed. In its own session, Ctrl-C reaches only us.
+    command = [sys.executable, "-m", "llmload", "sim", "--port", "0", "--until-stdin-closes", *map(str, flags)]
+    pipe = subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, start_new_session=True) as process:
+        try:
+            assert process.stdout
+            if not (line := process.stdout.readline()):
+                raise LlmloadError("The simulator did not start. Its own message is above.")
+            yield Simulator(line.split()[-1], process.pid)
+        finally:
+            process.kill()
