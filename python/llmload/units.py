@@ -37,11 +37,11 @@ def size(value: Any, least: int = 1, most: int = limits.MAX_TOKENS) -> int:
     return round(number)
 
 
-def seconds(value: Any, least: float = 1e-6) -> float:
+def seconds(value: Any, least: float = 1e-6, most: float = limits.MAX_SECONDS) -> float:
     parts = re.findall(r"[\d.]+[hms](?![a-z])", text := str(value).strip().lower())
     pieces = parts if parts and "".join(parts) == text else [value]
     total = sum(_quantity(piece, _SECONDS, "30, 30s, 500ms or 2m") for piece in pieces)
-    _within(total, value, least, limits.MAX_SECONDS)
+    _within(total, value, least, most)
     return total
 
 

@@ -57,7 +57,8 @@ class CountedTime:
 
     def elapsed_ns(self, times: Ints) -> Floats:
         """The counted time up to each moment."""
-        return np.interp(times - self.edges[0], self.edges - self.edges[0], self._running_sum(self.counts))
+        origin = self.edges[0]
+        return np.asarray(np.interp(times - origin, self.edges - origin, self._running_sum(self.counts)))
 
     def mean_decoding(self, slices: int = 1) -> Floats:
         """The mean number of streams decoding, in each of `slices` equal parts of the counted time."""

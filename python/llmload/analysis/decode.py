@@ -11,8 +11,8 @@ from llmload.analysis.counted_time import CountedTime, align_window, settling_ns
 from llmload.analysis.distribution import Distribution
 from llmload.analysis.evidence import ClientUse, Evidence, Setup
 from llmload.analysis.findings import verdict
-from llmload.analysis.interval import ratios, relative_margin, total_columns
-from llmload.analysis.records import Batch, Records, median
+from llmload.analysis.interval import relative_margin, total_columns
+from llmload.analysis.records import Batch, Records, median, ratios
 from llmload.analysis.silence import find_silence
 
 
@@ -32,9 +32,9 @@ def analyse_decode(
     if window is None or not e.tokens:
         return verdict(e, measured=False) | e.client_columns()
 
-    step_ns = median(records.gather(lambda batch: ratios(batch.per_request(batch.gaps), batch.chunks - 1.0))) or 0.0
+    step_ns = median(records.gather(lambda batch: ratios(batch.per_request(batch.gaps), batch.chunks - 1))) or 0.0
     window = align_window(records, *window, step_ns)
-    first, end = (records.gather(lambda batch, name=name: batch[name]) for name in ("first_token_ns", "end_ns"))  # type: ignore[misc]
+    first, end = records.column("first_token_ns"), records.column("end_ns")
     heard, shift = first > 0, settling_ns(step_ns)
     counted = CountedTime.of(first[heard] + shift, end[heard] + shift, streams, window)
     e.counted_share, e.measured_s = counted.share, counted.length_ns / 1e9
@@ -43,7 +43,7 @@ def analyse_decode(
     if e.short_reply:
         # Where replies are cut short, the pauses between them are the server's doing.
         e.decoding_share = counted.mean_decoding_in_window() / streams
-    started = records.gather(lambda batch: batch["stream"])[heard & (first <= window[1])]
+    started = records.column("stream")[heard & (first <= window[1])]
     e.never_started = streams - len(np.unique(started))
 
     figures = _rates(e, records, counted, window)

@@ -31,10 +31,6 @@ def relative_margin(rates: Floats) -> float | None:
     return student_t * error / mean
 
 
-def ratios(numerators: Floats, denominators: Floats) -> Floats:
-    return np.divide(numerators, denominators, out=np.full(len(numerators), np.nan), where=denominators > 0)
-
-
 def total_columns(total: float, margin: float | None) -> dict[str, float]:
     if margin is None:
         return {"total_tok_s": total}

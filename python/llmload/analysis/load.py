@@ -12,9 +12,9 @@ from llmload.analysis import server, thresholds
 from llmload.analysis.distribution import Distribution
 from llmload.analysis.evidence import ClientUse, Evidence, Setup
 from llmload.analysis.findings import verdict
-from llmload.analysis.interval import ratios, relative_margin, total_columns
+from llmload.analysis.interval import relative_margin, total_columns
 from llmload.analysis.objectives import Objective
-from llmload.analysis.records import Batch, Floats, Records
+from llmload.analysis.records import Batch, Floats, Records, ratios
 
 _METRICS = ("ttft", "answer", "itl", "latency", "ttft_from_due", "latency_from_due")
 

@@ -51,7 +51,7 @@ class Batch:
     @cached_property
     def chunks(self) -> Ints:
         """How many chunks each request has."""
-        return np.diff(np.asarray(self.arrow["chunk_ns"].offsets, np.int64))
+        return np.diff(self.arrow["chunk_ns"].offsets.to_numpy()).astype(np.int64)
 
     @cached_property
     def owners(self) -> Ints:
@@ -61,7 +61,7 @@ class Batch:
     @cached_property
     def follows(self) -> Mask:
         """Whether each chunk has one before it in its request."""
-        return np.diff(self.owners, prepend=-1) == 0
+        return np.diff(self.owners, prepend=-1) < 1
 
     @cached_property
     def gaps(self) -> Ints:
@@ -77,7 +77,7 @@ class Batch:
         With `counts`, only among those chunks."""
         later = self.follows if counts is None else self.follows & counts & np.roll(counts, 1)
         span, tokens = self.per_request(self.gaps * later), self.per_request(self.tokens * later)
-        return np.divide(span, tokens, out=np.full(len(self), np.nan), where=tokens > 0)
+        return ratios(span, tokens)
 
 
 class Records:
@@ -93,6 +93,9 @@ class Records:
         """A value for each request. Only for cells whose requests are few beside their tokens."""
         return np.concatenate([pick(batch) for batch in self] or [np.zeros(0, np.int64)])
 
+    def column(self, name: str) -> Ints:
+        return self.gather(lambda batch: batch[name])
+
     def tokens_by(self, moments: Ints) -> Ints:
         """How many tokens had arrived by each moment."""
         order = np.argsort(moments)
@@ -107,3 +110,10 @@ class Records:
 def median(values: Floats | Ints) -> float | None:
     known = values[np.isfinite(values)]
     return float(np.median(known)) if len(known) else None
+
+
+def ratios(numerators: Floats | Ints, denominators: Floats | Ints) -> Floats:
+    """NaN where the denominator is not positive."""
+    result = np.full(len(numerators), np.nan)
+    np.divide(numerators, denominators, out=result, where=denominators > 0)
+    return result

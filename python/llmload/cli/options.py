@@ -68,6 +68,7 @@ workload = together(
     option("--trace-unit", "ms|s", "The unit of numeric timestamps.  [default: ms for Mooncake, else s]"),
     option("--block-tokens", "N", "The size of a Mooncake hash block.  [default: 512]"),
     option("--turns", "N", "Turns in a conversation, with the server's replies as history.  [default: 1]"),
+    option("--turn-tokens", "N", "The size of each later synthetic turn.  [default: 64]"),
     option("--think-time", "TIME", "The pause between turns."),
     option("--arrivals", "poisson|constant|gamma", "How an open loop's requests are spaced.  [default: poisson]"),
     option("--burstiness", "CV", "For gamma: the gaps' standard deviation over their mean.  [default: 2]"),

@@ -60,18 +60,17 @@ def compare(
 ) -> None:
     """Show the change in each cell against run A, and whether it is beyond the noise."""
     from llmload import units
-    from llmload.analysis.comparison import compare_runs
-    from llmload.reports.comparison_report import render_comparisons
+    from llmload.reports.comparison_report import Comparison, render_comparisons
     from llmload.settings import read_flag
     from llmload.store.run import Run
 
     gate = None if fail_on_regression is None else read_flag("fail_on_regression", units.share, fail_on_regression)
     first = Run(baseline)
-    comparisons = [compare_runs(first, Run(other), gate) for other in others]
+    comparisons = [Comparison(first, Run(other), gate) for other in others]
     _emit(render_comparisons(comparisons, _form(form, out, _COMPARE_FORMS)), out)
     if failures := [failure for comparison in comparisons for failure in comparison.failures]:
         more = f" ({len(failures) - 1} more in the report)" if failures[1:] else ""
-        raise LlmloadError(f"The regression gate failed. {failures[0]}{more}")
+        raise LlmloadError(failures[0] + more)
 
 
 @click.command("import")

@@ -78,7 +78,9 @@ def _size(name: str, default: int | None, meaning: str, least: int = 1) -> Decor
         from llmload import units
         from llmload.settings import read_flag
 
-        return value and read_flag(str(parameter.name), lambda text: units.size(text, least, 2**40), value)
+        if value is None:
+            return None
+        return int(read_flag(str(parameter.name), lambda text: units.size(text, least, 2**40), value))
 
     return option(name, "N", meaning, type=str, default=default, show_default=True, callback=read)
 

@@ -78,13 +78,14 @@ class Drive:
         self._driver = _core.Driver(client.core, json.dumps(asdict(load)))
         self._last_offset_ns = 0
         self._feeding = True
-        self.meter = self._read_meter()
+        self.meter = self.at_start = self._read_meter()
         self.ended = False
         #: A fault in the source of jobs. It ends the sending, and the open requests still finish.
         self.source_error: LlmloadError | None = None
 
     def __enter__(self) -> "Drive":
         self._feed(0)
+        self.meter = self.at_start = self._read_meter()
         self._driver.begin()
         return self
 

@@ -27,7 +27,9 @@ class Progress:
                 print(printable(text), file=sys.stderr, flush=True)
 
     def finished(self, line: str, left_s: float | None) -> None:
-        self.say(line if self._bar is not None or not left_s else f"{line}  [about {show_duration(left_s)} left]")
+        self.say(
+            line if self._bar is not None or not left_s else f"{line}  [about {show_duration(round(left_s))} left]"
+        )
 
     def show(self, label: str, tokens: int | None, left_s: float | None) -> None:
         """`tokens` is the running count of the current load, for its live rate."""

@@ -216,10 +216,10 @@ class Session:
             self.note(f"The server's counters are not read. {self.instruments.given_up.partition('. Check')[0]}.")
         time.sleep(_BLIND_WAIT_S)
 
-    def trouble(self) -> ServerUnreachable | None:
+    def trouble(self, patience_s: float = 5) -> ServerUnreachable | None:
         """Why the server does not answer at all, if it does not."""
         try:
-            self.client.call(self.client.address.api + "/models", timeout_s=min(self.client.timeout_s, 5))
+            self.client.call(self.client.address.api + "/models", timeout_s=min(self.client.timeout_s, patience_s))
         except ServerUnreachable as error:
             return error
         return None

@@ -54,7 +54,8 @@ class SweepCommand:
         measuring_s, tokens = windows * self._settings.duration * (1 + OVERHEAD_SHARE), plan.prefill_tokens(runnable)
         estimate = (
             f"about {show_duration(measuring_s + tokens / _TYPICAL_PREFILL_TOK_S)}: {show_duration(measuring_s)} for "
-            f"{show_count(windows, 'decode cell')}, and {tokens:,} prompt tokens at an assumed {_TYPICAL_PREFILL_TOK_S:,} tok/s"
+            f"{show_count(windows, 'decode cell')}, and {tokens:,} prompt tokens "
+            f"at an assumed {_TYPICAL_PREFILL_TOK_S:,} tok/s"
         )
         facts = {
             "Engine": " ".join(filter(None, map(info["engine"].get, ("name", "version")))) or "OpenAI-compatible",

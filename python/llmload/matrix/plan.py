@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 from llmload.engines.base import Capacity
 from llmload.errors import UsageError
@@ -34,7 +35,7 @@ class Point:
         size = show_size(self.context)
         return f"prefill {size}" if self.phase == "prefill" else f"decode {size} × {self.concurrency}"
 
-    def row(self) -> dict[str, object]:
+    def row(self) -> dict[str, Any]:
         where = {"cell_id": self.cell_id, "phase": self.phase, "context": self.context, "concurrency": self.concurrency}
         return where | ({"status": self.skipped, "reason": self.reason} if self.skipped else {})
 
@@ -102,7 +103,7 @@ def shortfall(capacity: Capacity, context: int, concurrency: int, max_tokens: in
     plain = context + concurrency * max_tokens if common else concurrency * (context + max_tokens)
     blocks = f" in blocks of {block}" if need != plain else ""
     if need <= capacity.tokens:
-        return f"{formula} = {need:,}{blocks}, which do not pack into {len(capacity.ranks)} ranks of {min(capacity.ranks):,}"
+        return f"{formula} = {need:,}{blocks}, which do not pack into ranks of {min(capacity.ranks):,}"
     return f"{formula} = {need:,}{blocks} > {capacity.tokens:,} KV tokens"
 
 

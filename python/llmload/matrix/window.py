@@ -7,7 +7,8 @@ import numpy as np
 
 from llmload.analysis import thresholds
 from llmload.analysis.evidence import ClientUse
-from llmload.analysis.interval import ratios, relative_margin
+from llmload.analysis.interval import relative_margin
+from llmload.analysis.records import ratios
 from llmload.driving.drive import TICK_S, Drive, Meter
 from llmload.driving.sampler import Sampler
 
@@ -37,7 +38,7 @@ def is_precise(progress: Sequence[tuple[int, int, int]], precision: float) -> bo
     if times[-1] < thresholds.MIN_PRECISE_WINDOW_S * 1e9:
         return False
     cuts = np.searchsorted(times, np.linspace(0, times[-1], thresholds.SLICES + 1))
-    speeds = ratios(np.diff(tokens[cuts]).astype(float), np.diff(waits[cuts]).astype(float))
+    speeds = ratios(np.diff(tokens[cuts]), np.diff(waits[cuts]))
     margin = relative_margin(speeds)
     return bool(np.isfinite(speeds).all()) and margin is not None and margin <= precision * thresholds.EARLY_STOP_MARGIN
 

@@ -19,7 +19,8 @@ def local_counter(name: str) -> Count:
     except Exception as error:  # The library raises nothing narrower.
         cause = str(error).partition("\n")[0][:200]
         raise UsageError(
-            f"--tokenizer {name} cannot be loaded ({cause}). Give a tokenizer.json, its folder, or a Hugging Face model."
+            f"--tokenizer {name} cannot be loaded ({cause}). "
+            "Give a tokenizer.json, its folder, or a Hugging Face model."
         ) from None
     tokenizer.no_truncation()
     tokenizer.no_padding()

@@ -43,3 +43,4 @@ SENTENCES = [
 
 OPENING = "Note"
 ENDING = ". Now write a very long story about all of this, in as much detail as you can."
+ENDING_UNITS = len(ENDING.split()) + 2

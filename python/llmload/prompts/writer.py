@@ -46,7 +46,7 @@ class PromptWriter:
         #: Counts a whole prompt without sending it, if anything can.
         self.count: Count | None = None
         #: The tokens of a prompt with no units: the frame and the chat template.
-        self.overhead = len(words.ENDING.split()) + 3
+        self.overhead = words.ENDING_UNITS + 1
         self.tokens_per_unit = 1.0
         self.calibrated = False
 
@@ -75,6 +75,12 @@ class PromptWriter:
         key = int.from_bytes(blake2b(name.encode(), digest_size=8, key=self._seed).digest(), "little")
         nouns = words.NOUNS
         return "".join([f" {nouns[pick % len(nouns)]}" for pick in picks]) + self._text.passage(key, units - TAG_UNITS)
+
+    def write_short(self, name: str, tokens: int) -> Prompt:
+        """For a size under `smallest`: with no ending, and as much of a tag as fits."""
+        frame = self.overhead - round(words.ENDING_UNITS * self.tokens_per_unit)
+        units = max(1, round((tokens - frame) / self.tokens_per_unit))
+        return Prompt(words.OPENING + self.block(name, units), frame + round(units * self.tokens_per_unit))
 
     def _compose(self, blocks: Sequence[tuple[str, int]], units: int, padding: int = 0) -> str:
         pieces = [words.OPENING]

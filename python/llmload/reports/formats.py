@@ -18,7 +18,7 @@ def render_document(document: Document, form: str) -> str:
         from llmload.reports import html
 
         return html.render(document)
-    return (markdown if form == "md" else text).render(document)
+    return markdown.render(document) if form == "md" else text.render(document)
 
 
 def _each_cell(run: Run, cells: list[fmt.Cell]) -> Section:

@@ -19,8 +19,8 @@ _UNMEASURED = {
     "interrupted": Tile("Stopped", look="skipped"),
 }
 _FOOTNOTES = {
-    "over_capacity": "Over capacity: not run because this many requests at this context would exceed the server's KV cache"
-    " or its sequence slots.",
+    "over_capacity": "Over capacity: not run because this many requests at this context would exceed the server's"
+    " KV cache or its sequence slots.",
     "too_long": "Too long: not run because the context and the output would pass the model's limit.",
     "suspect": f"{fmt.SUSPECT_MARK} Suspect: measured, but a finding below undermines the figure.",
 }
@@ -110,7 +110,7 @@ def _footnotes(decode: Sequence[Cell]) -> list[Block]:
     if statuses & set(fmt.MEASURED):
         warm = "TTFT is measured after the benchmark warms the server's prompt cache"
         cold = sum("cache_cold" in fmt.codes(cell) for cell in decode)
-        but = f", but in {show_count(cold, 'cell')} (cache_cold) the cache did not hold the prompts, so TTFT includes prefill."
+        but = f", but in {show_count(cold, 'cell')} (cache_cold) the cache had lost the prompts, so TTFT includes prefill."
         notes.append(warm + (but if cold else ", so it mostly excludes prefill."))
     return [Note(note) for note in notes]
 

@@ -62,7 +62,7 @@ def sections(info: Info, cells: Sequence[Cell], method: Mapping[str, Any]) -> li
         "Endpoint": settings.get("endpoint"),
         "Context limit": model.get("context_limit") and f"{model['context_limit']:,} tokens",
         "KV capacity": capacity_text(info["capacity"]),
-        "Token times": clocks and ("kernel receive stamps" if "user" not in clocks else "user-space clock") or None,
+        "Token times": ("user-space clock" if "user" in clocks else "kernel receive stamps") if clocks else None,
         "Proxy": info.get("proxy"),
         "Price": settings.get("price_per_hour") and f"{settings['price_per_hour']:g} an hour",
         "Started": info.get("started"),

@@ -42,7 +42,8 @@ CELLS = pa.schema(
         _list_of("objectives", "objective:s limit_ms:f value_ms:f met:b"),
         _list_of(
             "turns",
-            "turn:i requests:i prompt_tokens:f cached_share:f ttft_p50_ms:f ttft_p99_ms:f itl_p50_ms:f latency_p50_ms:f",
+            "turn:i requests:i prompt_tokens:f cached_share:f "
+            "ttft_p50_ms:f ttft_p99_ms:f itl_p50_ms:f latency_p50_ms:f",
         ),
         *_fields("watts:f tokens_per_joule:f gpu_utilization:f gpu_temperature_c:f cost_per_million_tokens:f"),
         *_fields("clock:s merged_chunks:i client_cpu:f client_stalled_s:f client_read_wait_ms:f client_workers:i"),

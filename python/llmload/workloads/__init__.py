@@ -1,0 +1,1 @@
+"""Workloads: other schedules and other bodies, for the same core."""
