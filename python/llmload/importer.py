@@ -109,15 +109,12 @@ def _audit(row: dict[str, Any], streams: int, total: float | None, per_request: 
         e.foreign_requests = max(1, running + waiting - streams)
     if running and (waiting or row.get("underfilled") or row.get("capacity_limited")):
         e.decoding_share = min(running, streams - waiting) / streams
-    elif (
-        total
-        and per_request
-        and not row.get("completed_request_count")
-        and e.counts
-        and e.counts.server > e.counts.ours_at_most
-    ):
-        # The server made tokens for every stream, and the total is short of their speed by whole streams.
-        e.silent_streams = 0 if e.foreign_requests else max(0, round(streams - total / per_request))
+    elif total and per_request and not (row.get("completed_request_count") or e.foreign_requests):
+        # No request ended, so only silence leaves the total whole streams short of their speed.
+        missing = streams - total / per_request
+        counts_agree = e.counts is not None and e.counts.server <= e.counts.ours_at_most
+        if not counts_agree and missing > (1 - thresholds.DECODING_SHARE) * streams:
+            e.silent_streams = round(missing)
     return e
 
 
@@ -140,6 +137,7 @@ def _decode_cell(row: dict[str, Any]) -> Cell:
         "measured_s": _figure(row, "measurement_seconds", "wall_time"),
         "server_tok_s": _figure(row, "server_gen_throughput"),
         "server_tokens": whole(row.get("server_output_tokens")),
+        "client_tokens": whole(row.get("client_output_tokens")),
         "acceptance": _figure(row, "server_spec_accept_rate"),
     }
     judged = verdict(_audit(row, streams, total, per_request), measured=total is not None)

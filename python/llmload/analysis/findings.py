@@ -59,7 +59,8 @@ def silent_streams(e: Evidence) -> Finding | None:
     counts = f"; {_counts(e)}" if e.counts else ""
     remedy = "The server evicted requests: lower the concurrency." if e.preemptions else "Try --endpoint completions."
     silent = f"{e.silent_streams} of {show_count(e.streams or e.requests, 'stream')} went silent"
-    return Finding(f"{silent} for up to {e.longest_silence_s:.1f} s{counts}. {remedy}")
+    length = f" for up to {e.longest_silence_s:.1f} s" if e.longest_silence_s else ""
+    return Finding(f"{silent}{length}{counts}. {remedy}")
 
 
 @check

@@ -51,7 +51,7 @@ class Batch:
     @cached_property
     def chunks(self) -> Ints:
         """How many chunks each request has."""
-        return np.diff(self.arrow["chunk_ns"].offsets.to_numpy()).astype(np.int64)
+        return np.asarray(self.arrow["chunk_ns"].value_lengths(), np.int64)
 
     @cached_property
     def owners(self) -> Ints:

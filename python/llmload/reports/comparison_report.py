@@ -65,7 +65,8 @@ class Comparison:
         pairs = {name: (before.get(name), after.get(name)) for name in before | after}
         self.differences = {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}
         unlike = ", ".join(name.lower() for name in self.differences if name in _METHOD)
-        self.warnings = [f"The methods of {a.path} and {b.path} differ ({unlike}): the runs are unlike."] * bool(unlike)
+        warning = f"{a.path} and {b.path} were measured by unlike methods ({unlike}), so compare them with care."
+        self.warnings = [warning] if unlike else []
 
     @property
     def failures(self) -> list[str]:

@@ -47,9 +47,16 @@ def _margin(cell: Cell) -> str:
     return f"±{cell['total_tok_s_high'] / cell['total_tok_s'] - 1:.1%}"
 
 
+def _received(cell: Cell) -> str:
+    return fmt.percent(
+        cell["client_tokens"] / cell["server_tokens"] if cell["client_tokens"] and cell["server_tokens"] else None, 1
+    )
+
+
 _SPREAD: list[fmt.Column] = [
     ("95% interval", _margin),
     fmt.column("Server's tok/s", "server_tok_s", fmt.number),
+    ("Tokens received", _received),
     *(fmt.column(f"TTFT {name}", f"ttft_{name}_ms", fmt.ttft) for name in ("p90", "p99")),
     *(fmt.column(f"Token gap {name}", f"gap_{name}_ms", fmt.milliseconds) for name in ("p90", "p99")),
 ]
@@ -110,7 +117,7 @@ def _footnotes(decode: Sequence[Cell]) -> list[Block]:
     if statuses & set(fmt.MEASURED):
         warm = "TTFT is measured after the benchmark warms the server's prompt cache"
         cold = sum("cache_cold" in fmt.codes(cell) for cell in decode)
-        but = f", but in {show_count(cold, 'cell')} (cache_cold) the cache had lost the prompts, so TTFT includes prefill."
+        but = f", but in {show_count(cold, 'cell')} (cache_cold) it had lost the prompts, so TTFT includes prefill."
         notes.append(warm + (but if cold else ", so it mostly excludes prefill."))
     return [Note(note) for note in notes]
 
@@ -132,7 +139,7 @@ def matrix_document(info: Info, cells: Sequence[Cell]) -> Document:
         caption = "total tok/s and TTFT · rows are context length, columns are simultaneous requests"
         sections.append(Section("Sustained decode", blocks, caption))
     caption = "Latencies are medians. Total tok/s is output across all simultaneous requests."
-    spread_caption = "The interval is that of the total. The server's tok/s is from its own live counter."
+    spread_caption = "The interval is the total's. Tokens received is our count as a share of the server's live one."
     sections += [
         *provenance.findings(cells),
         Section("All measurements", [fmt.table(cells, _ALL_MEASUREMENTS, (0, 3))], caption),

@@ -29,7 +29,12 @@ impl Tail {
             let mix = |word: u64| (word ^ word >> 32).wrapping_mul(0x9E37_79B9_7F4A_7C15);
             let hash = mix(mix(bits as u64) ^ (bits >> 64) as u64);
             let mark = (hash >> 35) as u16 | 1;
-            std::mem::replace(&mut seen[(hash >> 51) as usize], mark) == mark
+            // The table is never more than a quarter full.
+            let mut slot = (hash >> 51) as usize;
+            while seen[slot] != 0 && seen[slot] != mark {
+                slot = (slot + 1) % seen.len();
+            }
+            std::mem::replace(&mut seen[slot], mark) == mark
         });
         Some(repeats.count() as f32 / (tail.len() - PHRASE_BYTES + 1) as f32)
     }

@@ -1,0 +1,28 @@
+"""Usage: make bench [ARGS="paced timing --aiperf"]"""
+
+import click
+
+from benches import exactness, peers, scale
+from benches.harness import CLIENT_CORE, SERVER_CORE
+from llmload import limits
+
+_ALL = (peers.paced, peers.unpaced, exactness.timing, exactness.figures)
+_ALL += (scale.streams, scale.length, scale.start, scale.rate, scale.trace, scale.overhead)
+BENCHMARKS = {benchmark.__name__: benchmark for benchmark in _ALL}
+
+
+@click.command()
+@click.argument("names", nargs=-1, type=click.Choice(list(BENCHMARKS)))
+@click.option("--aiperf", is_flag=True, help="Install AIPerf, and add it to the paced benchmark.")
+def main(names: tuple[str, ...], aiperf: bool) -> None:
+    """Runs the named benchmarks, or all of them. Linux only."""
+    limits.allow_open_files()
+    if aiperf:
+        peers.include_aiperf()
+    print(f"Client on core {CLIENT_CORE}, simulator on core {SERVER_CORE}.")
+    for name in names or BENCHMARKS:
+        print(f"\n{name}: {BENCHMARKS[name].__doc__}", flush=True)
+        BENCHMARKS[name]()
+
+
+main()

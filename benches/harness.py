@@ -1,0 +1,87 @@
+"""Runs the simulator on one core and a client on another, and measures the client from outside."""
+
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from llmload.simulator import simulator
+
+LLMLOAD = Path(sys.executable).with_name("llmload")
+CORES = sorted(os.sched_getaffinity(0))
+CLIENT_CORE, SERVER_CORE = CORES[0], CORES[-1]
+
+
+@dataclass(frozen=True)
+class Cost:
+    started_ns: int
+    wall_s: float
+    cpu_s: float
+    peak_mb: float
+    output: str
+
+
+@contextmanager
+def pinned(core: int) -> Iterator[None]:
+    """Processes started in the block inherit the core."""
+    before = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {core})
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, before)
+
+
+@contextmanager
+def server(*flags: object) -> Iterator[str]:
+    with pinned(SERVER_CORE), simulator("--kv-tokens", "256m", *flags) as started:
+        yield started.url
+
+
+@contextmanager
+def scratch() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory() as folder:
+        yield Path(folder)
+
+
+def measure(*command: object) -> Cost:
+    """The whole process: its start-up, its analysis and its reports are in the cost."""
+    with tempfile.TemporaryFile("w+") as output:
+        with pinned(CLIENT_CORE):
+            started_ns = time.time_ns()
+            process = subprocess.Popen([str(word) for word in command], stdout=output, stderr=output)
+        peak_kb = 0
+        # ru_maxrss would include this process's own memory, from before the exec.
+        while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
+            with suppress(OSError, IndexError):
+                peak_kb = int(re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())[0])
+            time.sleep(0.002 if time.time_ns() - started_ns < 5e8 else 0.02)
+        wall_s, process.returncode = (time.time_ns() - started_ns) / 1e9, ended[1]
+        output.seek(0)
+        text = output.read()
+    if process.returncode:
+        sys.exit(f"{command[0]} failed:\n{text[-2000:]}")
+    return Cost(started_ns, wall_s, ended[2].ru_utime + ended[2].ru_stime, peak_kb / 1024, text)
+
+
+def closed_loop(url: str, out: Path, streams: int, requests: int, tokens: int, *more: object) -> Cost:
+    load = ("--concurrency", streams, "--requests", requests, "--prompt-tokens", 64, "--max-tokens", tokens)
+    return measure(LLMLOAD, "run", url, *load, "--out", out, *more)
+
+
+def result(
+    what: str, value: float, unit: str = "", *, at_most: float | None = None, at_least: float | None = None
+) -> None:
+    target = ""
+    if at_most is not None:
+        target = f"target ≤ {at_most:,g}: {'met' if value <= at_most else 'MISSED'}"
+    elif at_least is not None:
+        target = f"target ≥ {at_least:,g}: {'met' if value >= at_least else 'MISSED'}"
+    figure = f"{value:,.0f}" if value >= 100 or value == int(value) else f"{value:.3g}"
+    print(f"  {what:<54}{figure:>11} {unit:<6}{target}".rstrip(), flush=True)
