@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from llmload import limits
-from llmload.analysis.records import Batch, Floats
+from llmload.analysis.records import Floats, Records
 from llmload.driving.drive import Drive, Job, usable_cores
 from llmload.driving.progress import Progress
 from llmload.driving.session import Session
@@ -32,7 +32,7 @@ def timing_errors_us(batches: Iterable[pa.RecordBatch], send_log: Path) -> tuple
     with send_log.open() as lines:
         logged = {entry["id"]: (entry["received_ns"], np.array(entry["sent_ns"])) for entry in map(json.loads, lines)}
     token_errors, ttft_errors, lost = [np.zeros(0)], [], 0
-    for batch in map(Batch, batches):
+    for batch in Records(lambda: batches):
         arrivals = np.split(batch.times, np.cumsum(batch.chunks)[:-1])
         for name, sent_ns, times, asked in zip(
             batch.values("response_id"), batch["sent_ns"], arrivals, batch["intended_output_tokens"], strict=True

@@ -34,7 +34,7 @@ class Run:
     def _all(self, folder: str, columns: pa.Schema) -> pa.Table:
         # Only the files of listed cells: a killed run may leave one whose cell was never recorded.
         tables = [read_table(cell_file(self.path, folder, cell), columns) for cell in self.cells["cell_id"].to_pylist()]
-        return pa.concat_tables([columns.empty_table(), *tables], promote_options="default")
+        return pa.concat_tables(tables or [columns.empty_table()], promote_options="default")
 
     def __repr__(self) -> str:
         return f"<Run {self.path}: {self.cells.num_rows} cells>"

@@ -64,21 +64,31 @@ impl<'a> Chunk<'a> {
     }
 }
 
-/// Parses a stream's chunks: in full when one has a new shape, else by matching the last shape.
+/// A reply has a few kinds of chunk: its role, its reasoning, its text, its finish and its usage.
+const SHAPES: usize = 6;
+
+/// Parses chunks by matching the shapes that it saw last, and in full when one has a new shape.
 #[derive(Default)]
 pub struct ChunkParser {
-    shape: Shape,
+    /// The most recently matched comes first.
+    shapes: [Shape; SHAPES],
     spans: Spans,
     pub full_parses: u64,
 }
 
 impl ChunkParser {
     pub fn parse<'a>(&'a mut self, json: &'a [u8]) -> Result<Chunk<'a>, serde_json::Error> {
-        if self.shape.fill(json, &mut self.spans).is_none() {
-            self.full_parses += 1;
-            self.shape.forget();
-            self.spans = locate(json)?;
-            self.shape.learn(json, &self.spans);
+        match self.shapes.iter().position(|shape| shape.fill(json, &mut self.spans).is_some()) {
+            Some(0) => {}
+            Some(index) => self.shapes[..=index].rotate_right(1),
+            None => {
+                self.full_parses += 1;
+                self.spans = locate(json)?;
+                if let Some(shape) = Shape::of(json, &self.spans) {
+                    self.shapes.rotate_right(1);
+                    self.shapes[0] = shape;
+                }
+            }
         }
         Ok(Chunk { json, spans: &self.spans })
     }

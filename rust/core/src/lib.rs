@@ -22,6 +22,7 @@ mod schedule;
 mod shape;
 mod socket;
 mod sse;
+mod tally;
 pub mod target;
 pub mod timer;
 pub mod tls;

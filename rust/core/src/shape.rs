@@ -1,5 +1,7 @@
-//! The fast parser. A stream's chunks differ only in their text and their numbers, so after one
-//! has been parsed in full, the next is checked against it: the same bytes, and valid JSON in each hole.
+//! The fast parser. A server's chunks differ only in their id, their text and their numbers, so
+//! after one has been parsed in full, the next is checked against it: the same bytes, and valid JSON in each hole.
+
+use std::ops::Range;
 
 use crate::chunk::{Field, Spans};
 
@@ -8,18 +10,26 @@ const MAX_LEARNED_BYTES: usize = 4096;
 
 #[derive(Clone, Copy)]
 enum Value {
-    /// A field that is the same in every chunk, and is only located. It has this length.
-    Same(u32),
     String,
     Number,
     Numbers,
 }
 
+impl Value {
+    fn end(self, json: &[u8], start: usize) -> Option<usize> {
+        match self {
+            Self::String => string_end(json, start),
+            Self::Number => number_end(json, start),
+            Self::Numbers => numbers_end(json, start),
+        }
+    }
+}
+
 /// Bytes that must match, then a value.
 struct Hole {
-    after: (u32, u32),
+    after: Range<usize>,
     value: Value,
-    field: Option<u8>,
+    field: Option<usize>,
 }
 
 #[derive(Default)]
@@ -30,65 +40,48 @@ pub struct Shape {
 }
 
 impl Shape {
-    pub fn forget(&mut self) {
-        self.json.clear();
-        self.holes.clear();
-    }
-
     /// `json` must be valid, with its fields at `spans`.
-    pub fn learn(&mut self, json: &[u8], spans: &Spans) {
-        if json.len() <= MAX_LEARNED_BYTES && self.find_holes(json, spans).is_some() {
-            self.json.extend_from_slice(json);
+    pub fn of(json: &[u8], spans: &Spans) -> Option<Self> {
+        if json.len() > MAX_LEARNED_BYTES {
+            return None;
         }
-    }
-
-    fn find_holes(&mut self, json: &[u8], spans: &Spans) -> Option<()> {
-        let (mut at, mut literal) = (0, 0);
+        let (mut holes, mut at, mut literal) = (Vec::new(), 0, 0);
         while let Some(&byte) = json.get(at) {
             let field = spans.iter().position(|&(start, end)| start as usize == at && end > start);
-            let (value, end) = match (byte, field) {
+            let value = match (byte, field) {
                 (_, Some(field)) if field == Field::Error as usize => return None,
-                (b'"', Some(field)) if field == Field::Id as usize => {
-                    (Value::Same(spans[field].1 - spans[field].0), at)
-                }
-                (b'"', Some(_)) => (Value::String, string_end(json, at)?),
-                (b'[', Some(_)) => (Value::Numbers, numbers_end(json, at)?),
-                (b'-' | b'0'..=b'9', _) => (Value::Number, number_end(json, at)?),
+                (b'"', Some(_)) => Value::String,
+                (b'[', Some(_)) => Value::Numbers,
+                (b'-' | b'0'..=b'9', _) => Value::Number,
                 (_, Some(_)) => return None,
                 (_, None) => {
                     at = if byte == b'"' { string_end(json, at)? } else { at + 1 };
                     continue;
                 }
             };
-            self.holes.push(Hole { after: (literal as u32, at as u32), value, field: field.map(|field| field as u8) });
-            literal = end;
-            at = if end == at { string_end(json, at)? } else { end };
+            holes.push(Hole { after: literal..at, value, field });
+            at = value.end(json, at)?;
+            literal = at;
         }
-        self.tail = literal;
-        Some(())
+        Some(Self { json: json.to_vec(), holes, tail: literal })
     }
 
-    /// If `json` has this shape, moves the `spans` of the learned chunk onto it.
+    /// If `json` has this shape, sets `spans` to its fields.
     pub fn fill(&self, json: &[u8], spans: &mut Spans) -> Option<()> {
         if self.json.is_empty() {
             return None;
         }
+        *spans = Spans::default();
         let mut at = 0;
         for hole in &self.holes {
-            let literal = &self.json[hole.after.0 as usize..hole.after.1 as usize];
+            let literal = &self.json[hole.after.clone()];
             if !json[at..].starts_with(literal) {
                 return None;
             }
             let start = at + literal.len();
-            let end;
-            (at, end) = match hole.value {
-                Value::Same(length) => (start, start + length as usize),
-                Value::String => string_end(json, start).map(|end| (end, end))?,
-                Value::Number => number_end(json, start).map(|end| (end, end))?,
-                Value::Numbers => numbers_end(json, start).map(|end| (end, end))?,
-            };
+            at = hole.value.end(json, start)?;
             if let Some(field) = hole.field {
-                spans[field as usize] = (start as u32, end as u32);
+                spans[field] = (start as u32, at as u32);
             }
         }
         (json[at..] == self.json[self.tail..]).then_some(())

@@ -33,7 +33,7 @@ fn chunk(shape: u8, text: &str, count: u32, ms: f64, ids: &[u32]) -> Value {
         json!({"completion_tokens": count, "prompt_tokens": 9, "prompt_tokens_details": {"cached_tokens": count / 2}});
     match shape {
         0 => {
-            json!({"id": "a1", "created": count, "choices": [{"index": 0, "delta": {"content": text}, "finish_reason": null}], "usage": usage})
+            json!({"id": format!("a{count}"), "created": count, "choices": [{"index": 0, "delta": {"content": text}, "finish_reason": null}], "usage": usage})
         }
         1 => json!({"choices": [{"text": text, "token_ids": ids}], "id": "b-2", "usage": null}),
         2 => {

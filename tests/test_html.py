@@ -1,0 +1,62 @@
+"""report.html in a real browser."""
+
+import pytest
+from playwright.sync_api import sync_playwright
+from support import sweep, tool
+
+from llmload.simulator import simulator
+
+
+@pytest.fixture(scope="module")
+def report(tmp_path_factory):
+    # Valid cells, a suspect one and skipped ones.
+    with simulator("--pace", 5, "--kv-tokens", "12k", "--fault", "silent=30", "--fault-after", 9, "--fault-count", 1) as server:
+        out = tmp_path_factory.mktemp("html") / "run"
+        meta = {"gpu": "<img src=x onerror=alert(1)>"}
+        sweep(server.url, contexts="512,2k", concurrency="1,2,4,8", max_tokens="2k", duration=1, meta=meta, out=out)
+    return out / "report.html"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=tool("chromium"))
+
+
+def visit(browser, report, **context):
+    page, problems = browser.new_context(offline=True, **context).new_page(), []
+    page.set_default_timeout(120_000)
+    page.on("pageerror", problems.append)
+    page.on("dialog", problems.append)
+    page.on("console", lambda message: message.type == "error" and problems.append(message.text))
+    page.on("request", lambda request: request.url.startswith("http") and problems.append(request.url))
+    page.goto(report.as_uri())
+    return page, problems
+
+
+def test_it_draws_its_charts_offline_and_a_cell_s_when_opened(browser, report):
+    page, problems = visit(browser, report)
+    assert page.locator("figure:has(.scatterlayer .trace)").count() == 3
+    page.click(".matrix .suspect a")
+    page.wait_for_selector("details[open] .heatmaplayer image")
+    page.wait_for_selector("details[open] .barlayer .point")
+    assert "silent_streams" in page.inner_text("details[open]") or "client_lag" in page.inner_text("details[open]")
+    assert (problems, page.locator("body > main img").count()) == ([], 0)
+    assert report.stat().st_size < 8e6
+
+
+def test_the_tables_work_without_scripts_and_states_differ_by_more_than_colour(browser, report):
+    page, _ = visit(browser, report, java_script_enabled=False)
+    assert page.locator(".matrix td").count() == 8
+    assert "SUSPECT" in page.locator(".matrix .suspect").first.inner_text()
+    assert page.locator(".matrix .skipped").first.inner_text().strip() == "Over capacity"
+    assert page.get_by_role("columnheader", name="Measured for").is_visible()
+
+
+def test_it_fits_a_phone_in_light_and_dark(browser, report):
+    backgrounds = set()
+    for scheme in ("light", "dark"):
+        page, _ = visit(browser, report, viewport={"width": 375, "height": 700}, color_scheme=scheme)
+        assert page.evaluate("document.documentElement.scrollWidth") <= 375
+        backgrounds.add(page.evaluate("getComputedStyle(document.body).backgroundColor"))
+    assert len(backgrounds) == 2
