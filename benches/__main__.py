@@ -1,10 +1,14 @@
 """Usage: make bench [ARGS="paced timing --aiperf"]"""
 
+import compileall
+from pathlib import Path
+
 import click
+import llmload
+from llmload import limits
 
 from benches import exactness, peers, scale
 from benches.harness import CLIENT_CORE, SERVER_CORE
-from llmload import limits
 
 _ALL = (peers.paced, peers.unpaced, exactness.timing, exactness.figures)
 _ALL += (scale.streams, scale.length, scale.start, scale.rate, scale.trace, scale.overhead)
@@ -17,6 +21,8 @@ BENCHMARKS = {benchmark.__name__: benchmark for benchmark in _ALL}
 def main(names: tuple[str, ...], aiperf: bool) -> None:
     """Runs the named benchmarks, or all of them. Linux only."""
     limits.allow_open_files()
+    # As pip does on installing; an editable install may have no bytecode.
+    compileall.compile_dir(Path(llmload.__file__).parent, quiet=1)
     if aiperf:
         peers.include_aiperf()
     print(f"Client on core {CLIENT_CORE}, simulator on core {SERVER_CORE}.")

@@ -2,12 +2,12 @@
 
 from statistics import median
 
+import llmload
 import numpy as np
 import trustme
-
-import llmload
-from benches.harness import LLMLOAD, closed_loop, measure, result, scratch, server
 from llmload.selftest import timing_errors_us
+
+from benches.harness import LLMLOAD, closed_loop, measure, result, scratch, server
 
 REPEATS = 3
 

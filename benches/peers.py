@@ -10,6 +10,7 @@ from pathlib import Path
 from statistics import median
 
 import llmload
+
 from benches.harness import Cost, closed_loop, measure, result, scratch, server
 
 CACHE = Path(os.environ.get("LLMLOAD_CACHE", Path.home() / ".cache" / "llmload-engines")) / "peers"

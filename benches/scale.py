@@ -4,12 +4,12 @@ import time
 from pathlib import Path
 from statistics import median
 
-import numpy as np
-
 import llmload
-from benches.harness import LLMLOAD, closed_loop, measure, result, scratch, server
+import numpy as np
 from llmload.prompts.text import Prose
 from llmload.prompts.writer import PromptWriter
+
+from benches.harness import LLMLOAD, closed_loop, measure, result, scratch, server
 
 
 def _first_request_s(run: Path, started_ns: int) -> float:

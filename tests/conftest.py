@@ -2,9 +2,8 @@ import os
 from contextlib import ExitStack
 
 import pytest
-from support import FakeServer
-
 from llmload.simulator import simulator
+from support import FakeServer
 
 
 @pytest.fixture(autouse=True)

@@ -9,10 +9,9 @@ import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+import llmload
 import pyarrow as pa
 import pytest
-
-import llmload
 from llmload.analysis.records import Records
 from llmload.driving.progress import Progress
 from llmload.driving.session import Session
@@ -140,13 +139,19 @@ def records(rows, batch_rows=7):
 
 
 def sample(ms, width_ms=1, **counters):
-    return {"sent_ns": EPOCH + round(ms * MS), "received_ns": EPOCH + round((ms + width_ms) * MS), "epoch": 0} | counters
+    return {
+        "sent_ns": EPOCH + round(ms * MS),
+        "received_ns": EPOCH + round((ms + width_ms) * MS),
+        "epoch": 0,
+    } | counters
 
 
 def reply(*texts, **usage):
     """A whole event stream."""
     chunks = [{"choices": [{"delta": {"content": text}}]} for text in texts]
-    chunks += [{"choices": [{"delta": {}, "finish_reason": "length"}], "usage": {"completion_tokens": len(texts)} | usage}]
+    chunks += [
+        {"choices": [{"delta": {}, "finish_reason": "length"}], "usage": {"completion_tokens": len(texts)} | usage}
+    ]
     return "".join(f"data: {json.dumps(chunk)}\n\n" for chunk in chunks) + "data: [DONE]\n\n"
 
 

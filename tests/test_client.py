@@ -7,19 +7,20 @@ import sys
 import time
 from pathlib import Path
 
+import llmload
 import numpy as np
 import pytest
-from support import COMMAND, cli, codes, only, run, wait_for
-
-import llmload
 from llmload.selftest import timing_errors_us
+from support import COMMAND, cli, codes, only, run, wait_for
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="kernel stamps are Linux's")
 
 
 def paused_for(seconds, url, *words):
     """Runs a load, stopping the client once the measured request has reached the server."""
-    with subprocess.Popen([*COMMAND, "run", url, "--out", "run", *map(str, words)], stdout=subprocess.DEVNULL) as process:
+    with subprocess.Popen(
+        [*COMMAND, "run", url, "--out", "run", *map(str, words)], stdout=subprocess.DEVNULL
+    ) as process:
         wait_for(Path("run/requests/.load-1.arrow.part").exists)
         time.sleep(1)
         os.kill(process.pid, signal.SIGSTOP)
@@ -60,5 +61,7 @@ def test_help_imports_nothing_heavy():
 def test_selftest_reports_on_this_machine():
     done = cli("selftest")
     assert done.returncode == 0
-    assert all(name in done.stdout for name in ("Streams carried", "Tokens a second", "Kernel stamps", "Open-file limit"))
+    assert all(
+        name in done.stdout for name in ("Streams carried", "Tokens a second", "Kernel stamps", "Open-file limit")
+    )
     assert "lost" not in done.stdout

@@ -3,14 +3,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import EPOCH, MS, cli, record, records
-
 from llmload import _core
 from llmload.analysis.comparison import compare_cells
 from llmload.analysis.decode import analyse_decode
 from llmload.analysis.evidence import Setup
 from llmload.matrix.plan import Point
 from llmload.store.writer import RunWriter
+from support import EPOCH, MS, cli, record, records
 
 
 def cell(concurrency, total, margin=0.005, status="valid"):
@@ -19,7 +18,14 @@ def cell(concurrency, total, margin=0.005, status="valid"):
 
 
 def stored(name, *cells, version="1", command="serve m --tp 1", max_tokens=4096):
-    info = {"hardware": {}, "engine": {"version": version}, "model": {}, "capacity": {}, "settings": {}, "launch_command": command}
+    info = {
+        "hardware": {},
+        "engine": {"version": version},
+        "model": {},
+        "capacity": {},
+        "settings": {},
+        "launch_command": command,
+    }
     RunWriter.create(Path(name), info | {"plan": {"max_tokens": max_tokens}}).put(*cells)
     return name
 
@@ -55,7 +61,9 @@ def test_differences_and_changes_show_in_every_format():
     b = stored("b", cell(1, 120), cell(2, 201), version="2", command="serve m --tp=2 --eager", max_tokens=512)
     for form in ("text", "md", "html"):
         report = cli("compare", a, same, b, "--format", form).stdout
-        assert all(part in report for part in ("20.0%", "faster", "noise", "Launch --tp", "unlike methods (max output)"))
+        assert all(
+            part in report for part in ("20.0%", "faster", "noise", "Launch --tp", "unlike methods (max output)")
+        )
     first, second = json.loads(cli("compare", a, same, b, "--format", "json").stdout)["comparisons"]
     assert (first["differences"], first["warnings"]) == ([], [])
     assert {one["name"]: one["b"] for one in second["differences"]} == {

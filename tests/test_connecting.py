@@ -10,6 +10,8 @@ from pathlib import Path
 
 import pytest
 import trustme
+from llmload import LlmloadError
+from llmload.server.process import ServerProcess, shareable
 from support import (
     MODELS,
     PLAIN_ROUTES,
@@ -27,9 +29,6 @@ from support import (
     tool,
     wait_for,
 )
-
-from llmload import LlmloadError
-from llmload.server.process import ServerProcess, shareable
 
 KEY = "s3cr3t-Key/0123456789"
 
@@ -103,11 +102,17 @@ def nginx(upstream, directives, *, tls=False):
 def test_a_self_signed_certificate_behind_nginx(sim):
     subject = ["-subj", "/CN=localhost", "-addext", "subjectAltName=DNS:localhost"]
     files = ["-keyout", "key.pem", "-out", "cert.pem"]
-    subprocess.run([tool("openssl"), "req", "-x509", "-newkey", "rsa:2048", "-nodes", *subject, *files], check=True, capture_output=True)
+    subprocess.run(
+        [tool("openssl"), "req", "-x509", "-newkey", "rsa:2048", "-nodes", *subject, *files],
+        check=True,
+        capture_output=True,
+    )
     trustme.CA().cert_pem.write_to_path("other.pem")
     with nginx(sim(), "proxy_buffering off;", tls=True) as url:
         for untrusted in ([], ["--ca-cert", "other.pem"]):
-            assert all(word in refusal("sweep", url, *untrusted, code=1) for word in ("self-signed", "--ca-cert", "--insecure"))
+            assert all(
+                word in refusal("sweep", url, *untrusted, code=1) for word in ("self-signed", "--ca-cert", "--insecure")
+            )
         for trust in ({"ca_cert": "cert.pem"}, {"insecure": True}):
             result = sweep(url, **trust)
             cell = only(result, "decode")
@@ -128,7 +133,10 @@ def test_a_private_ca_is_trusted_for_its_own_names_only(sim):
 
 def test_an_nginx_that_buffers_is_found(sim):
     # nginx passes each piece on as it comes unless a filter holds it, as this one does.
-    with nginx(sim(), "postpone_output 16k; proxy_buffering on; sub_filter_types *; sub_filter a a; proxy_buffer_size 16k; proxy_buffers 4 16k;") as url:
+    with nginx(
+        sim(),
+        "postpone_output 16k; proxy_buffering on; sub_filter_types *; sub_filter a a; proxy_buffer_size 16k; proxy_buffers 4 16k;",
+    ) as url:
         assert codes(only(sweep(url, duration=2), "decode")) & {"buffered", "client_lag"}
 
 
@@ -199,8 +207,14 @@ def test_a_redirect_is_not_followed(fake):
     [
         ("vllm serve m --api-key a b --port 1", "vllm serve m --api-key <redacted> --port 1"),
         ("serve --api_key=abc --hf-token 'a b'", "serve --api_key=<redacted> --hf-token <redacted>"),
-        ("HF_TOKEN=abc docker run -e AWS_SECRET_ACCESS_KEY=x img", "HF_TOKEN=<redacted> docker run -e AWS_SECRET_ACCESS_KEY=<redacted> img"),
-        ("""serve --config '{"password": "abc"}' redis://u:p@h""", """serve --config '{"password": "<redacted>"}' redis://<redacted>@h"""),
+        (
+            "HF_TOKEN=abc docker run -e AWS_SECRET_ACCESS_KEY=x img",
+            "HF_TOKEN=<redacted> docker run -e AWS_SECRET_ACCESS_KEY=<redacted> img",
+        ),
+        (
+            """serve --config '{"password": "abc"}' redis://u:p@h""",
+            """serve --config '{"password": "<redacted>"}' redis://<redacted>@h""",
+        ),
         ("serve --max-num-batched-tokens 9 \\\n  --tokenizer t", "serve --max-num-batched-tokens 9 --tokenizer t"),
     ],
 )

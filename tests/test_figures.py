@@ -4,8 +4,6 @@ import json
 
 import numpy as np
 import pytest
-from support import EPOCH, MS, codes, message, record, records, sample
-
 from llmload import _core
 from llmload.analysis.decode import analyse_decode
 from llmload.analysis.distribution import Distribution
@@ -14,6 +12,7 @@ from llmload.analysis.load import Loop, analyse_load
 from llmload.analysis.objectives import Objective
 from llmload.analysis.prefill import analyse_prefill
 from llmload.matrix.window import is_precise
+from support import EPOCH, MS, codes, message, record, records, sample
 
 
 def steady(streams, step_ms=20, until_ms=11_100, **more):
@@ -52,7 +51,14 @@ def test_a_chunk_is_not_a_token():
 def restarting(streams, tokens, pause_ms, **more):
     period = 20 * (tokens - 1) + pause_ms
     return [
-        record(n, start + pause_ms + np.arange(tokens) * 20 + n / 100, sent_ms=start, outcome="completed", conversation=n + streams * lap, **more)
+        record(
+            n,
+            start + pause_ms + np.arange(tokens) * 20 + n / 100,
+            sent_ms=start,
+            outcome="completed",
+            conversation=n + streams * lap,
+            **more,
+        )
         for lap, start in enumerate(range(0, 11_100, period))
         for n in range(streams)
     ]
@@ -181,7 +187,9 @@ def test_goodput_matches_a_hand_calculation():
 
 def test_an_open_loop_is_judged_from_the_due_time_and_without_its_warm_up():
     rows = [
-        record(0, [200 * n + 50], sent_ms=200 * n, outcome="completed", due_ns=EPOCH + 20 * n * MS, held_ns=180 * n * MS)
+        record(
+            0, [200 * n + 50], sent_ms=200 * n, outcome="completed", due_ns=EPOCH + 20 * n * MS, held_ns=180 * n * MS
+        )
         for n in range(11)
     ]
     cell = analyse_load(records(rows), [], Loop(EPOCH + MS, None, [Objective.parse("ttft.max<1s")]), Setup())
@@ -212,7 +220,9 @@ def early_end_ms(times_ms, precision):
     return progress[next(ends, len(progress)) - 1][0] / MS
 
 
-@pytest.mark.parametrize(("noise", "correlation", "precision"), [(0.2, 0.9, None), (0.2, 0.98, None), (0.2, 0.9, 0.05), (0.05, 0.9, 0.01)])
+@pytest.mark.parametrize(
+    ("noise", "correlation", "precision"), [(0.2, 0.9, None), (0.2, 0.98, None), (0.2, 0.9, 0.05), (0.05, 0.9, 0.01)]
+)
 def test_the_interval_holds_the_true_rate_in_nine_windows_of_ten(noise, correlation, precision):
     held = early = 0
     for seed in range(200):

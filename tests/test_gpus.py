@@ -5,12 +5,11 @@ from types import SimpleNamespace
 import psutil
 import pynvml
 import pytest
-from support import cells, codes, only, refusal, sweep
-
 from llmload.analysis.evidence import Evidence
 from llmload.analysis.server import read_gpus
 from llmload.reports.formats import render
 from llmload.server.gpus import GpuReading
+from support import cells, codes, only, refusal, sweep
 
 
 def test_nvml_reads_only_the_gpus_that_the_server_s_process_uses(sim, monkeypatch):
@@ -55,7 +54,9 @@ def test_dcgm_leaves_out_idle_neighbours_and_never_gets_the_key(sim, fake):
     cell = only(result, "decode")
     assert (cell["watts"], result.info["hardware"]["gpu"], cell["acceptance"]) == (300, "H100", 0.75)
     assert cell["cost_per_million_tokens"] == pytest.approx(1000 / cell["total_tok_s"])
-    assert all(word in render(result, "md") for word in ("Tokens per joule", "Cost per million", "Speculative acceptance"))
+    assert all(
+        word in render(result, "md") for word in ("Tokens per joule", "Cost per million", "Speculative acceptance")
+    )
     assert not any("secret-key" in str(headers) for _, headers, _ in exporter.seen)
     assert only(sweep(sim(), gpu_metrics=exporter.url, gpus="0,1"), "decode")["watts"] == 370
 
@@ -63,10 +64,16 @@ def test_dcgm_leaves_out_idle_neighbours_and_never_gets_the_key(sim, fake):
 @pytest.mark.parametrize(
     ("joules", "watts"),
     [([0, 250, 500, 750], 250), ([0, 0, 9000, 9000], 300), ([0, 0, 0, 0], None)],
-    ids=["a live counter gives the energy used", "a slow exporter counts from its first fresh value", "a stale one says nothing"],
+    ids=[
+        "a live counter gives the energy used",
+        "a slow exporter counts from its first fresh value",
+        "a stale one says nothing",
+    ],
 )
 def test_watts(joules, watts):
-    readings = [GpuReading("0", watts=power, energy_j=energy) for power, energy in zip((70, 70, 300, 300), joules, strict=True)]
+    readings = [
+        GpuReading("0", watts=power, energy_j=energy) for power, energy in zip((70, 70, 300, 300), joules, strict=True)
+    ]
     samples = [{"gpus_ns": second * 10**9, "gpus": [vars(reading)]} for second, reading in enumerate(readings)]
     assert read_gpus(Evidence(), samples, 100)["watts"] == watts
 

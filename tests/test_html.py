@@ -1,16 +1,17 @@
 """report.html in a real browser."""
 
 import pytest
+from llmload.simulator import simulator
 from playwright.sync_api import sync_playwright
 from support import sweep, tool
-
-from llmload.simulator import simulator
 
 
 @pytest.fixture(scope="module")
 def report(tmp_path_factory):
     # Valid cells, a suspect one and skipped ones.
-    with simulator("--pace", 5, "--kv-tokens", "12k", "--fault", "silent=30", "--fault-after", 9, "--fault-count", 1) as server:
+    with simulator(
+        "--pace", 5, "--kv-tokens", "12k", "--fault", "silent=30", "--fault-after", 9, "--fault-count", 1
+    ) as server:
         out = tmp_path_factory.mktemp("html") / "run"
         meta = {"gpu": "<img src=x onerror=alert(1)>"}
         sweep(server.url, contexts="512,2k", concurrency="1,2,4,8", max_tokens="2k", duration=1, meta=meta, out=out)

@@ -1,12 +1,11 @@
 import json
 from pathlib import Path
 
-import pytest
-from support import cells, cli, codes, refusal, shared
-
 import llmload
+import pytest
 from llmload.importer import import_results
 from llmload.reports.formats import render
+from support import cells, cli, codes, refusal, shared
 
 RESULT = {
     "concurrency": 4,
@@ -26,7 +25,12 @@ def result_file(server="localhost:8000", **changes):
     gpus = {"stdout": "0, NVIDIA H200 NVL, 610.1"}
     data = {
         "metadata": metadata | {"context_lengths": [8192], "concurrency_levels": [4, 8]},
-        "startup_diagnostics": {"hostname": "private", "uname": "Linux private", "env": {"A": "private"}, "nvidia_smi_query": gpus},
+        "startup_diagnostics": {
+            "hostname": "private",
+            "uname": "Linux private",
+            "env": {"A": "private"},
+            "nvidia_smi_query": gpus,
+        },
         "prefill": {"8192": {"ttft_seconds": 0.734, "tok_per_sec": 11_160.0, "prompt_tokens": 8192, "samples": 1}},
         "results": [RESULT | changes],
     }
@@ -83,6 +87,10 @@ def test_real_files(name):
     path = shared(f"llm-inference-bench/{name}.json")
     result = import_results(path, None)
     measured = [cell for cell in cells(result, "decode") if cell["total_tok_s"]]
-    assert {cell["total_tok_s"] for cell in measured} == {row["aggregate_tps"] for row in json.loads(path.read_text())["results"]}
-    assert {cell["status"] for cell in cells(result)} - {"over_capacity"} == {"suspect" if name == "counts-disagree" else "valid"}
+    assert {cell["total_tok_s"] for cell in measured} == {
+        row["aggregate_tps"] for row in json.loads(path.read_text())["results"]
+    }
+    assert {cell["status"] for cell in cells(result)} - {"over_capacity"} == {
+        "suspect" if name == "counts-disagree" else "valid"
+    }
     assert "benchhost" not in render(result, "json")

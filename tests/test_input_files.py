@@ -5,7 +5,6 @@ import json
 from pathlib import Path
 
 import pytest
-
 from llmload.errors import UsageError
 from llmload.workloads.datasets import Dataset
 from llmload.workloads.traces import Trace
@@ -44,7 +43,10 @@ def prompts(content, turns=1):
 @pytest.mark.parametrize("way", SAVED_AS)
 def test_how_a_file_was_saved_changes_nothing(way):
     assert trace(SAVED_AS[way](AZURE)) == AZURE_ROWS
-    assert prompts(SAVED_AS[way]('{"prompt": "é"}\n{"Prompt": "b", "output_tokens": 5}\n')) == [(["é"], None), (["b"], 5)]
+    assert prompts(SAVED_AS[way]('{"prompt": "é"}\n{"Prompt": "b", "output_tokens": 5}\n')) == [
+        (["é"], None),
+        (["b"], 5),
+    ]
 
 
 @pytest.mark.parametrize(

@@ -5,10 +5,9 @@ import signal
 import subprocess
 from pathlib import Path
 
+import llmload
 import pytest
 from support import COMMAND, cells, cli, faults_in, message, refusal, requests, sweep, wait_for
-
-import llmload
 
 GRID = ["--contexts", "512", "--concurrency", "1,2,4", "--duration", "1.5", "--out", "run"]
 MEASURED = ("valid", "suspect")
@@ -19,7 +18,9 @@ def statuses():
 
 
 def stopped_in_second_cell(url, number):
-    with subprocess.Popen([*COMMAND, "sweep", url, *GRID], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(
+        [*COMMAND, "sweep", url, *GRID], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+    ) as process:
         wait_for(Path("run/requests/.decode-512-2.arrow.part").exists)
         process.send_signal(number)
         output, errors = process.communicate(timeout=60)
@@ -56,7 +57,9 @@ def test_resume_refuses_a_change_and_names_it(sim):
     url = sim()
     sweep(url, out="run")
     stored = Path("run/cells.arrow").read_bytes()
-    assert "--duration was 0.6 and is now 9" in refusal("sweep", url, "--out", "run", "--resume", "--duration", 9, code=2)
+    assert "--duration was 0.6 and is now 9" in refusal(
+        "sweep", url, "--out", "run", "--resume", "--duration", 9, code=2
+    )
     smaller = sim("--kv-tokens", "1m")
     assert "KV capacity was 1676832 and is now 1048576" in refusal("sweep", smaller, "--out", "run", "--resume", code=2)
     assert "--out" in refusal("sweep", url, "--resume", code=2)
@@ -98,7 +101,9 @@ def test_a_full_disk_leaves_a_directory_that_opens(sim, room):
 
 def test_an_interrupted_load_keeps_its_rows(sim):
     url = sim("--send-log", "sent")
-    with subprocess.Popen([*COMMAND, "run", url, "--max-tokens", "5", "--duration", "5m", "--out", "run"], stdout=subprocess.PIPE) as process:
+    with subprocess.Popen(
+        [*COMMAND, "run", url, "--max-tokens", "5", "--duration", "5m", "--out", "run"], stdout=subprocess.PIPE
+    ) as process:
         wait_for(lambda: Path("sent").read_text().count("\n") > 5)
         process.send_signal(signal.SIGTERM)
         process.communicate(timeout=60)

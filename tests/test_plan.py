@@ -1,5 +1,4 @@
 import pytest
-
 from llmload import units
 from llmload.engines.base import Capacity
 from llmload.errors import UsageError
@@ -24,7 +23,9 @@ def test_the_reference_server_gets_the_reference_grid():
     assert made.prefill_contexts == [*made.contexts, 256 * K]
     assert made.concurrency == [1, 2, 4, 8, 16, 32, 64, 128]
     first_skipped = {16 * K: 128, 32 * K: 64, 64 * K: 32, 128 * K: 16, 251 * K: 8}
-    expected = {(size, n): "over_capacity" for size, first in first_skipped.items() for n in made.concurrency if n >= first}
+    expected = {
+        (size, n): "over_capacity" for size, first in first_skipped.items() for n in made.concurrency if n >= first
+    }
     assert skipped(made) == expected
     assert len(expected) == 15
     assert made.prompt_tokens(256 * K) == 262_112

@@ -2,11 +2,10 @@ import re
 from pathlib import Path
 
 import pytest
-from support import PLAIN_ROUTES, cells, reply, session, sweep
-from tokenizers import Tokenizer, models, pre_tokenizers
-
 from llmload.prompts.text import Corpus, Prose
 from llmload.prompts.writer import PromptWriter
+from support import PLAIN_ROUTES, cells, reply, session, sweep
+from tokenizers import Tokenizer, models, pre_tokenizers
 
 TOKENIZERS = {
     "words": lambda text: 13 + len(text.split()),
@@ -48,12 +47,17 @@ def test_a_local_tokenizer_counts_for_a_server_that_cannot(fake):
     tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
     tokenizer.save("tokenizer.json")
     count = TOKENIZERS["words"]
-    server = fake(PLAIN_ROUTES | {"/v1/chat/completions": lambda body: reply("a", prompt_tokens=count(body["messages"][0]["content"]))})
+    server = fake(
+        PLAIN_ROUTES
+        | {"/v1/chat/completions": lambda body: reply("a", prompt_tokens=count(body["messages"][0]["content"]))}
+    )
     ready = session(server.url, tokenizer=".")
     ready.prepare()
     assert count(ready.prompts.write("a", 5000, check=True).text) == 5000
 
 
 def test_a_corpus_is_what_a_sweep_sends(sim):
-    Path("corpus.txt").write_bytes(("Zwölf Boxkämpfer jagen Viktor quer über den großen Deich.\r\n" * 9).encode("cp1252"))
+    Path("corpus.txt").write_bytes(
+        ("Zwölf Boxkämpfer jagen Viktor quer über den großen Deich.\r\n" * 9).encode("cp1252")
+    )
     assert cells(sweep(sim(), corpus="corpus.txt"), "prefill")[0]["prompt_tokens"] == 512

@@ -3,9 +3,8 @@
 import json
 
 import pytest
-from support import PLAIN_ROUTES, TESTS, cells, reply, run, session, sweep
-
 from llmload import LlmloadError
+from support import PLAIN_ROUTES, TESTS, cells, reply, run, session, sweep
 
 VLLM, LLAMA, SGLANG = (TESTS / "captures" / name for name in ("vllm-0.32.0", "llama.cpp-b9222", "sglang-0.5.23"))
 CHAT = {"model": "smol", "messages": [{"role": "user", "content": "Hello"}]}
@@ -13,11 +12,15 @@ CHAT = {"model": "smol", "messages": [{"role": "user", "content": "Hello"}]}
 
 def recorded(folder, **routes):
     common = {"/v1/models": "models.json", "/metrics": "metrics.txt", "/v1/chat/completions": "chat-stream.sse"}
-    return {route: folder / name for route, name in (common | {f"/{key}": name for key, name in routes.items()}).items()}
+    return {
+        route: folder / name for route, name in (common | {f"/{key}": name for key, name in routes.items()}).items()
+    }
 
 
 def llama_routes(props="props.json"):
-    return recorded(LLAMA, props=props, slots="slots.json", tokenize="tokenize.json", **{"apply-template": "apply-template.json"})
+    return recorded(
+        LLAMA, props=props, slots="slots.json", tokenize="tokenize.json", **{"apply-template": "apply-template.json"}
+    )
 
 
 def test_vllm(fake):
@@ -28,9 +31,13 @@ def test_vllm(fake):
     assert (counters.running, counters.waiting, counters.generated_tokens) == (7, 3, 1461)
 
 
-@pytest.mark.parametrize(("labels", "ranks"), [('kv_cache_size_tokens="700"', (700, 700)), ('kv_cache_size_tokens="None"', (800, 800))])
+@pytest.mark.parametrize(
+    ("labels", "ranks"), [('kv_cache_size_tokens="700"', (700, 700)), ('kv_cache_size_tokens="None"', (800, 800))]
+)
 def test_vllm_s_ranks_are_summed_but_its_repeated_block_count_is_not(fake, labels, ranks):
-    lines = "".join(f'vllm:cache_config_info{{engine="{n}",block_size="16",num_gpu_blocks="100",{labels}}} 1\n' for n in range(2))
+    lines = "".join(
+        f'vllm:cache_config_info{{engine="{n}",block_size="16",num_gpu_blocks="100",{labels}}} 1\n' for n in range(2)
+    )
     assert session(fake(recorded(VLLM) | {"/metrics": lines}).url).engine.capacity.ranks == ranks
 
 
@@ -46,14 +53,22 @@ def test_the_report_s_engine_facts_come_from_vllm_s_version_and_model(fake):
 def test_vllm_s_cure_for_silence_stays_out_of_prefill(fake):
     server = fake(recorded(VLLM))
     sweep(server.url, concurrency=1, duration=0.2)
-    assert {(body["max_tokens"], "return_token_ids" in body) for body in server.bodies[1:]} == {(1, False), (1024, True)}
+    assert {(body["max_tokens"], "return_token_ids" in body) for body in server.bodies[1:]} == {
+        (1, False),
+        (1024, True),
+    }
 
 
 def test_sglang(fake):
     info = json.loads((SGLANG / "server_info.json").read_text()) | {"api_key": "leaked-by-the-server"}
     server = fake(recorded(SGLANG, tokenize="tokenize-chat.json") | {"/get_server_info": info})
     engine = session(server.url).engine
-    assert (engine.facts.version, engine.facts.context_limit, engine.capacity.tokens, engine.capacity.slots) == ("0.5.23", 4096, 8192, 16)
+    assert (engine.facts.version, engine.facts.context_limit, engine.capacity.tokens, engine.capacity.slots) == (
+        "0.5.23",
+        4096,
+        8192,
+        16,
+    )
     counters = engine.read_counters()
     assert (counters.running, counters.waiting, counters.generated_tokens) == (5, 2, 818)
     server.routes.pop("/metrics")
@@ -94,7 +109,9 @@ def test_llama_cpp_s_overflow_is_over_capacity(fake):
     def generate(body):
         return LLAMA / ("error-kv-full-stream-tail.sse" if body["max_tokens"] > 100 else "chat-stream.sse")
 
-    server = fake(recorded(LLAMA, props="props-kv-unified.json") | {"/v1/chat/completions": generate, "/metrics": (501, "")})
+    server = fake(
+        recorded(LLAMA, props="props-kv-unified.json") | {"/v1/chat/completions": generate, "/metrics": (501, "")}
+    )
     result = sweep(server.url, contexts="1k,1400", concurrency="2,4", launch_command="llama-server")
     assert [cell["status"] for cell in cells(result, "decode")] == ["over_capacity"] * 4
 
@@ -104,7 +121,11 @@ def test_ollama_tells_its_limit_once_the_model_is_loaded(fake):
     server = fake(PLAIN_ROUTES | {"/api/version": {"version": "0.20.1"}})
     server.routes["/api/ps"] = lambda _: {"models": loaded if server.bodies else []}
     info = run(server.url, requests=1).info
-    assert (info["engine"]["name"], info["engine"]["quantization"], info["model"]["context_limit"]) == ("ollama", "Q4_K_M", 4096)
+    assert (info["engine"]["name"], info["engine"]["quantization"], info["model"]["context_limit"]) == (
+        "ollama",
+        "Q4_K_M",
+        4096,
+    )
     assert "ignore_eos" not in server.bodies[-1]
 
 
@@ -117,12 +138,16 @@ def test_lm_studio(fake):
 
 def test_tensorrt_llm(fake):
     stats = [{"kvCacheStats": {"maxNumBlocks": 100, "tokensPerBlock": 32}}]
-    engine = session(fake({"/v1/models": {"data": [{"id": "m", "owned_by": "tensorrt_llm"}]}, "/metrics": stats}).url).engine
+    engine = session(
+        fake({"/v1/models": {"data": [{"id": "m", "owned_by": "tensorrt_llm"}]}, "/metrics": stats}).url
+    ).engine
     assert (engine.facts.name, engine.facts.context_limit, engine.capacity.tokens) == ("tensorrt-llm", None, 3200)
 
 
 def test_dynamo_s_one_worker_is_not_taken_for_its_capacity(fake):
-    lines = 'dynamo_frontend_model_context_length{model="m"} 32768\ndynamo_frontend_model_total_kv_blocks{model="m"} 9\n'
+    lines = (
+        'dynamo_frontend_model_context_length{model="m"} 32768\ndynamo_frontend_model_total_kv_blocks{model="m"} 9\n'
+    )
     engine = session(fake(PLAIN_ROUTES | {"/metrics": lines}).url).engine
     assert (engine.facts.name, engine.facts.context_limit, engine.capacity.tokens) == ("dynamo", 32768, None)
 
@@ -132,7 +157,11 @@ def test_dynamo_s_one_worker_is_not_taken_for_its_capacity(fake):
 def test_a_refused_field_is_dropped_once_and_the_others_kept(fake, field, names_it):
     def generate(body):
         refused = field in body or field in body.get("stream_options", {})
-        return (400, {"message": f"Unsupported parameter(s): {field}" if names_it else "Bad request"}) if refused else reply("a")
+        return (
+            (400, {"message": f"Unsupported parameter(s): {field}" if names_it else "Bad request"})
+            if refused
+            else reply("a")
+        )
 
     server = fake(PLAIN_ROUTES | {"/v1/chat/completions": generate})
     result = run(server.url, requests=3)

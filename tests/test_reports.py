@@ -7,15 +7,14 @@ import re
 import shutil
 from pathlib import Path
 
-import pytest
-from support import TESTS, cells, cli, refusal, sweep
-
 import llmload
-from llmload.matrix.plan import make_plan
+import pytest
 from llmload.engines.base import Capacity
+from llmload.matrix.plan import make_plan
 from llmload.reports.formats import render
 from llmload.settings import SweepSettings
 from llmload.store.writer import RunWriter
+from support import TESTS, cells, cli, refusal, sweep
 
 FORMS = ("text", "md", "html", "json", "csv")
 HOSTILE = "=1+1 | <script>alert(1)</script> `x` [a](b) \x1b[2J\nnext"
@@ -26,7 +25,13 @@ def reference_run():
     plan = make_plan(SweepSettings(), 262_144, Capacity((1_676_832,)))
     info = {
         "hardware": {"type": "Discrete GPU", "gpu": "H200 NVL", "vram": "141 GB", "os": "linux"},
-        "engine": {"name": "vllm", "version": "0.26.1", "quantization": "NVFP4", "backend": "cuda", "commit": "52be12c"},
+        "engine": {
+            "name": "vllm",
+            "version": "0.26.1",
+            "quantization": "NVFP4",
+            "backend": "cuda",
+            "commit": "52be12c",
+        },
         "model": {"name": "mistral", "title": "Mistral-Small", "revision": "main"},
         "capacity": {"tokens": 1_676_832, "source": "/metrics"},
         "settings": {"duration": 30.0},
@@ -34,11 +39,19 @@ def reference_run():
         "launch_command": "vllm serve m",
         "state": "complete",
     }
-    decode = {"total_tok_s": 1290.9, "per_request_tok_s": 13.3, "ttft_ms": 27_652, "itl_ms": 75.3, "active_requests": 128}
+    decode = {
+        "total_tok_s": 1290.9,
+        "per_request_tok_s": 13.3,
+        "ttft_ms": 27_652,
+        "itl_ms": 75.3,
+        "active_requests": 128,
+    }
     decode |= {"completed_requests": 0, "output_tokens": 38_700, "measured_s": 30}
     figures = {"decode": decode, "prefill": {"total_tok_s": 11_200, "ttft_ms": 734, "completed_requests": 1}}
     writer = RunWriter.create(Path("run"), info)
-    writer.put(*(point.row() | ({} if point.skipped else figures[point.phase] | {"status": "valid"}) for point in plan.points))
+    writer.put(
+        *(point.row() | ({} if point.skipped else figures[point.phase] | {"status": "valid"}) for point in plan.points)
+    )
     return llmload.load("run")
 
 
@@ -100,8 +113,14 @@ def test_report_writes_each_format_to_stdout_or_a_file(sim):
 def test_a_run_of_format_1_opens_whole(kind):
     stored = llmload.load(TESTS / "fixtures" / "format-1" / kind)
     assert stored.info["format_version"] == 1
-    assert set(stored.requests["cell_id"].to_pylist()) == {cell["cell_id"] for cell in cells(stored) if cell["total_tok_s"]}
-    assert sum(map(sum, stored.requests["chunk_tokens"].to_pylist())) == sum(stored.requests["output_tokens"].to_pylist()) > 0
+    assert set(stored.requests["cell_id"].to_pylist()) == {
+        cell["cell_id"] for cell in cells(stored) if cell["total_tok_s"]
+    }
+    assert (
+        sum(map(sum, stored.requests["chunk_tokens"].to_pylist()))
+        == sum(stored.requests["output_tokens"].to_pylist())
+        > 0
+    )
     assert stored.server.num_rows > 0
     for form in FORMS:
         assert "simulated-model" in render(stored, form)

@@ -1,9 +1,8 @@
 """Odd streams and failing ones, from the simulator to the stored records."""
 
 import pytest
-from support import PLAIN_ROUTES, cli, codes, faults_in, message, only, refusal, requests, run, session, sweep
-
 from llmload.reports.formats import render
+from support import PLAIN_ROUTES, cli, faults_in, message, only, refusal, requests, run, session, sweep
 
 LEGAL = "pings no-space crlf cr empty-chunks long-line text-plain reasoning reasoning-content tool-calls no-done"
 
@@ -71,7 +70,10 @@ def test_endless_refusals_are_paced_and_every_format_still_renders(sim, status):
     result = run(sim(faults=[f"status={status}"]), duration=1)
     tries = requests(result)
     assert 1 <= len(tries) <= 5
-    assert (only(result)["status"], only(result)["errors"]) == ("failed", [{"kind": f"http_{status}", "count": len(tries)}])
+    assert (only(result)["status"], only(result)["errors"]) == (
+        "failed",
+        [{"kind": f"http_{status}", "count": len(tries)}],
+    )
     for form in ("text", "md", "html", "json", "csv"):
         assert f"http_{status}" in render(result, form)
 

@@ -6,17 +6,21 @@ import pty
 import subprocess
 from pathlib import Path
 
+import llmload
 import pyarrow as pa
 import pytest
 from support import COMMAND, cells, cli, codes, faults_in, message, only, refusal, requests, sweep
 
-import llmload
-
 
 def test_a_healthy_server_s_figures_match_its_own_log(sim):
     result = sweep(sim("--send-log", "sent", pace=10), contexts="512,1k", concurrency="1,4", duration=1)
-    assert [cell["cell_id"] for cell in cells(result, "decode")] == [f"decode-{size}-{n}" for size in (512, 1024) for n in (1, 4)]
-    assert [(cell["prompt_tokens"], cell["completed_requests"]) for cell in cells(result, "prefill")] == [(512, 4), (1024, 4)]
+    assert [cell["cell_id"] for cell in cells(result, "decode")] == [
+        f"decode-{size}-{n}" for size in (512, 1024) for n in (1, 4)
+    ]
+    assert [(cell["prompt_tokens"], cell["completed_requests"]) for cell in cells(result, "prefill")] == [
+        (512, 4),
+        (1024, 4),
+    ]
     assert not set().union(*map(faults_in, cells(result)))
     rows = requests(result)
     assert [row["request_id"] for row in rows] == list(range(len(rows)))
@@ -27,13 +31,22 @@ def test_a_healthy_server_s_figures_match_its_own_log(sim):
         assert cell["output_tokens"] == sum(start < ns <= end for row in own for ns in row["chunk_ns"])
         assert cell["total_tok_s"] == pytest.approx(cell["output_tokens"] / (end - start) * 1e9)
         for row in own:
-            assert all(left <= arrived for left, arrived in zip(sent[row["response_id"]], row["chunk_ns"], strict=False))
+            assert all(
+                left <= arrived for left, arrived in zip(sent[row["response_id"]], row["chunk_ns"], strict=False)
+            )
             assert len(row["chunk_ns"]) <= len(sent[row["response_id"]])
 
 
 def test_the_run_directory_is_plain_arrow_with_its_version(sim):
     result = sweep(sim(), out="run")
-    assert {path.name for path in Path("run").iterdir()} == {"run.json", "cells.arrow", "requests", "server", "report.md", "report.html"}
+    assert {path.name for path in Path("run").iterdir()} == {
+        "run.json",
+        "cells.arrow",
+        "requests",
+        "server",
+        "report.md",
+        "report.html",
+    }
     for path in Path("run").rglob("*.arrow"):
         assert pa.ipc.open_file(path).schema.metadata == {b"llmload.format_version": b"1"}
     assert llmload.load("run").cells.equals(result.cells)
@@ -116,7 +129,11 @@ def test_a_cold_cache_is_in_the_footnote(sim):
 
 
 def test_precision_ends_a_window_early(sim):
-    assert 4.9 < only(sweep(sim(), concurrency=1, duration=120, max_tokens="64k", precision="20%"), "decode")["measured_s"] < 100
+    assert (
+        4.9
+        < only(sweep(sim(), concurrency=1, duration=120, max_tokens="64k", precision="20%"), "decode")["measured_s"]
+        < 100
+    )
 
 
 def test_strict_fails_on_a_suspect_cell_which_the_matrix_marks(sim):

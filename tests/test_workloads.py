@@ -5,11 +5,9 @@ from itertools import islice
 from pathlib import Path
 from random import Random
 
+import llmload
 import numpy as np
 import pytest
-from support import PLAIN_ROUTES, cells, cli, codes, faults_in, only, refusal, reply, requests, run, shared
-
-import llmload
 from llmload.analysis.objectives import Objective
 from llmload.errors import UsageError
 from llmload.workloads.arrivals import offsets_ns
@@ -17,6 +15,7 @@ from llmload.workloads.command import LoadCommand
 from llmload.workloads.lengths import Length
 from llmload.workloads.search import next_load
 from llmload.workloads.traces import Trace
+from support import PLAIN_ROUTES, cells, cli, codes, faults_in, only, refusal, reply, requests, run, shared
 
 
 def jsonl(*rows):
@@ -31,7 +30,10 @@ def test_arrivals_have_their_rate_and_spread(kind, spread):
     assert next(islice(offsets_ns(kind, 50, 2, 7), 100, None)) == gaps[:100].sum()
 
 
-@pytest.mark.parametrize(("text", "mean", "deviation"), [("1k", 1024, 0), ("100-400", 250, 87), ("normal:500,50", 500, 50), ("lognormal:1k,500", 1024, 500)])
+@pytest.mark.parametrize(
+    ("text", "mean", "deviation"),
+    [("1k", 1024, 0), ("100-400", 250, 87), ("normal:500,50", 500, 50), ("lognormal:1k,500", 1024, 500)],
+)
 def test_lengths_have_their_mean_and_spread(text, mean, deviation):
     length, random = Length.parse(text), Random(1)
     drawn = np.array([length.draw(random) for _ in range(20_000)])
@@ -39,7 +41,9 @@ def test_lengths_have_their_mean_and_spread(text, mean, deviation):
 
 
 def test_a_freed_stream_refills_while_a_slow_reply_goes_on(sim):
-    slow, *rest = requests(run(sim("--fault-after", 1, "--fault-count", 1, faults=["slow=4000"]), concurrency=4, requests=20))
+    slow, *rest = requests(
+        run(sim("--fault-after", 1, "--fault-count", 1, faults=["slow=4000"]), concurrency=4, requests=20)
+    )
     assert max(row["end_ns"] for row in rest) < slow["first_token_ns"]
 
 
@@ -50,7 +54,9 @@ def test_an_open_loop_does_not_wait_for_the_server(sim):
 
 
 def test_a_cap_shows_in_latency_from_the_due_time_and_in_the_rate(sim):
-    cell = only(run(sim("--first-token-ms", 200), rate=50, arrivals="constant", max_in_flight=2, requests=10, max_tokens=1))
+    cell = only(
+        run(sim("--first-token-ms", 200), rate=50, arrivals="constant", max_in_flight=2, requests=10, max_tokens=1)
+    )
     assert cell["achieved_rate"] < 12 < cell["offered_rate"]
     assert cell["latency_from_due_max_ms"] >= 820
     assert faults_in(cell) == {"rate_not_reached"}
@@ -64,12 +70,18 @@ def test_a_list_is_a_curve_and_the_warm_up_is_left_out(sim):
 
 def test_a_shared_prefix_hits_the_cache_as_intended(sim):
     cell = only(run(sim(), prompt_tokens=1000, prefix_tokens=800, prefix_groups=2, requests=10))
-    assert (cell["intended_cached_share"], cell["cached_share"]) == (pytest.approx(0.64), pytest.approx(0.64, abs=0.015))
+    assert (cell["intended_cached_share"], cell["cached_share"]) == (
+        pytest.approx(0.64),
+        pytest.approx(0.64, abs=0.015),
+    )
 
 
 def test_later_turns_carry_the_server_s_own_replies(fake):
     server = fake(PLAIN_ROUTES | {"/v1/chat/completions": lambda body: reply('"é😀', f"\n{len(body['messages'])}")})
-    talk = [{"from": who, "value": text} for who, text in [("gpt", "Hi"), ("human", "A"), ("gpt", "x"), ("human", "B"), ("gpt", "y"), ("human", "C")]]
+    talk = [
+        {"from": who, "value": text}
+        for who, text in [("gpt", "Hi"), ("human", "A"), ("gpt", "x"), ("human", "B"), ("gpt", "y"), ("human", "C")]
+    ]
     Path("talks.json").write_text(json.dumps([{"conversations": []}, {"conversations": talk}], indent=1))
     result = run(server.url, dataset="talks.json", turns=5, think_time=0.1)
     assert [message["content"] for message in server.bodies[-1]["messages"]] == ["A", '"é😀\n1', "B", '"é😀\n3', "C"]
@@ -87,7 +99,11 @@ def test_synthetic_turns_grow_and_reuse_the_cache(sim):
 
 def test_a_batch_file_s_bodies_go_whole_to_their_own_endpoints(fake):
     server, messages = fake(PLAIN_ROUTES), [{"role": "user", "content": "Hi"}]
-    chat = {"custom_id": "1", "url": "/v1/chat/completions", "body": {"model": "x", "messages": messages, "top_p": 0.5, "max_tokens": 7}}
+    chat = {
+        "custom_id": "1",
+        "url": "/v1/chat/completions",
+        "body": {"model": "x", "messages": messages, "top_p": 0.5, "max_tokens": 7},
+    }
     run(server.url, dataset=jsonl(chat, {"custom_id": "2", "url": "/v1/completions", "body": {"prompt": "Once"}}))
     (chat_path, _, sent), (text_path, _, _) = server.seen[-2:]
     assert (chat_path, text_path) == ("/v1/chat/completions", "/v1/completions")
@@ -96,19 +112,31 @@ def test_a_batch_file_s_bodies_go_whole_to_their_own_endpoints(fake):
 
 def test_rows_too_long_are_counted_and_reported(sim):
     url = sim("--context-limit", 1000)
-    sizes = [{"timestamp": 0, "input_length": prompt, "output_length": output} for prompt, output in ((100, 5), (999, 5), (100, 0))]
+    sizes = [
+        {"timestamp": 0, "input_length": prompt, "output_length": output}
+        for prompt, output in ((100, 5), (999, 5), (100, 0))
+    ]
     result = run(url, trace=jsonl(*sizes))
     assert only(result)["completed_requests"] == 1
     assert ["too long" in result.info["notes"][0], "0 response tokens" in result.info["notes"][1]] == [True, True]
     result = run(url, dataset=jsonl({"prompt": "a", "output_tokens": 3}, {"prompt": "word " * 2000}))
-    assert (only(result)["output_tokens"], result.info["notes"]) == (3, ["The server refused 1 request as too long for the model."])
+    assert (only(result)["output_tokens"], result.info["notes"]) == (
+        3,
+        ["The server refused 1 request as too long for the model."],
+    )
 
 
 def test_a_trace_keeps_its_times_sizes_and_prefixes(sim):
     rows = [(0, 900, [1]), (50_000, 1100, [2**64 - 1, 2, 3]), (51_000, 1500, [2**64 - 1, 2]), (52_000, 1100, [4, 2, 3])]
-    trace = jsonl(*({"timestamp": ms, "input_length": size, "output_length": 3, "hash_ids": ids} for ms, size, ids in rows))
+    trace = jsonl(
+        *({"timestamp": ms, "input_length": size, "output_length": 3, "hash_ids": ids} for ms, size, ids in rows)
+    )
     sent = requests(run(sim(), trace=trace, speed=2, start_offset=10, max_in_flight=1))
-    assert [(row["due_ns"] - sent[0]["due_ns"], row["prompt_tokens"]) for row in sent] == [(0, 1100), (5e8, 1500), (1e9, 1100)]
+    assert [(row["due_ns"] - sent[0]["due_ns"], row["prompt_tokens"]) for row in sent] == [
+        (0, 1100),
+        (5e8, 1500),
+        (1e9, 1100),
+    ]
     assert [(row["intended_cached_tokens"], row["cached_tokens"]) for row in sent] == [(0, 0), (1024, 1024), (0, 0)]
 
 
@@ -118,7 +146,9 @@ def test_the_public_samples_replay(sim, name, speed):
     result = run(sim("--kv-tokens", "8m", pace=1), trace=shared(f"traces/{name}"), speed=speed)
     sent = sorted(requests(result), key=lambda row: row["conversation"])
     assert [row["due_ns"] - sent[0]["due_ns"] for row in sent] == [round(row.at_ns / speed) for row in rows]
-    assert [(row["prompt_tokens"], row["output_tokens"]) for row in sent] == [(max(15, row.prompt_tokens), row.output_tokens) for row in rows]
+    assert [(row["prompt_tokens"], row["output_tokens"]) for row in sent] == [
+        (max(15, row.prompt_tokens), row.output_tokens) for row in rows
+    ]
     assert only(result)["cached_share"] == pytest.approx(only(result)["intended_cached_share"] or 0, abs=0.005)
 
 
@@ -143,7 +173,9 @@ def test_flags_that_cannot_work_are_refused_before_any_load(sim):
 def test_a_bad_row_far_into_a_file_keeps_what_was_measured(sim, monkeypatch):
     monkeypatch.setattr("llmload.workloads.source._CHECK_S", 0)
     with pytest.raises(UsageError, match="line 1101"):
-        run(sim(), dataset=jsonl(*[{"prompt": "a", "output_tokens": 1}] * 1100, {"other": 1}), concurrency=32, out="run")
+        run(
+            sim(), dataset=jsonl(*[{"prompt": "a", "output_tokens": 1}] * 1100, {"other": 1}), concurrency=32, out="run"
+        )
     assert (only(llmload.load("run"))["status"], only(llmload.load("run"))["completed_requests"]) == ("failed", 1100)
 
 
@@ -157,7 +189,12 @@ def test_doubling_and_bisecting_find_the_edge(truth, best, start):
 
 
 def test_a_step_needs_three_requests_beyond_its_percentile():
-    assert [Objective.parse(f"ttft.{name}<1s").requests_needed for name in ("p50", "p90", "p99", "p99.9")] == [20, 30, 300, 3000]
+    assert [Objective.parse(f"ttft.{name}<1s").requests_needed for name in ("p50", "p90", "p99", "p99.9")] == [
+        20,
+        30,
+        300,
+        3000,
+    ]
 
 
 def search(url, *words):
@@ -167,7 +204,9 @@ def search(url, *words):
 
 def test_the_search_finds_the_simulator_s_known_answer(sim):
     # With six slots, a seventh request waits for a whole reply of 600 ms.
-    done, found = search(sim("--max-seqs", 6, pace=100), "--slo", "ttft.p90<0.4s", "--slo", "itl.p50<1s", "--max-tokens", 7, "--start", 4)
+    done, found = search(
+        sim("--max-seqs", 6, pace=100), "--slo", "ttft.p90<0.4s", "--slo", "itl.p50<1s", "--max-tokens", 7, "--start", 4
+    )
     assert (done.returncode, found["best"]) == (0, 6)
     assert [step["load"] for step in found["steps"]] == [4, 8, 6, 7]
     assert "up to 6 requests at once; at 7 requests at once, ttft.p90<400ms broke" in " ".join(done.stdout.split())
@@ -198,7 +237,10 @@ def test_a_step_lost_to_the_client_is_not_the_server_s_limit(sim, monkeypatch):
     def lagging(self, writer, step):
         objective = {"objective": "ttft.p50<1s", "limit_ms": 1000, "value_ms": 2000, "met": step.concurrency < 3}
         findings = [] if objective["met"] else [{"code": "client_lag", "message": ""}]
-        tried.append(cell := step.row() | {"status": "valid", "objectives": [objective], "findings": findings, "failed_requests": 0})
+        tried.append(
+            cell := step.row()
+            | {"status": "valid", "objectives": [objective], "findings": findings, "failed_requests": 0}
+        )
         return cell
 
     tried = []

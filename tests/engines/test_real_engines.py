@@ -6,10 +6,9 @@ import subprocess
 from contextlib import contextmanager
 from pathlib import Path
 
+import llmload
 import pytest
 from support import accepts, cells, cli, codes, faults_in, free_port, only, requests, run, session, sweep, wait_for
-
-import llmload
 
 pytestmark = pytest.mark.engines
 CACHE = Path(os.environ.get("LLMLOAD_CACHE", Path.home() / ".cache" / "llmload-engines"))
@@ -24,7 +23,10 @@ def serving(command, log, environment=None):
     port = free_port()
     words = [*map(str, command), "--host", "127.0.0.1", "--port", str(port), "--api-key", KEY]
     inherited = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
-    with log.open("w") as output, subprocess.Popen(words, stdout=output, stderr=output, env=inherited | (environment or {})) as process:
+    with (
+        log.open("w") as output,
+        subprocess.Popen(words, stdout=output, stderr=output, env=inherited | (environment or {})) as process,
+    ):
 
         def is_ready():
             assert process.poll() is None, log.read_text()[-3000:]
@@ -77,7 +79,10 @@ class TestLlamaCpp:
         assert cli("compare", "run", "run", "--out", "change.html").returncode == 0
 
     def test_a_dataset_with_turns(self, url):
-        talk = [{"from": who, "value": text} for who, text in [("human", "Name a colour."), ("gpt", "Red"), ("human", "Another?")]]
+        talk = [
+            {"from": who, "value": text}
+            for who, text in [("human", "Name a colour."), ("gpt", "Red"), ("human", "Another?")]
+        ]
         Path("talks.json").write_text(json.dumps([{"conversations": talk}] * 3))
         assert only(run(url, dataset="talks.json", max_tokens=12, concurrency=2))["completed_requests"] == 3
         cell = only(run(url, dataset="talks.json", turns=2, max_tokens=12))

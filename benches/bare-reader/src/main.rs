@@ -14,8 +14,9 @@ fn main() -> io::Result<()> {
     let [port, streams, requests, max_tokens] = numbers[..] else {
         return Err(io::Error::other("usage: bare-reader PORT STREAMS REQUESTS MAX_TOKENS"));
     };
+    // The fields that llmload sends, so that both read the same chunks.
     let body = format!(
-        r#"{{"messages":[{{"role":"user","content":"Hello"}}],"max_tokens":{max_tokens},"stream":true,"stream_options":{{"include_usage":true}}}}"#
+        r#"{{"messages":[{{"role":"user","content":"Hello"}}],"max_tokens":{max_tokens},"stream":true,"return_token_ids":true,"stream_options":{{"include_usage":true,"continuous_usage_stats":true}}}}"#
     );
     let request =
         format!("POST /v1/chat/completions HTTP/1.1\r\nHost: sim\r\nContent-Length: {}\r\n\r\n{body}", body.len());

@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs when it runs, so that `--help` is quick."""
 
+import gc
 import io
 import os
 import signal
@@ -58,4 +59,8 @@ def main() -> None:
         signal.signal(number, signal.default_int_handler)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
-    sys.exit(_run())
+    # Imports make many objects and no garbage, and at exit nothing is worth collecting.
+    gc.set_threshold(100_000)
+    status = _run()
+    gc.freeze()
+    sys.exit(status)

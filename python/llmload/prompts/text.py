@@ -5,13 +5,16 @@ import re
 from array import array
 from itertools import accumulate, cycle
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, TypeVar
+
+import numpy as np
 
 from llmload import limits
 from llmload.errors import UsageError
 from llmload.prompts import words
 from llmload.textfiles import open_text
 
+T = TypeVar("T")
 # Enough that a prompt of 256K tokens rarely holds one twice.
 _PARAGRAPHS = 1024
 _SENTENCES = words.SENTENCES * 7
@@ -27,6 +30,12 @@ class Text(Protocol):
 
     def passage(self, key: int, units: int) -> str:
         """For one key, a shorter passage is the start of a longer one."""
+
+
+def _shuffled(items: list[T], source: random.Random) -> list[T]:
+    """Several times as fast as `random.shuffle`."""
+    order = np.frombuffer(source.randbytes(4 * len(items)), "<u4").argsort(kind="stable")
+    return [items[index] for index in order.tolist()]
 
 
 class Prose:
@@ -48,9 +57,9 @@ class Prose:
 
     def _paragraph(self, number: int) -> tuple[str, "array[int]"]:
         if number not in self._paragraphs:
-            draw = random.Random(self._seed * _PARAGRAPHS + number).random
-            hands = {kind: sorted(hand, key=lambda _: draw()) for kind, hand in self._hands.items()}
-            sentences = sorted(self._sentences, key=lambda _: draw())
+            source = random.Random(self._seed * _PARAGRAPHS + number)
+            hands = {kind: _shuffled(hand, source) for kind, hand in self._hands.items()}
+            sentences = _shuffled(self._sentences, source)
             units = [hands[slot].pop() if slot in hands else slot for sentence in sentences for slot in sentence]
             self._paragraphs[number] = "".join(units), array("H", accumulate(map(len, units), initial=0))
         return self._paragraphs[number]

@@ -15,6 +15,10 @@ use pyo3::exceptions::{PyException, PyValueError};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
 
+/// It keeps the streams' state on huge pages. A token touches that state once in 20 ms, when it has left the TLB.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 pyo3::create_exception!(llmload._core, TransportError, PyException, "Its arguments are a kind and a message.");
 
 fn transport_error(failure: Failure) -> PyErr {

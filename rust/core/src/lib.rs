@@ -15,6 +15,7 @@ pub mod link;
 pub mod load;
 pub mod meter;
 mod pool;
+mod prefetch;
 pub mod record;
 mod repetition;
 pub mod reply;

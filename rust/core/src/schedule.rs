@@ -11,6 +11,7 @@ use crate::clock::{self, now_ns};
 use crate::driver::Shared;
 use crate::exchange::{Ended, Exchange};
 use crate::load::Job;
+use crate::prefetch::prefetched;
 use crate::record::Ticket;
 use crate::timer::Timer;
 
@@ -97,7 +98,8 @@ async fn send_jobs(
         }
         timer.sleep_until(due_ns).await?;
         let ticket = Ticket { job: number, stream: stream.index as i32, due_ns, held_ns, ..Ticket::default() };
-        tokio::spawn(run_job(shared.clone(), job, ticket, stream, release.clone()));
+        let (shared, release) = (shared.clone(), release.clone());
+        tokio::spawn(prefetched(move || run_job(shared, job, ticket, stream, release)));
     }
     Ok(())
 }

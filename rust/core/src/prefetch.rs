@@ -1,0 +1,29 @@
+//! A stream's state has left the cache by its next token. Asking for all of it at once costs one
+//! wait for memory, where meeting its parts one after another costs a dozen.
+
+use std::future::poll_fn;
+use std::pin::pin;
+
+const CACHE_LINE: usize = 64;
+
+/// Runs the future that `make` gives, fetching its state before each poll.
+pub async fn prefetched<F: Future>(make: impl FnOnce() -> F) -> F::Output {
+    let mut future = pin!(make());
+    poll_fn(|cx| {
+        let start = std::ptr::from_ref::<F>(&future).cast::<i8>();
+        (0..size_of::<F>()).step_by(CACHE_LINE).for_each(|offset| prefetch(start.wrapping_add(offset)));
+        future.as_mut().poll(cx)
+    })
+    .await
+}
+
+#[cfg(target_arch = "x86_64")]
+#[expect(unsafe_code, reason = "stable Rust has no safe prefetch")]
+fn prefetch(address: *const i8) {
+    use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+    // SAFETY: a prefetch is a hint that cannot fault at any address, and every x86-64 has SSE.
+    unsafe { _mm_prefetch::<_MM_HINT_T0>(address) }
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+fn prefetch(_address: *const i8) {}
