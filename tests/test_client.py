@@ -10,6 +10,7 @@ from pathlib import Path
 import llmload
 import numpy as np
 import pytest
+from llmload.driving.drive import usable_cores
 from llmload.selftest import timing_errors_us
 from support import COMMAND, cli, codes, only, run, wait_for
 
@@ -50,6 +51,16 @@ def test_no_token_is_lost_or_early_among_many_streams(sim):
     errors, _, lost = timing_errors_us(result.requests.to_batches(), Path("sent"))
     assert (lost, len(errors)) == (0, 256 * 20)
     assert all((np.diff(times) >= 0).all() for times in result.requests["chunk_ns"].to_pylist())
+
+
+@pytest.mark.skipif(usable_cores() < 2, reason="there is no second core")
+def test_a_busy_client_puts_more_threads_to_work(sim, monkeypatch):
+    url = sim()
+    monkeypatch.setattr("llmload.driving.drive._BUSY_SHARE", 9)
+    assert only(run(url, concurrency=8, requests=8, max_tokens=200))["client_workers"] == 1
+    monkeypatch.setattr("llmload.driving.drive._BUSY_SHARE", 0)
+    cell = only(run(url, concurrency=8, requests=8, max_tokens=200))
+    assert (cell["client_workers"] > 1, cell["output_tokens"]) == (True, 1600)
 
 
 def test_help_imports_nothing_heavy():

@@ -99,7 +99,8 @@ def nginx(upstream, directives, *, tls=False):
             process.kill()
 
 
-def test_a_self_signed_certificate_behind_nginx(sim):
+@pytest.fixture
+def self_signed():
     subject = ["-subj", "/CN=localhost", "-addext", "subjectAltName=DNS:localhost"]
     files = ["-keyout", "key.pem", "-out", "cert.pem"]
     subprocess.run(
@@ -107,6 +108,9 @@ def test_a_self_signed_certificate_behind_nginx(sim):
         check=True,
         capture_output=True,
     )
+
+
+def test_a_self_signed_certificate_behind_nginx(sim, self_signed):
     trustme.CA().cert_pem.write_to_path("other.pem")
     with nginx(sim(), "proxy_buffering off;", tls=True) as url:
         for untrusted in ([], ["--ca-cert", "other.pem"]):
@@ -131,13 +135,11 @@ def test_a_private_ca_is_trusted_for_its_own_names_only(sim):
         run(url, ca_cert="ca.pem")
 
 
-def test_an_nginx_that_buffers_is_found(sim):
-    # nginx passes each piece on as it comes unless a filter holds it, as this one does.
-    with nginx(
-        sim(),
-        "postpone_output 16k; proxy_buffering on; sub_filter_types *; sub_filter a a; proxy_buffer_size 16k; proxy_buffers 4 16k;",
-    ) as url:
-        assert codes(only(sweep(url, duration=2), "decode")) & {"buffered", "client_lag"}
+def test_nginx_s_default_buffering_over_tls_is_found(sim, self_signed):
+    with nginx(sim(), "", tls=True) as url:
+        cell = only(sweep(url, duration=2, ca_cert="cert.pem"), "decode")
+    assert cell["status"] == "suspect"
+    assert faults_in(cell) == {"buffered"} or "client_lag" in codes(cell)
 
 
 def test_proxy_variables_are_ignored_and_the_flag_is_reported(sim, fake):

@@ -1,3 +1,4 @@
+import json
 import re
 from pathlib import Path
 
@@ -5,7 +6,6 @@ import pytest
 from llmload.prompts.text import Corpus, Prose
 from llmload.prompts.writer import PromptWriter
 from support import PLAIN_ROUTES, cells, reply, session, sweep
-from tokenizers import Tokenizer, models, pre_tokenizers
 
 TOKENIZERS = {
     "words": lambda text: 13 + len(text.split()),
@@ -43,9 +43,10 @@ def test_the_seed_sets_the_text_and_the_tag_is_always_new():
 
 
 def test_a_local_tokenizer_counts_for_a_server_that_cannot(fake):
-    tokenizer = Tokenizer(models.WordLevel({"?": 0}, unk_token="?"))
-    tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
-    tokenizer.save("tokenizer.json")
+    model = {"type": "WordLevel", "vocab": {"?": 0}, "unk_token": "?"}
+    Path("tokenizer.json").write_text(
+        json.dumps({"version": "1.0", "model": model, "pre_tokenizer": {"type": "WhitespaceSplit"}})
+    )
     count = TOKENIZERS["words"]
     server = fake(
         PLAIN_ROUTES
@@ -53,6 +54,7 @@ def test_a_local_tokenizer_counts_for_a_server_that_cannot(fake):
     )
     ready = session(server.url, tokenizer=".")
     ready.prepare()
+    assert len(server.bodies) == 2  # The throwaway, and one to learn the tokens in a chunk.
     assert count(ready.prompts.write("a", 5000, check=True).text) == 5000
 
 

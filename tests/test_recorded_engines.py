@@ -51,7 +51,7 @@ def test_the_report_s_engine_facts_come_from_vllm_s_version_and_model(fake):
 
 
 def test_vllm_s_cure_for_silence_stays_out_of_prefill(fake):
-    server = fake(recorded(VLLM))
+    server = fake(recorded(VLLM) | {"/metrics": ""})
     sweep(server.url, concurrency=1, duration=0.2)
     assert {(body["max_tokens"], "return_token_ids" in body) for body in server.bodies[1:]} == {
         (1, False),

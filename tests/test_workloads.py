@@ -203,14 +203,13 @@ def search(url, *words):
 
 
 def test_the_search_finds_the_simulator_s_known_answer(sim):
-    # With six slots, a seventh request waits for a whole reply of 600 ms.
-    done, found = search(
-        sim("--max-seqs", 6, pace=100), "--slo", "ttft.p90<0.4s", "--slo", "itl.p50<1s", "--max-tokens", 7, "--start", 4
-    )
+    # A step takes 20 ms for each request in it, so six keep under 128 ms and seven do not.
+    url = sim("--step-ms", 0, "--step-ms-per-seq", 20, "--step-ms-per-ktoken", 0, "--prefill-tok-s", 0, pace=None)
+    done, found = search(url, "--slo", "ttft.p50<5s", "--slo", "itl.p50<128ms", "--max-tokens", 16, "--start", 4)
     assert (done.returncode, found["best"]) == (0, 6)
     assert [step["load"] for step in found["steps"]] == [4, 8, 6, 7]
-    assert "up to 6 requests at once; at 7 requests at once, ttft.p90<400ms broke" in " ".join(done.stdout.split())
-    assert all(cell["completed_requests"] >= 30 for cell in cells(llmload.load("run")))
+    assert "up to 6 requests at once; at 7 requests at once, itl.p50<128ms broke" in " ".join(done.stdout.split())
+    assert all(cell["completed_requests"] >= 20 for cell in cells(llmload.load("run")))
 
 
 def test_the_search_stops_at_the_kv_capacity(sim):

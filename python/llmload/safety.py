@@ -40,7 +40,7 @@ def redact_by_look(text: str) -> str:
 
 def map_strings(value: Any, change: Callable[[str], str]) -> Any:
     if isinstance(value, dict):
-        return {change(str(key)): map_strings(item, change) for key, item in value.items()}
+        return {printable(str(key)): map_strings(item, change) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [map_strings(item, change) for item in value]
     return change(value) if isinstance(value, str) else value

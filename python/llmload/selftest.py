@@ -66,7 +66,7 @@ def _measure(streams: int, pace_ms: int, log: Path) -> _Stage:
         session = Session(Common.read({"url": server.url, "api_key": ""}), Progress(enabled=False))
         job = Job([session.turn(session.prompts.write("selftest", 0), length)])
         stop = {"max_requests": streams} if pace_ms else {"send_for_ns": int(_STAGE_S * 1e9)}
-        load = session.load("selftest", 0, streams, streams=streams, repeat=True, connections=streams, **stop)
+        load = session.load("selftest", 0, streams=streams, repeat=True, connections=streams, **stop)
         with Drive(session.client, load, [job] * streams, batches.append if pace_ms else lambda _: None) as drive:
             while not drive.ended:
                 drive.tick()

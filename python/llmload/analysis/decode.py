@@ -24,6 +24,8 @@ def analyse_decode(
     setup: Setup,
     client: ClientUse | None = None,
     cold_ttft_s: float | None = None,
+    *,
+    stopped_early: bool = False,
 ) -> dict[str, Any]:
     """`window` is None if none opened. `cold_ttft_s` is the prefill time of one of the cell's prompts."""
     e = Evidence(setup, streams, client=client)
@@ -46,7 +48,7 @@ def analyse_decode(
     started = records.column("stream")[heard & (first <= window[1])]
     e.never_started = streams - len(np.unique(started))
 
-    figures = _rates(e, records, counted, window)
+    figures = _rates(e, records, counted, window, stopped_early)
     completed = records.gather(lambda batch: batch.equals("outcome", "completed"))
     figures |= _first_requests(e, records, samples, window[0], cold_ttft_s)
     in_window = [sample for sample in samples if sample["received_ns"] >= window[0]]
@@ -65,7 +67,9 @@ def analyse_decode(
     return (figures if measured else {}) | verdict(e, measured=measured) | e.client_columns()
 
 
-def _rates(e: Evidence, records: Records, counted: CountedTime, window: tuple[int, int]) -> dict[str, Any]:
+def _rates(
+    e: Evidence, records: Records, counted: CountedTime, window: tuple[int, int], stopped_early: bool
+) -> dict[str, Any]:
     slices, total = thresholds.SLICES, 0
     tokens, waits = np.zeros(slices), np.zeros(slices)
     gaps, paces = Distribution(), []
@@ -84,8 +88,11 @@ def _rates(e: Evidence, records: Records, counted: CountedTime, window: tuple[in
     e.drift = after / before - 1 if before and after else None
     pace = np.concatenate(paces)
     pace = pace[pace > 0]
+    margin = relative_margin(rates)
+    if margin and stopped_early:
+        margin *= thresholds.EARLY_STOP_WIDENING
     return {
-        **total_columns(total / e.measured_s, relative_margin(rates)),
+        **total_columns(total / e.measured_s, margin),
         "output_tokens": total,
         "itl_ms": median(pace / 1e6),
         "per_request_tok_s": median(1e9 / pace),

@@ -74,6 +74,9 @@ def stalled(e: Evidence) -> Finding | None:
 def count_mismatch(e: Evidence) -> Finding | None:
     if not (counts := e.counts):
         return None
+    # Each stream may have had a buffer's worth of tokens on the way.
+    if buffered(e) and abs(counts.server - counts.ours) <= (e.streams or 1) * e.burst_tokens / e.bursts:
+        return None
     if counts.server > counts.ours_at_most * (1 + t.COUNT_TOLERANCE):
         remedy = "Stop other traffic to the server, or try --endpoint completions."
     elif counts.server < counts.ours_at_least * (1 - t.COUNT_TOLERANCE):

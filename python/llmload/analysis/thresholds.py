@@ -10,8 +10,8 @@ SLICES = 10
 MAX_CORRELATION = 0.8
 #: `--precision` ends no window sooner: slices shorter than half a second hide slow wobble.
 MIN_PRECISE_WINDOW_S = 5.0
-#: Looking again and again for a tight interval favours lucky ones, so stopping asks for a tighter one.
-EARLY_STOP_MARGIN = 0.8
+#: Looking again and again for a tight interval favours lucky ones, so one that ends a window is widened.
+EARLY_STOP_WIDENING = 1.35
 #: The rate has settled when two spells in a row agree this well.
 SETTLED_WITHIN = 0.1
 

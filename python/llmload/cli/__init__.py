@@ -46,6 +46,9 @@ def _run() -> int:
     except LlmloadError as error:
         _fail(str(error))
         return error.exit_code
+    except OSError as error:
+        _fail(f"{error}. Check the disk's space, the path and its permissions.")
+        return 1
     except (KeyboardInterrupt, click.Abort):
         return INTERRUPTED
 

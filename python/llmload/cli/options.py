@@ -49,7 +49,7 @@ server = together(
     option("--gpu-metrics", "URL", "A DCGM exporter that watches the server's GPUs."),
     option("--gpus", "LIST", "The server's GPUs, by index or UUID.  [default: discovered]"),
     option("--price-per-hour", "PRICE", "What the server costs, for the cost per million tokens."),
-    option("--workers", "N", "Client threads.  [default: one for each 1,024 streams]"),
+    option("--workers", "N", "Client threads.  [default: one, and more when it is busy]"),
 )
 
 workload = together(

@@ -16,8 +16,10 @@ from llmload.errors import LlmloadError
 from llmload.server.client import Client
 
 TICK_S = 0.025
-_STREAMS_PER_THREAD = 1024
 _MOST_THREADS = 16
+#: The threads double when they have been this busy for this long.
+_BUSY_SHARE = 0.75
+_BUSY_SPELL_NS = 200_000_000
 #: How far ahead jobs are made: in time for a schedule, in number for a closed loop, in bytes for both.
 _LEAD_NS = 1_000_000_000
 _LEAD_JOBS = 256
@@ -59,15 +61,15 @@ class Load:
     max_requests: int | None = None
     tokens_per_chunk: float = 1.0
     workers: int = 1
+    max_workers: int = 1
 
 
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def workers_for(streams: int) -> int:
-    """The threads share the work as it comes, and sleep when there is none."""
-    return min(usable_cores(), _MOST_THREADS, 1 + (streams - 1) // _STREAMS_PER_THREAD)
+def most_workers(streams: int | None) -> int:
+    return min(usable_cores(), _MOST_THREADS, streams or _MOST_THREADS)
 
 
 class Drive:
@@ -80,12 +82,13 @@ class Drive:
         self._feeding = True
         self.meter = self.at_start = self._read_meter()
         self.ended = False
+        self._workers, self._at_spell_start = load.workers, self.meter
         #: A fault in the source of jobs. It ends the sending, and the open requests still finish.
         self.source_error: LlmloadError | None = None
 
     def __enter__(self) -> "Drive":
         self._feed(0)
-        self.meter = self.at_start = self._read_meter()
+        self.meter = self.at_start = self._at_spell_start = self._read_meter()
         self._driver.begin()
         return self
 
@@ -105,10 +108,18 @@ class Drive:
         except OSError as error:
             raise LlmloadError(f"The load could not run: {error}. Check `ulimit -n` and `ulimit -u`.") from None
         self.meter = self._read_meter()
+        self._add_workers_if_busy()
         self._feed(self.meter["started"] - started)
         while (batch := self._driver.take(partial=False)) is not None:
             self._sink(batch)
         return self.meter
+
+    def _add_workers_if_busy(self) -> None:
+        if self.meter["now_ns"] - self._at_spell_start["now_ns"] >= _BUSY_SPELL_NS:
+            if self.use_since(self._at_spell_start).cpu_share > _BUSY_SHARE:
+                self._workers = min(2 * self._workers, self.load.max_workers)
+                self._driver.set_workers(self._workers)
+            self._at_spell_start = self.meter
 
     def stop_sending(self) -> None:
         self._feeding = False
@@ -119,10 +130,10 @@ class Drive:
         elapsed_ns = max(spent["now_ns"], 1)
         return ClientUse(
             elapsed_ns / 1e9,
-            spent["cpu_ns"] / elapsed_ns / self.load.workers,
+            spent["cpu_ns"] / elapsed_ns / self._workers,
             spent["stalled_ns"] / 1e9,
             spent["read_wait_ns"] / spent["stamped_reads"] / 1e6 if spent["stamped_reads"] else None,
-            self.load.workers,
+            self._workers,
         )
 
     def _read_meter(self) -> Meter:

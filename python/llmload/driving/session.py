@@ -12,7 +12,7 @@ from llmload import limits
 from llmload.analysis.evidence import Setup
 from llmload.analysis.server import Sample, gpus_in_use
 from llmload.driving.dialect import Dialect
-from llmload.driving.drive import Drive, Job, Load, Turn, workers_for
+from llmload.driving.drive import Drive, Job, Load, Turn, most_workers
 from llmload.driving.progress import Progress
 from llmload.driving.sampler import Instruments
 from llmload.engines.discovery import discover, list_models
@@ -110,14 +110,15 @@ class Session:
         body = self.dialect.body(self.dialect.prompt_fields(prompt.text), max_tokens, forced=True)
         return Turn(self.dialect.path(body), self.dialect.pieces(body), 0, prompt.tokens, None, max_tokens)
 
-    def load(self, cell_id: str, prompt_tokens: int, expected_streams: int = 1, **shape: Any) -> Load:
+    def load(self, cell_id: str, prompt_tokens: int, **shape: Any) -> Load:
         timeout_s = self.settings.timeout or round(_PATIENCE_S + prompt_tokens / _SLOWEST_PREFILL_TOK_S)
         return Load(
             cell_id,
             int(timeout_s * 1e9),
             self.next_request_id,
             tokens_per_chunk=self._tokens_per_chunk or 1.0,
-            workers=self.settings.workers or workers_for(expected_streams),
+            workers=self.settings.workers or 1,
+            max_workers=self.settings.workers or most_workers(shape.get("streams", 1)),
             **shape,
         )
 
@@ -159,10 +160,18 @@ class Session:
         self._apply_overrides()
         self._learn_sizes(prompt, record["prompt_tokens"])
         if record["counted_by"] == "total":
-            limit = self.engine.facts.context_limit or 4 * _CALIBRATION_TOKENS
-            record = self._send_one(prompt, min(_CALIBRATION_TOKENS, limit // 4))
-            if record["counted_by"] != "chunks" and record["chunk_ns"]:
-                self._tokens_per_chunk = record["output_tokens"] / len(record["chunk_ns"])
+            self._learn_chunks(prompt, record)
+
+    def _learn_chunks(self, prompt: Prompt, short: dict[str, Any]) -> None:
+        limit = self.engine.facts.context_limit or 4 * _CALIBRATION_TOKENS
+        long = self._send_one(prompt, min(_CALIBRATION_TOKENS, limit // 4))
+        if long["counted_by"] == "chunks" or not long["chunk_ns"]:
+            return
+        # The difference between two replies leaves out their first and last chunks, which are often short.
+        tokens, chunks = long["output_tokens"], len(long["chunk_ns"])
+        if tokens > 2 * short["output_tokens"] and chunks > 2 * len(short["chunk_ns"]):
+            tokens, chunks = tokens - short["output_tokens"], chunks - len(short["chunk_ns"])
+        self._tokens_per_chunk = tokens / chunks
 
     def _stop_if_unusable(self, record: dict[str, Any]) -> None:
         kind, path = record["error_kind"] or "", self.dialect.path(self.dialect.prompt_fields("")).partition("?")[0]

@@ -116,7 +116,7 @@ class Sweep:
         session, settings, streams = self._session, self._settings, point.concurrency
         turns = [session.turn(prompt, self._plan.max_tokens) for prompt in self._prompts[:streams]]
         jobs = (Job([turns[stream % len(turns)]]) for stream in range(streams))
-        load = session.load(point.cell_id, point.context, streams, streams=streams, repeat=True, connections=streams)
+        load = session.load(point.cell_id, point.context, streams=streams, repeat=True, connections=streams)
         doubtful = not session.engine.capacity.certain and streams * (point.context + self._plan.max_tokens) > (
             self._plan.limit or 0
         )
@@ -150,9 +150,15 @@ class Sweep:
             # A window that the server did not live through measured nothing.
             if (trouble := session.trouble()) and trouble.kind != "timeout":
                 window = None
-        span, use = (window.start_ns, window.end_ns) if window else None, window.client if window else None
         cell = point.row() | analyse_decode(
-            records, sampler.samples, streams, span, session.setup, use, self._cold_ttft_s
+            records,
+            sampler.samples,
+            streams,
+            (window.start_ns, window.end_ns) if window else None,
+            session.setup,
+            window.client if window else None,
+            self._cold_ttft_s,
+            stopped_early=bool(window and window.stopped_early),
         )
         session.store(self._writer, cell, sampler.samples)
         self._announce(point, cell)

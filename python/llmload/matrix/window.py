@@ -25,6 +25,7 @@ class Window:
     start_ns: int
     end_ns: int
     client: ClientUse
+    stopped_early: bool
 
 
 def ramp_bound_s(streams: int, cold_ttft_s: float) -> float:
@@ -40,7 +41,9 @@ def is_precise(progress: Sequence[tuple[int, int, int]], precision: float) -> bo
     cuts = np.searchsorted(times, np.linspace(0, times[-1], thresholds.SLICES + 1))
     speeds = ratios(np.diff(tokens[cuts]), np.diff(waits[cuts]))
     margin = relative_margin(speeds)
-    return bool(np.isfinite(speeds).all()) and margin is not None and margin <= precision * thresholds.EARLY_STOP_MARGIN
+    return (
+        bool(np.isfinite(speeds).all()) and margin is not None and margin * thresholds.EARLY_STOP_WIDENING <= precision
+    )
 
 
 class WindowKeeper:
@@ -71,7 +74,7 @@ class WindowKeeper:
         # The streams stay open for the last sample, and for the last tokens to be read.
         self._sampler.sample_now(wait_s=min(2.0, duration_s / 2))
         self._drive.tick(TICK_S / 2)
-        return Window(opened["now_ns"], end_ns, use)
+        return Window(opened["now_ns"], end_ns, use, end_ns - opened["now_ns"] < int(duration_s * 1e9))
 
     def _tick(self, most_s: float = TICK_S, measured_s: float = 0) -> bool:
         """Returns False once there is no point in going on."""

@@ -22,6 +22,10 @@ def local_counter(name: str) -> Count:
             f"--tokenizer {name} cannot be loaded ({cause}). "
             "Give a tokenizer.json, its folder, or a Hugging Face model."
         ) from None
-    tokenizer.no_truncation()
-    tokenizer.no_padding()
+    if hasattr(tokenizer, "compile"):
+        tokenizer.truncation = tokenizer.padding = None
+        tokenizer = tokenizer.compile()
+    else:  # Before version 1, which an engine in the same environment may require.
+        tokenizer.no_truncation()
+        tokenizer.no_padding()
     return lambda text: len(tokenizer.encode(text, add_special_tokens=False))

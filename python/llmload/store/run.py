@@ -13,6 +13,8 @@ from llmload.errors import UsageError
 from llmload.store import schema
 from llmload.store.files import read_batches, read_table
 
+_SECTIONS = ("tool", "hardware", "engine", "model", "capacity", "settings")
+
 
 class Run:
     """A run directory. `info` is its run.json; `cells`, `requests` and `server` are its Arrow files as tables."""
@@ -65,6 +67,8 @@ def _read_info(path: Path) -> dict[str, Any]:
     try:
         info: dict[str, Any] = json.loads(file.read_bytes())
         version = int(info["format_version"])
+        if version <= schema.FORMAT_VERSION and not all(isinstance(info[section], dict) for section in _SECTIONS):
+            raise ValueError
     except (OSError, ValueError, KeyError, TypeError):
         raise UsageError(f"{file} is damaged, or is not llmload's. Copy the run directory again, whole.") from None
     if version > schema.FORMAT_VERSION:

@@ -115,7 +115,6 @@ class LoadCommand(Generic[S]):
         load = self.session.load(
             cell_id,
             self.source.longest_prompt,
-            step.concurrency or min(step.max_in_flight or limits.MAX_STREAMS, 1 + int(step.rate or 0)),
             streams=streams,
             scheduled=not step.concurrency,
             connections=min(step.concurrency or ahead, streams or ahead, step.max_requests or limits.MAX_STREAMS),

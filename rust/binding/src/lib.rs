@@ -81,6 +81,10 @@ impl Driver {
         self.0.begin();
     }
 
+    fn set_workers(&self, workers: usize) {
+        self.0.set_workers(workers);
+    }
+
     fn stop_sending(&self) {
         self.0.stop_sending();
     }

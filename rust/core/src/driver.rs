@@ -12,6 +12,7 @@ use tokio::runtime::Builder;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::{Notify, watch};
 
+use crate::crew::Crew;
 use crate::load::{Job, Load};
 use crate::meter::Meter;
 use crate::pool::Pool;
@@ -30,6 +31,7 @@ pub(crate) struct Shared {
     pub pool: Pool,
     pub records: Mutex<VecDeque<Record>>,
     pub stopping: watch::Sender<bool>,
+    crew: Crew,
     begin: Notify,
     cancel: Notify,
 }
@@ -44,6 +46,7 @@ impl Driver {
     /// Nothing is sent before [`Driver::begin`], so that the first jobs can be queued.
     pub fn new(target: Arc<Target>, load: Load) -> io::Result<Self> {
         let shared = Arc::new(Shared {
+            crew: Crew::new(load.max_workers, load.workers.max(1)),
             target,
             load,
             meter: Meter::default(),
@@ -77,6 +80,11 @@ impl Driver {
 
     pub fn begin(&self) {
         self.shared.begin.notify_one();
+    }
+
+    /// Puts more threads to work. They take over streams from the busy ones.
+    pub fn set_workers(&self, workers: usize) {
+        self.shared.crew.set_working(workers.max(self.shared.crew.working()));
     }
 
     /// Starts no more requests, and lets the open ones finish.
@@ -124,17 +132,18 @@ impl Drop for Driver {
 }
 
 fn drive(shared: Arc<Shared>, jobs: UnboundedReceiver<Job>) -> io::Result<()> {
-    let alone = shared.load.workers <= 1;
+    let alone = shared.load.max_workers <= 1;
     let mut builder = if alone { Builder::new_current_thread() } else { Builder::new_multi_thread() };
-    let napper = shared.clone();
+    let (starter, napper) = (shared.clone(), shared.clone());
     let runtime = builder
-        .worker_threads(shared.load.workers.max(1))
+        .worker_threads(shared.load.max_workers.max(1))
         .thread_name("llmload-worker")
+        .on_thread_start(move || starter.crew.report())
         .on_thread_park(move || napper.meter.nap())
         .enable_all()
         .build()?;
     let watched = shared.clone();
-    runtime.spawn(async move { watched.meter.watch(alone && !watched.load.scheduled).await });
+    runtime.spawn(async move { watched.meter.watch(|| !watched.load.scheduled && watched.crew.working() == 1).await });
     let result = runtime.block_on(async {
         let load = async {
             shared.begin.notified().await;
@@ -145,6 +154,7 @@ fn drive(shared: Arc<Shared>, jobs: UnboundedReceiver<Job>) -> io::Result<()> {
             result = load => result,
         }
     });
+    shared.crew.set_working(usize::MAX);
     // This drops every open request, which files its record and closes its connection.
     runtime.shutdown_timeout(Duration::from_secs(10));
     shared.pool.clear();

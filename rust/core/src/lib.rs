@@ -6,6 +6,7 @@
 
 pub mod chunk;
 pub mod clock;
+mod crew;
 pub mod driver;
 mod exchange;
 pub mod failure;

@@ -28,7 +28,9 @@ pub struct Load {
     pub timeout_ns: i64,
     /// The estimate for a stream that the server never counts.
     pub tokens_per_chunk: f64,
+    /// The threads to start with, and the most that may be added to.
     pub workers: usize,
+    pub max_workers: usize,
 }
 
 /// One request, or a conversation of several.

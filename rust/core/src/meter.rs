@@ -74,7 +74,7 @@ meter!(
 
 impl Meter {
     /// Runs for as long as the load does. With `may_nap`, it also sets how long the loop may rest.
-    pub(crate) async fn watch(&self, may_nap: bool) {
+    pub(crate) async fn watch(&self, may_nap: impl Fn() -> bool) {
         loop {
             let (before, reads, stamped) = (now_ns(), self.reads.get(), self.stamped_reads.get());
             tokio::time::sleep(BEAT).await;
@@ -86,7 +86,7 @@ impl Meter {
             let (reads, streams) = (self.reads.get() - reads, self.decoding.get());
             if reads > 0 {
                 // Well under one stream's gap between tokens, so that no two of them share a read.
-                let harmless = may_nap && streams >= NAP_FROM_STREAMS && self.stamped_reads.get() - stamped == reads;
+                let harmless = may_nap() && streams >= NAP_FROM_STREAMS && self.stamped_reads.get() - stamped == reads;
                 self.nap_ns.set(if harmless { (streams * elapsed / reads / 16).min(MAX_NAP_NS) } else { 0 });
             }
         }

@@ -122,7 +122,7 @@ fn generate(engine: &Engine, client: &Rc<Client>, request: &Request) -> Answer {
         stream: body["stream"] == true,
         final_usage,
         running_usage: final_usage && options["continuous_usage_stats"] == true && !faults.final_usage,
-        token_ids: body["return_token_ids"] == true,
+        token_ids: body["return_token_ids"] == true && !(faults.no_usage || faults.final_usage),
         prompt_tokens: tokens.len(),
         length,
         finish_reason: if length < asked { "stop" } else { "length" },
