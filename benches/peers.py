@@ -115,9 +115,7 @@ def _side_by_side(peers: dict[str, Peer], pace_ms: int, *loop: int) -> dict[str,
             )
     medians = {name: {key: median(one[key] for one in runs) for key in runs[0]} for name, runs in rounds.items()}
     for name, figures in medians.items():
-        print(
-            f"  {name:<12}{figures['tok/s']:>12,.0f} tok/s{figures['µs']:>8.2f} µs of CPU a token{figures['MB']:>7,.0f} MB"
-        )
+        print(f"  {name:<12}{figures['tok/s']:>12,.0f} tok/s{figures['µs']:>8.2f} µs a token{figures['MB']:>7,.0f} MB")
     result("tokens that llmload lost", max(one["lost"] for one in rounds["llmload"]), at_most=0)
     return medians
 

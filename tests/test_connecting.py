@@ -89,7 +89,8 @@ def nginx(upstream, directives, *, tls=False):
     temporary = " ".join(f"{kind}_temp_path {folder};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
     Path("nginx.conf").write_text(
         f"daemon off; master_process off; pid nginx.pid; events {{}} http {{ access_log off; {temporary} "
-        f"server {{ listen 127.0.0.1:{port} {listen}; location / {{ proxy_pass {upstream}; proxy_http_version 1.1; {directives} }} }} }}"
+        f"server {{ listen 127.0.0.1:{port} {listen}; "
+        f"location / {{ proxy_pass {upstream}; proxy_http_version 1.1; {directives} }} }} }}"
     )
     with subprocess.Popen([tool("nginx"), "-p", folder, "-c", "nginx.conf", "-e", "stderr"]) as process:
         try:

@@ -224,16 +224,20 @@ def early_end_ms(times_ms, precision):
     ("noise", "correlation", "precision"), [(0.2, 0.9, None), (0.2, 0.98, None), (0.2, 0.9, 0.1), (0.05, 0.9, 0.02)]
 )
 def test_the_interval_holds_the_true_rate_in_nine_windows_of_ten(noise, correlation, precision):
-    held = early = 0
+    held = early = too_wide = 0
     for seed in range(200):
         times = simulated_arrivals_ms(seed, noise, correlation)
         end_ms = early_end_ms(times, precision) if precision else 34_000
         cell = decode(
-            [record(stream, times) for stream in range(2)], 2, window_ms=(4000, end_ms), stopped_early=end_ms < 33_000
+            [record(stream, times) for stream in range(2)],
+            2,
+            window_ms=(4000, end_ms),
+            stopped_at=precision if end_ms < 33_000 else None,
         )
         held += cell["total_tok_s_low"] <= 100 <= cell["total_tok_s_high"]
-        assert end_ms >= 33_000 or cell["total_tok_s_high"] / cell["total_tok_s"] - 1 < 1.25 * precision
+        too_wide += end_ms < 33_000 and cell["total_tok_s_high"] > cell["total_tok_s"] * (1 + precision)
         early += end_ms < 33_000
-    print(f"held {held} of 200; {early} ended early")
+    print(f"held {held} of 200; {early} ended early, {too_wide} of them wider than asked")
     assert held >= 180
+    assert too_wide == 0
     assert early > 100 if precision else not early

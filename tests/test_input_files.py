@@ -68,8 +68,10 @@ def test_a_csv_is_read_whatever_a_spreadsheet_did_to_it(text):
 
 
 def test_burstgpt_s_two_layouts():
-    short = "Timestamp,Model,Request tokens,Response tokens,Total tokens,Log Type\n5,GPT-4,472,18,490,API log\n45.5,GPT-4,9,0,9,API log\n"
-    long = "Timestamp,Session ID,Elapsed time,Model,Request tokens,Response tokens\n5,,1,GPT-4,472,18\n45.5,s,2,GPT-4,9,0\n"
+    short = "Timestamp,Model,Request tokens,Response tokens,Total tokens,Log Type\n"
+    short += "5,GPT-4,472,18,490,API log\n45.5,GPT-4,9,0,9,API log\n"
+    long = "Timestamp,Session ID,Elapsed time,Model,Request tokens,Response tokens\n"
+    long += "5,,1,GPT-4,472,18\n45.5,s,2,GPT-4,9,0\n"
     assert trace(short) == trace(long) == [(0, 472, 18), (40_500_000_000, 9, 0)]
 
 

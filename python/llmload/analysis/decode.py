@@ -25,9 +25,10 @@ def analyse_decode(
     client: ClientUse | None = None,
     cold_ttft_s: float | None = None,
     *,
-    stopped_early: bool = False,
+    stopped_at: float | None = None,
 ) -> dict[str, Any]:
-    """`window` is None if none opened. `cold_ttft_s` is the prefill time of one of the cell's prompts."""
+    """`window` is None if none opened. `cold_ttft_s` is the prefill time of one of the cell's prompts.
+    `stopped_at` is the precision that ended the window early, if one did."""
     e = Evidence(setup, streams, client=client)
     for batch in records:
         e.read(batch)
@@ -48,7 +49,7 @@ def analyse_decode(
     started = records.column("stream")[heard & (first <= window[1])]
     e.never_started = streams - len(np.unique(started))
 
-    figures = _rates(e, records, counted, window, stopped_early)
+    figures = _rates(e, records, counted, window, stopped_at)
     completed = records.gather(lambda batch: batch.equals("outcome", "completed"))
     figures |= _first_requests(e, records, samples, window[0], cold_ttft_s)
     in_window = [sample for sample in samples if sample["received_ns"] >= window[0]]
@@ -68,7 +69,7 @@ def analyse_decode(
 
 
 def _rates(
-    e: Evidence, records: Records, counted: CountedTime, window: tuple[int, int], stopped_early: bool
+    e: Evidence, records: Records, counted: CountedTime, window: tuple[int, int], stopped_at: float | None
 ) -> dict[str, Any]:
     slices, total = thresholds.SLICES, 0
     tokens, waits = np.zeros(slices), np.zeros(slices)
@@ -89,8 +90,9 @@ def _rates(
     pace = np.concatenate(paces)
     pace = pace[pace > 0]
     margin = relative_margin(rates)
-    if margin and stopped_early:
-        margin *= thresholds.EARLY_STOP_WIDENING
+    if margin and stopped_at:
+        # The rule that stopped it found the widened interval within that, on all but the same slices.
+        margin = max(margin, min(margin * thresholds.EARLY_STOP_WIDENING, stopped_at))
     return {
         **total_columns(total / e.measured_s, margin),
         "output_tokens": total,

@@ -108,6 +108,8 @@ class Drive:
         except OSError as error:
             raise LlmloadError(f"The load could not run: {error}. Check `ulimit -n` and `ulimit -u`.") from None
         self.meter = self._read_meter()
+        if not self.at_start["start_ns"] and not self.ended:
+            self.at_start = self.meter
         self._add_workers_if_busy()
         self._feed(self.meter["started"] - started)
         while (batch := self._driver.take(partial=False)) is not None:
@@ -159,5 +161,8 @@ class Drive:
                 return
             self._driver.submit(job.offset_ns, job.turns)
             self._last_offset_ns = job.offset_ns or 0
+            if meter["start_ns"] and self._last_offset_ns > elapsed_ns + _LEAD_NS // 2 and hasattr(os, "sched_yield"):
+                # On a shared core, a request that is due must not wait for jobs that are not.
+                os.sched_yield()
             jobs += 1
             size += sum(len(piece) for turn in job.turns for piece in turn.pieces)

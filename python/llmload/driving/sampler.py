@@ -12,6 +12,7 @@ from llmload.server.gpus import GpuSource
 
 #: Past this many, every other sample is dropped and the pace halves, so that memory stays flat.
 _MOST_SAMPLES = 4096
+_FIRST_SAMPLES = 5
 
 
 class Instruments:
@@ -41,8 +42,11 @@ class Instruments:
 class Sampler:
     """Samples at the start, on request, and every `interval_s`. A slow server never holds up its caller for long."""
 
-    def __init__(self, instruments: Instruments, interval_s: float, *, counters_throughout: bool = True) -> None:
+    def __init__(
+        self, instruments: Instruments, interval_s: float, *, slowing_to_s: float = 0, counters_throughout: bool = True
+    ) -> None:
         self._instruments, self._interval_s, self._throughout = instruments, interval_s, counters_throughout
+        self._slowing_to_s = slowing_to_s
         self._samples: list[Sample] = []
         self._changed = threading.Condition()
         self._asked = self._answered = 0
@@ -77,6 +81,9 @@ class Sampler:
                 return
             if sample := self._instruments.sample(counters=self._throughout or asked > self._answered):
                 self._samples.append(sample)
+            # A short load needs its first samples soon; a long one gains little from many.
+            if len(self._samples) > _FIRST_SAMPLES:
+                self._interval_s = max(self._interval_s, self._slowing_to_s)
             if len(self._samples) > _MOST_SAMPLES:
                 self._samples, self._interval_s = self._samples[::2], self._interval_s * 2
             with self._changed:

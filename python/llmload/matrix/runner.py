@@ -158,7 +158,7 @@ class Sweep:
             session.setup,
             window.client if window else None,
             self._cold_ttft_s,
-            stopped_early=bool(window and window.stopped_early),
+            stopped_at=settings.precision if window and window.stopped_early else None,
         )
         session.store(self._writer, cell, sampler.samples)
         self._announce(point, cell)

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 
 from llmload.analysis import thresholds
 from llmload.analysis.evidence import ClientUse
 from llmload.analysis.interval import relative_margin
-from llmload.analysis.records import ratios
+from llmload.analysis.records import Ints, ratios
 from llmload.driving.drive import TICK_S, Drive, Meter
 from llmload.driving.sampler import Sampler
 
@@ -35,15 +36,21 @@ def ramp_bound_s(streams: int, cold_ttft_s: float) -> float:
 
 def is_precise(progress: Sequence[tuple[int, int, int]], precision: float) -> bool:
     """`progress` holds the time, `paced_tokens` and `paced_ns` at moments through the window so far."""
-    times, tokens, waits = (np.array(progress) - progress[0]).T
-    if times[-1] < thresholds.MIN_PRECISE_WINDOW_S * 1e9:
+    series = np.array(progress)
+    if series[-1, 0] - series[0, 0] < thresholds.MIN_PRECISE_WINDOW_S * 1e9:
         return False
+    # The stored interval will come from slightly other slices, so it must be tight however they fall.
+    margins = (_margin(series[first : len(series) - last]) for first, last in product(range(3), repeat=2))
+    return all(margin is not None and margin * thresholds.EARLY_STOP_WIDENING <= precision for margin in margins)
+
+
+def _margin(series: Ints) -> float | None:
+    if len(series) < thresholds.SLICES:
+        return None
+    times, tokens, waits = (series - series[0]).T
     cuts = np.searchsorted(times, np.linspace(0, times[-1], thresholds.SLICES + 1))
     speeds = ratios(np.diff(tokens[cuts]), np.diff(waits[cuts]))
-    margin = relative_margin(speeds)
-    return (
-        bool(np.isfinite(speeds).all()) and margin is not None and margin * thresholds.EARLY_STOP_WIDENING <= precision
-    )
+    return relative_margin(speeds) if np.isfinite(speeds).all() else None
 
 
 class WindowKeeper:

@@ -80,7 +80,7 @@ class Comparison:
 
     def _failure(self, one: Change) -> str:
         if one.verdict == "lost":
-            return f"{fmt.label(one.cell)} was valid, and in {self.b.path} is {(one.status_b or 'missing').replace('_', ' ')}."
+            return f"{fmt.label(one.cell)} was valid, and in {self.b.path} is {_word(one)}."
         return f"{fmt.label(one.cell)} is {-(one.change or 0):.1%} slower in {self.b.path}."
 
     def as_data(self) -> dict[str, Any]:

@@ -130,7 +130,7 @@ class LoadCommand(Generic[S]):
         session, cell = self.session, step.row()
         session.wait_until_idle()
         interrupted = False
-        with writer.recording(cell["cell_id"]) as write, Sampler(session.instruments, 0.5) as sampler:
+        with writer.recording(cell["cell_id"]) as write, Sampler(session.instruments, 0.5, slowing_to_s=2.0) as sampler:
             drive = self._drive(step, cell["cell_id"], write)
             try:
                 with drive:

@@ -23,6 +23,7 @@ use crate::target::Target;
 /// Bounds on one batch, which keep the memory of whoever reads it flat.
 const BATCH_CHUNKS: usize = 100_000;
 const BATCH_RECORDS: usize = 4096;
+const READS_BETWEEN_TIMER_CHECKS: u32 = 8;
 
 pub(crate) struct Shared {
     pub target: Arc<Target>,
@@ -135,6 +136,9 @@ fn drive(shared: Arc<Shared>, jobs: UnboundedReceiver<Job>) -> io::Result<()> {
     let alone = shared.load.max_workers <= 1;
     let mut builder = if alone { Builder::new_current_thread() } else { Builder::new_multi_thread() };
     let (starter, napper) = (shared.clone(), shared.clone());
+    if shared.load.scheduled {
+        builder.event_interval(READS_BETWEEN_TIMER_CHECKS);
+    }
     let runtime = builder
         .worker_threads(shared.load.max_workers.max(1))
         .thread_name("llmload-worker")
@@ -147,7 +151,9 @@ fn drive(shared: Arc<Shared>, jobs: UnboundedReceiver<Job>) -> io::Result<()> {
     let result = runtime.block_on(async {
         let load = async {
             shared.begin.notified().await;
-            tokio::spawn(schedule::run(shared.clone(), jobs)).await?
+            let run = schedule::run(shared.clone(), jobs);
+            // Outside the task queue, a schedule does not wait its turn behind a burst of tokens.
+            if shared.load.scheduled { run.await } else { tokio::spawn(run).await? }
         };
         tokio::select! {
             () = shared.cancel.notified() => Ok(()),

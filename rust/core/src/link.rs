@@ -11,6 +11,7 @@ use tokio::io::Interest;
 use tokio::net::TcpStream;
 
 use crate::clock::{self, StampConverter};
+use crate::prefetch::prefetch_all;
 pub use crate::socket::enable_stamps;
 use crate::socket::read_stamped;
 
@@ -132,6 +133,7 @@ impl Link {
         stamps: &mut StampConverter,
         sink: &mut impl FnMut(&[u8], Arrival),
     ) -> io::Result<Option<Arrival>> {
+        self.tls.as_deref().inspect(|tls| prefetch_all(*tls));
         let mut read = None;
         let attempt = self.tcp.try_io(Interest::READABLE, || {
             let (length, _) = *read.insert(read_stamped(&self.tcp, buffer)?);

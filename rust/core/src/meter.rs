@@ -80,7 +80,8 @@ impl Meter {
             tokio::time::sleep(BEAT).await;
             let elapsed = now_ns() - before;
             let late = elapsed - BEAT.as_nanos() as i64;
-            if late > STALL_NS {
+            // Handshakes before the clock starts delay nothing that is measured.
+            if late > STALL_NS && (1..=before).contains(&self.start_ns.get()) {
                 self.stalled_ns.add(late);
             }
             let (reads, streams) = (self.reads.get() - reads, self.decoding.get());

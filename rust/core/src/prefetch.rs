@@ -10,11 +10,15 @@ const CACHE_LINE: usize = 64;
 pub async fn prefetched<F: Future>(make: impl FnOnce() -> F) -> F::Output {
     let mut future = pin!(make());
     poll_fn(|cx| {
-        let start = std::ptr::from_ref::<F>(&future).cast::<i8>();
-        (0..size_of::<F>()).step_by(CACHE_LINE).for_each(|offset| prefetch(start.wrapping_add(offset)));
+        prefetch_all::<F>(&future);
         future.as_mut().poll(cx)
     })
     .await
+}
+
+pub fn prefetch_all<T>(value: &T) {
+    let start = std::ptr::from_ref(value).cast::<i8>();
+    (0..size_of::<T>()).step_by(CACHE_LINE).for_each(|offset| prefetch(start.wrapping_add(offset)));
 }
 
 #[cfg(target_arch = "x86_64")]

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
+use std::task::{Context, Waker};
 use std::time::Duration;
 
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
@@ -99,7 +100,16 @@ async fn send_jobs(
         timer.sleep_until(due_ns).await?;
         let ticket = Ticket { job: number, stream: stream.index as i32, due_ns, held_ns, ..Ticket::default() };
         let (shared, release) = (shared.clone(), release.clone());
-        tokio::spawn(prefetched(move || run_job(shared, job, ticket, stream, release)));
+        let job = prefetched(move || run_job(shared, job, ticket, stream, release));
+        if load.scheduled {
+            // Its first poll sends the request. As a new task, it would wait behind every ready read.
+            let mut job = Box::pin(job);
+            if job.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending() {
+                tokio::spawn(job);
+            }
+        } else {
+            tokio::spawn(job);
+        }
     }
     Ok(())
 }
