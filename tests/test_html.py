@@ -40,7 +40,7 @@ def test_it_draws_its_charts_offline_and_a_cell_s_when_opened(browser, report):
     assert page.locator("figure:has(.scatterlayer .trace)").count() == 3
     page.click(".matrix .suspect a")
     page.wait_for_selector("details[open] .heatmaplayer image")
-    page.wait_for_selector("details[open] .barlayer .point")
+    page.wait_for_selector("details[open] .scatterlayer .point")
     assert "silent_streams" in page.inner_text("details[open]") or "client_lag" in page.inner_text("details[open]")
     assert (problems, page.locator("body > main img").count()) == ([], 0)
     assert report.stat().st_size < 8e6

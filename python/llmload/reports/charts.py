@@ -80,12 +80,14 @@ def load_curves(cells: Sequence[Cell]) -> list[Chart]:
 
 def percentiles(cell: Cell) -> list[Chart]:
     names = ["p50", "p90", "p99", "max"]
-    bars = [
-        {"type": "bar", "name": title, "x": names, "y": values, "text": [fmt.milliseconds(value) for value in values]}
+    look = {"mode": "lines+markers+text", "textposition": "top center", "cliponaxis": False, "hoverinfo": "text+name"}
+    lines = [
+        {"name": title, "x": names, "y": values, "text": [fmt.milliseconds(value) for value in values], **look}
         for metric, title in (("gap", "Token gap"), ("ttft", "TTFT"), ("latency", "Whole request"))
         if any(values := [cell[f"{metric}_{name}_ms"] for name in names])
     ]
-    return [Chart("Latency percentiles", bars, {"yaxis": _axis("ms", type="log", dtick=1)})] if bars else []
+    layout = {"yaxis": _axis("ms", type="log"), "showlegend": True}
+    return [Chart("Latency percentiles", lines, layout)] if lines else []
 
 
 def streams_over_time(cell: Cell, timeline: Timeline) -> Chart:
@@ -101,6 +103,7 @@ def streams_over_time(cell: Cell, timeline: Timeline) -> Chart:
         "y0": 0,
         "dy": timeline.streams_per_row,
         "zmin": 0,
+        "zmax": float(np.nanmax(timeline.speeds)) or 1,
         "colorscale": "Viridis",
         "colorbar": {"title": {"text": "tok/s"}, "thickness": 10},
         "hoverongaps": False,
