@@ -85,6 +85,10 @@ def test_a_csv_prompt_keeps_its_commas_quotes_and_lines():
     assert prompts("prompt\nOne, two; three\n") == [(["One, two; three"], None)]
 
 
+def test_comment_lines_and_a_role_s_spelling_change_nothing():
+    assert prompts('# Prompts [v2]\n{"messages": [{"role": " User", "content": "a"}]}\n// end\n') == [(["a"], None)]
+
+
 def test_a_training_example_loses_its_answer():
     said = [{"role": role, "content": role[0]} for role in ("system", "user", "assistant", "user", "assistant")]
     assert prompts(json.dumps({"messages": said})) == [(["s", "u", "a", "u"], None)]
@@ -111,6 +115,7 @@ def test_a_long_array_on_one_line_is_read_piece_by_piece():
         (prompts, "id,prompt\n1,a,b\n", "line 2: it has 3 fields"),
         (prompts, 'id,prompt\n1,"a\n2,b\n', "line 2: its quotes"),
         (prompts, '{"url": "/v1/embeddings", "body": {"input": "a"}}', "line 1.*embeddings"),
+        (prompts, '{"messages": [{"role": "usr", "content": "a"}]}', "line 1.*'usr'"),
         (prompts, "", "empty"),
         (prompts, b"PK\x03\x04\0\0", "not a text file"),
         (prompts, gzip.compress(b'{"prompt": "a"}\n' * 99)[:-12], "damaged gzip"),

@@ -66,12 +66,14 @@ def test_resume_refuses_a_change_and_names_it(sim):
     assert Path("run/cells.arrow").read_bytes() == stored
 
 
-def test_a_server_that_dies_fails_one_cell_and_the_message_says_how_to_go_on(sim):
+@pytest.mark.parametrize("spared", [3, 4], ids=["while warming", "while decoding"])
+def test_a_server_that_dies_fails_one_cell_and_the_message_says_how_to_go_on(sim, spared):
     # The throwaway, a prefill, the first cell's request, a prefill; then the second cell's.
-    done = cli("sweep", sim("--fault-after", 4, faults=["die"]), *GRID)
+    done = cli("sweep", sim("--fault-after", spared, faults=["die"]), *GRID)
     assert done.returncode == 1
     assert done.stderr.rstrip().endswith("--out run --resume")
     assert (statuses()["decode-512-1"] in MEASURED, statuses()["decode-512-2"]) == (True, "failed")
+    assert statuses()["prefill-512"] == "valid"
     assert cli("sweep", sim(), "--out", "run", "--resume").returncode == 0
     assert set(statuses().values()) <= set(MEASURED)
 

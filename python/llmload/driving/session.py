@@ -228,7 +228,7 @@ class Session:
     def trouble(self, patience_s: float = 5) -> ServerUnreachable | None:
         """Why the server does not answer at all, if it does not."""
         try:
-            self.client.call(self.client.address.api + "/models", timeout_s=min(self.client.timeout_s, patience_s))
+            self.client.call(self.client.address.api + "/models", timeout_s=patience_s)
         except ServerUnreachable as error:
             return error
         return None

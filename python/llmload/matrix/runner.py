@@ -12,7 +12,7 @@ from llmload.analysis.server import Sample
 from llmload.driving.drive import Drive, Job, Meter
 from llmload.driving.sampler import Sampler
 from llmload.driving.session import Session
-from llmload.errors import LlmloadError
+from llmload.errors import LlmloadError, ServerUnreachable
 from llmload.matrix.plan import Plan, Point
 from llmload.matrix.window import WindowKeeper, ramp_bound_s
 from llmload.prompts.writer import Prompt
@@ -48,6 +48,9 @@ class Sweep:
                 self._warm(point)
                 if point.phase == "decode" and point in self._pending:
                     self._decode(point)
+            except ServerUnreachable as error:
+                self._fail(point, error)
+                self._stop_if_dead(point)
             except KeyboardInterrupt:
                 if self._status(point) not in _FINAL:
                     self._writer.put(point.row() | {"status": "interrupted"})
@@ -91,11 +94,12 @@ class Sweep:
         if wait_ns := median(waits):
             self._cold_ttft_s, self._prefill_tok_s = wait_ns / 1e9, max(size, 1) / wait_ns * 1e9
         if refusal := self._first_error(records, session.engine.is_too_long):
-            self._skip_from(prefill, "too_long", refusal)
-        elif any(p.cell_id == prefill.cell_id and not p.skipped for p in self._plan.points):
-            self._store_prefill(prefill, records, sampler.samples, announce=point.phase == "prefill")
-        if drive.meter["failed"] and not refusal:
+            return self._skip_from(prefill, "too_long", refusal)
+        if drive.meter["failed"]:
+            # Before the samples are stored: a server's death must not spoil the prefill cell that it had finished.
             self._stop_if_dead(point)
+        if any(p.cell_id == prefill.cell_id and not p.skipped for p in self._plan.points):
+            self._store_prefill(prefill, records, sampler.samples, announce=point.phase == "prefill")
 
     def _store_prefill(self, point: Point, fresh: Records, samples: list[Sample], *, announce: bool) -> None:
         writer, cell_id = self._writer, point.cell_id
@@ -192,12 +196,15 @@ class Sweep:
         # A server that only hangs may come back for the next cell.
         self._unanswered = self._unanswered + 1 if trouble else 0
         if trouble and (trouble.kind != "timeout" or self._unanswered > 2):
-            if self._status(point) not in (*_FINAL, "failed"):
-                finding = {"code": "request_errors", "message": str(trouble)}
-                self._writer.put(point.row() | {"status": "failed", "findings": [finding]})
+            self._fail(point, trouble)
             raise LlmloadError(
                 f"The server stopped answering at {point.label}. {str(trouble).partition('. Check')[0]}."
             )
+
+    def _fail(self, point: Point, error: ServerUnreachable) -> None:
+        if self._status(point) not in (*_FINAL, "failed"):
+            finding = {"code": "request_errors", "message": str(error)}
+            self._writer.put(point.row() | {"status": "failed", "findings": [finding]})
 
     def _announce(self, point: Point, cell: Cell) -> None:
         self._pending.remove(point)

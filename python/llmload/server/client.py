@@ -70,7 +70,7 @@ def _proxy(url: str | None) -> tuple[Address | None, dict[str, Any] | None]:
 class Client:
     def __init__(self, settings: Common) -> None:
         self.address = Address.parse(settings.url)
-        self.timeout_s = settings.timeout or CALL_TIMEOUT_S
+        self._stated_timeout_s = settings.timeout
         self.proxy, proxy_spec = _proxy(settings.proxy)
         headers = _headers(settings, self.address)
         self._sends_key = "authorization" in headers
@@ -108,9 +108,11 @@ class Client:
         return f"{path}{'&' if '?' in path else '?'}{self.address.query}" if self.address.query else path
 
     def call(self, path: str, body: Any = None, timeout_s: float | None = None) -> Answer:
+        """`timeout_s` suits this kind of call. The user's --timeout may shorten it, and replaces the default."""
+        timeout_s = min(filter(None, (timeout_s, self._stated_timeout_s)), default=CALL_TIMEOUT_S)
         payload = None if body is None else json.dumps(body)
         try:
-            return Answer(*self.core.fetch(self.target(path), payload, timeout_s or self.timeout_s))
+            return Answer(*self.core.fetch(self.target(path), payload, timeout_s))
         except _core.TransportError as error:
             raise self.unreachable(path, *error.args) from None
 

@@ -11,6 +11,10 @@ Message = dict[str, Any]
 _PROMPT_NAMES = ("prompt", "prompts", "prompttext", "question", "instruction", "input", "text")
 _LENGTH_NAMES = ("outputtokens", "maxtokens", "outputlength", "outputlen")
 _ROLES = {"human": "user", "user": "user", "system": "system", "developer": "system"}
+# What a tool said belongs to the reply, which the server's own will replace.
+_ROLES |= dict.fromkeys(
+    "assistant gpt chatgpt bing bard model bot tool function functioncall observation".split(), "assistant"
+)
 _OURS_TO_SET = ("model", "stream", "stream_options", "max_tokens", "max_completion_tokens", "n", "best_of")
 _EXPECTED = (
     "A dataset is ShareGPT JSON, OpenAI batch JSONL, JSONL with `prompt` or `messages`, or CSV with a prompt column. "
@@ -92,8 +96,10 @@ def _messages(row: Row, items: Any, *, keep: bool = False) -> list[Message]:
         role, content = named.get("from", named.get("role")), named.get("value", named.get("content"))
         if not isinstance(role, str) or not (isinstance(content, str | list) or "toolcalls" in named):
             raise row.error("a message lacks `from` and `value`, or `role` and `content`")
-        as_is = keep and "role" in item and role.islower()
-        messages.append(item if as_is else {"role": _ROLES.get(role.lower(), "assistant"), "content": content})
+        if (known := _ROLES.get(plain_name(role))) is None:
+            raise row.error(f"a message is from {role[:40]!r}, which is no known role", "Use user, assistant or system")
+        as_is = keep and item.get("role") in (known, "developer", "tool", "function")
+        messages.append(item if as_is else {"role": known, "content": content})
     return messages
 
 

@@ -15,7 +15,8 @@ from llmload.textfiles import bounded_lines, open_text
 
 _PIECE_CHARS = 1 << 16
 _MOST_TITLE_LINES = 30
-_BETWEEN_RECORDS = re.compile(r"[\s,\[\]\ufeff\x1a]*")
+_COMMENT = r"(?:#|//|```)[^\n]*\n"
+_BETWEEN_RECORDS = re.compile(rf"(?:[\s,\[\]\ufeff\x1a]|{_COMMENT})*")
 _GROUPED = re.compile(r"\d{1,3}(?:[ ,'’_\u00a0\u202f]\d{3})+(?:\.0+)?")
 _NUMBER = re.compile(r"\+?(\d+\.?\d*|\.\d+)(e[-+]?\d{1,2})?", re.I)
 
@@ -78,18 +79,19 @@ def read_rows(path: Path, what: str, is_header: Callable[[Collection[str]], bool
         file.seek(0)
         if not opening:
             raise UsageError(f"{source} is empty. {expected}")
-        is_json = re.match(r"[\[\s]*(\{|\]\s*$)|\[\s*[\"\d]", opening)
+        is_json = re.match(rf"(?:[\[\s]|{_COMMENT})*(\{{|\]\s*$)|\[\s*[\"\d]", opening)
         yield from _json_rows(file, source) if is_json else _csv_rows(file, source, is_header, expected)
 
 
 def _json_rows(file: IO[str], source: str) -> Iterator[Row]:
     """Objects one after another, in an array or not, on one line or many."""
     decode, text, at, line = json.JSONDecoder().raw_decode, "", 0, 1
-    in_array, last_mark = None, ""
+    in_array = False
     while True:
         gap = _BETWEEN_RECORDS.match(text, at)[0]  # type: ignore[index]
-        at, line, last_mark = at + len(gap), line + gap.count("\n"), gap.strip()[-1:] or last_mark
-        in_array = "[" in gap if in_array is None and (gap.strip() or at < len(text)) else in_array
+        at, line = at + len(gap), line + gap.count("\n")
+        if marks := gap.strip() and re.sub(_COMMENT, "", gap).strip():
+            in_array = marks[-1] != "]" and (in_array or "[" in marks)
         try:
             value, end = decode(text, at)
         except (ValueError, RecursionError) as error:
@@ -103,13 +105,13 @@ def _json_rows(file: IO[str], source: str) -> Iterator[Row]:
                 raise Row(source, line, {}).error(
                     f"this is not valid JSON ({getattr(error, 'msg', 'too deep or too large')})"
                 ) from None
-            if in_array and last_mark != "]":
+            if in_array:
                 raise Row(source, line, {}).error("the file ends inside its array", "Fetch it again, whole") from None
             return
         if not isinstance(value, dict):
             raise Row(source, line, {}).error("this is not a JSON object")
         yield Row(source, line, {plain_name(name): item for name, item in value.items()})
-        at, line, last_mark = end, line + text.count("\n", at, end), "}"
+        at, line = end, line + text.count("\n", at, end)
 
 
 def _csv_rows(file: IO[str], source: str, is_header: Callable[[Collection[str]], bool], expected: str) -> Iterator[Row]:

@@ -114,6 +114,9 @@ def _hash_ids(row: Row) -> list[int | str]:
     ids = row.values.get("hashids") or []
     if isinstance(ids, str):
         return list(re.findall(r"-?\w+", ids))
+    if isinstance(ids, list):
+        # A float of over 53 bits has lost digits, and two blocks could pass for one.
+        ids = [int(one) if type(one) is float and one.is_integer() and abs(one) < 2**53 else one for one in ids]
     if not isinstance(ids, list) or not all(type(one) in (int, str) for one in ids):
         raise row.error("hash_ids is not a list of whole numbers")
     return ids
