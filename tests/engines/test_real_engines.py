@@ -70,7 +70,8 @@ def check_plain_sweep(url, engine, kv_tokens):
 
 class TestLlamaCpp:
     @pytest.fixture(scope="class")
-    def url(self, tmp_path_factory):
+    @classmethod
+    def url(cls, tmp_path_factory):
         with llama_cpp(tmp_path_factory.mktemp("llama") / "log", "-c", 4096, "-np", 4) as url:
             yield url
 
@@ -107,7 +108,8 @@ def test_llama_cpp_s_shared_pool_overflows_into_over_capacity(tmp_path):
 
 class TestVllm:
     @pytest.fixture(scope="class")
-    def url(self, tmp_path_factory):
+    @classmethod
+    def url(cls, tmp_path_factory):
         command = [CACHE / "vllm" / "bin" / "python", "-P", "-m", "vllm.entrypoints.launchers.api_server.entry"]
         command += ["--model", CACHE / "models" / "SmolLM2-135M-Instruct", "--dtype", "float32", "--enforce-eager"]
         # A token takes 46,080 bytes.
