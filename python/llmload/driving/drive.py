@@ -16,6 +16,8 @@ from llmload.errors import LlmloadError
 from llmload.server.client import Client
 
 TICK_S = 0.025
+#: With no more jobs to make, only the progress bar and Ctrl-C wait for a tick.
+_FED_TICK_S = 0.1
 _MOST_THREADS = 16
 #: The threads double when they have been this busy for this long.
 _BUSY_SHARE = 0.75
@@ -100,9 +102,11 @@ class Drive:
         while (batch := self._driver.take(partial=True)) is not None:
             self._sink(batch)
 
-    def tick(self, seconds: float = TICK_S) -> Meter:
+    def tick(self, seconds: float | None = None) -> Meter:
         """Waits, with the GIL free, for that long or until the load ends."""
         started = self.meter["started"]
+        if seconds is None:
+            seconds = TICK_S if self._feeding or not self.at_start["start_ns"] else _FED_TICK_S
         try:
             self.ended = self._driver.wait(max(seconds, 0))
         except OSError as error:

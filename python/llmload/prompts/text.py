@@ -3,7 +3,7 @@
 import random
 import re
 from array import array
-from itertools import accumulate, cycle
+from itertools import accumulate, chain, cycle, islice
 from pathlib import Path
 from typing import Protocol, TypeVar
 
@@ -55,21 +55,22 @@ class Prose:
         self._sentences = [[s if s in _DECKS or s in ".," else f" {s}" for s in text.split()] for text in _SENTENCES]
         self._paragraphs: dict[int, tuple[str, array[int]]] = {}
 
-    def _paragraph(self, number: int) -> tuple[str, "array[int]"]:
-        if number not in self._paragraphs:
+    def _opening(self, number: int, units: int) -> str:
+        """The first `units` of a paragraph. Short prompts do not pay for the rest of it."""
+        if number not in self._paragraphs or len(self._paragraphs[number][1]) <= units:
             source = random.Random(self._seed * _PARAGRAPHS + number)
             hands = {kind: _shuffled(hand, source) for kind, hand in self._hands.items()}
-            sentences = _shuffled(self._sentences, source)
-            units = [hands[slot].pop() if slot in hands else slot for sentence in sentences for slot in sentence]
-            self._paragraphs[number] = "".join(units), array("H", accumulate(map(len, units), initial=0))
-        return self._paragraphs[number]
+            slots = islice(chain.from_iterable(_shuffled(self._sentences, source)), 2 * units)
+            written = [hands[slot].pop() if slot in hands else slot for slot in slots]
+            self._paragraphs[number] = "".join(written), array("H", accumulate(map(len, written), initial=0))
+        paragraph, ends = self._paragraphs[number]
+        return paragraph[: ends[units]]
 
     def passage(self, key: int, units: int) -> str:
         pieces = []
         while units > 0:
             key = (key * 6364136223846793005 + 1442695040888963407) % 2**64
-            paragraph, ends = self._paragraph((key >> 40) % _PARAGRAPHS)
-            pieces.append(paragraph[: ends[min(units, self.sample_units)]])
+            pieces.append(self._opening((key >> 40) % _PARAGRAPHS, min(units, self.sample_units)))
             units -= self.sample_units
         return "".join(pieces)
 

@@ -1,5 +1,6 @@
 //! One streamed request on one connection.
 
+use std::future::poll_fn;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout};
@@ -40,7 +41,7 @@ impl<'a> Exchange<'a> {
         Self { shared, ticket, reply: Reply::new(keep_text), end_ns: None, metered: 0, metered_ns: 0, stream_heard }
     }
 
-    pub async fn run(mut self, turn: &Turn, history: &[Vec<u8>]) -> Ended {
+    pub async fn run(&mut self, turn: &Turn, history: &[Vec<u8>]) -> Ended {
         let cause = self.attempt(turn, history).await.err();
         self.reply.close(cause);
         let seen = self.reply.seen();
@@ -53,38 +54,47 @@ impl<'a> Exchange<'a> {
     }
 
     async fn attempt(&mut self, turn: &Turn, history: &[Vec<u8>]) -> Result<(), Failure> {
-        if let Some(link) = self.shared.pool.take() {
-            let mut answered = false;
-            let result = self.converse(link, turn, history, &mut answered).await;
+        let mut idle = self.shared.pool.take();
+        loop {
+            let (reused, mut answered) = (idle.is_some(), false);
+            let mut link = match idle.take() {
+                Some(link) => link,
+                None => Box::pin(self.shared.target.connect()).await?,
+            };
+            let result = self.converse(&mut link, turn, history, &mut answered).await;
+            if result.is_ok() && self.reply.leaves_connection_reusable() {
+                self.shared.pool.put(link);
+            }
             // A server may close an idle connection just as we reuse it. That is not its failure.
-            if answered || result.as_ref().is_err_and(|failure| failure.kind == Kind::Timeout) {
+            if !reused || answered || result.as_ref().is_err_and(|failure| failure.kind == Kind::Timeout) {
                 return result;
             }
         }
-        let link = Box::pin(self.shared.target.connect()).await?;
-        self.converse(link, turn, history, &mut false).await
     }
 
     async fn converse(
         &mut self,
-        mut link: Link,
+        link: &mut Link,
         turn: &Turn,
         history: &[Vec<u8>],
         answered: &mut bool,
     ) -> Result<(), Failure> {
-        let sent_ns = self.send(&mut link, turn, history).await?;
+        let sent_ns = Box::pin(self.send(link, turn, history)).await?;
         let mut deadline = sent_ns + self.shared.load.timeout_ns;
         let mut alarm = std::pin::pin!(sleep(clock::until(deadline)));
         let mut saw_done = false;
         while !self.reply.is_over() {
             let reply = &mut self.reply;
-            let sink = |bytes: &[u8], arrival: Arrival| {
-                *answered = true;
-                reply.feed(bytes, Arrival { ns: arrival.ns.max(sent_ns), ..arrival });
-            };
+            let receive = poll_fn(|cx| {
+                reply.prefetch();
+                link.poll_receive(cx, &mut |bytes, arrival| {
+                    *answered = true;
+                    reply.feed(bytes, Arrival { ns: arrival.ns.max(sent_ns), ..arrival });
+                })
+            });
             let now = tokio::select! {
                 biased;
-                received = link.receive(sink) => {
+                received = receive => {
                     let Some(arrival) = received.map_err(cut_short)? else { return Ok(()) };
                     if self.meter(arrival) {
                         deadline = arrival.read_ns + self.shared.load.timeout_ns;
@@ -104,9 +114,6 @@ impl<'a> Exchange<'a> {
             if now >= deadline {
                 return Err(self.timed_out());
             }
-        }
-        if self.reply.leaves_connection_reusable() {
-            self.shared.pool.put(link);
         }
         Ok(())
     }

@@ -21,6 +21,11 @@ pub fn prefetch_all<T>(value: &T) {
     (0..size_of::<T>()).step_by(CACHE_LINE).for_each(|offset| prefetch(start.wrapping_add(offset)));
 }
 
+/// The place where a push would write.
+pub fn prefetch_end<T>(values: &[T]) {
+    prefetch(values.as_ptr_range().end.cast());
+}
+
 #[cfg(target_arch = "x86_64")]
 #[expect(unsafe_code, reason = "stable Rust has no safe prefetch")]
 fn prefetch(address: *const i8) {

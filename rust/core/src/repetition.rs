@@ -1,5 +1,7 @@
 //! How much of a reply's ending repeats itself, so that the text need not be kept.
 
+use crate::prefetch::prefetch_end;
+
 /// Long enough to hold a looping paragraph twice.
 const TAIL_BYTES: usize = 2048;
 /// Three or four words: prose rarely repeats a run this long.
@@ -9,6 +11,10 @@ const PHRASE_BYTES: usize = 16;
 pub struct Tail(Vec<u8>);
 
 impl Tail {
+    pub fn prefetch(&self) {
+        prefetch_end(&self.0);
+    }
+
     pub fn push(&mut self, text: &[u8]) {
         let text = &text[text.len().saturating_sub(TAIL_BYTES)..];
         if self.0.len() + text.len() > 2 * TAIL_BYTES {

@@ -56,6 +56,10 @@ impl Reply {
         self.response.head.retry_after_s
     }
 
+    pub fn prefetch(&self) {
+        self.tally.prefetch();
+    }
+
     pub fn feed(&mut self, bytes: &[u8], arrival: Arrival) {
         if self.seen().failure.is_some() {
             return;

@@ -144,7 +144,8 @@ async fn run_job(
         ticket.request_id = shared.load.first_request_id + shared.meter.started.add(1);
         (ticket.turn, ticket.intent, ticket.start_ns) = (index as i32 + 1, turn.intent, now_ns());
         let keep_text = index + 1 < job.turns.len();
-        match Exchange::new(&shared, ticket, keep_text, &mut stream.heard).run(turn, &history).await {
+        let ended = Exchange::new(&shared, ticket, keep_text, &mut stream.heard).run(turn, &history).await;
+        match ended {
             Ended::Completed(text) => {
                 stream.failures_in_a_row = 0;
                 history.push(text);

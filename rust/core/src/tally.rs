@@ -3,6 +3,7 @@
 use crate::chunk::{Chunk, Field};
 use crate::failure::{Failure, Kind, message_in};
 use crate::link::Arrival;
+use crate::prefetch::prefetch_end;
 use crate::repetition::Tail;
 
 /// No model answers at this length; a stream that does is endless.
@@ -79,6 +80,13 @@ impl Tally {
             spread(&mut seen, total.map_or(estimate, i64::from));
         }
         seen
+    }
+
+    /// Fetches the places that the next token will be written to, while the kernel reads it.
+    pub fn prefetch(&self) {
+        prefetch_end(&self.seen.chunk_ns);
+        prefetch_end(&self.seen.chunk_tokens);
+        self.tail.prefetch();
     }
 
     pub fn add(&mut self, chunk: &Chunk, arrival: Arrival) -> Result<(), Failure> {
