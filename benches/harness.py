@@ -50,6 +50,14 @@ def scratch() -> Iterator[Path]:
         yield Path(folder)
 
 
+def _peak_kb(pid: int | str) -> int:
+    """Of a process and its descendants: AIPerf is a dozen processes."""
+    folder = Path(f"/proc/{pid}")
+    own = int(re.findall(r"VmHWM:\s*(\d+)", (folder / "status").read_text())[0])
+    children = [child for task in folder.glob("task/*/children") for child in task.read_text().split()]
+    return own + sum(map(_peak_kb, children))
+
+
 def measure(*command: object) -> Cost:
     """The whole process: its start-up, its analysis and its reports are in the cost."""
     with tempfile.TemporaryFile("w+") as output:
@@ -60,7 +68,7 @@ def measure(*command: object) -> Cost:
         # ru_maxrss would include this process's own memory, from before the exec.
         while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
             with suppress(OSError, IndexError):
-                peak_kb = int(re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())[0])
+                peak_kb = max(peak_kb, _peak_kb(process.pid))
             time.sleep(0.002 if time.time_ns() - started_ns < 5e8 else 0.02)
         wall_s, process.returncode = (time.time_ns() - started_ns) / 1e9, ended[1]
         output.seek(0)
@@ -80,8 +88,8 @@ def result(
 ) -> None:
     target = ""
     if at_most is not None:
-        target = f"target ≤ {at_most:,g}: {'met' if value <= at_most else 'MISSED'}"
+        target = f"target ≤ {at_most:,}: {'met' if value <= at_most else 'MISSED'}"
     elif at_least is not None:
-        target = f"target ≥ {at_least:,g}: {'met' if value >= at_least else 'MISSED'}"
+        target = f"target ≥ {at_least:,}: {'met' if value >= at_least else 'MISSED'}"
     figure = f"{value:,.0f}" if value >= 100 or value == int(value) else f"{value:.3g}"
     print(f"  {what:<54}{figure:>11} {unit:<6}{target}".rstrip(), flush=True)
