@@ -165,7 +165,8 @@ def test_a_refused_field_is_dropped_once_and_the_others_kept(fake, field, names_
 
     server = fake(PLAIN_ROUTES | {"/v1/chat/completions": generate})
     result = run(server.url, requests=3)
-    assert result.info["notes"] == [f"The server refuses {field}, so requests go without."]
+    instead = "have max_completion_tokens" if field == "max_tokens" else "go without"
+    assert result.info["notes"] == [f"The server refuses {field}, so requests {instead}."]
     assert cells(result)[0]["completed_requests"] == 3
     assert server.bodies[-1].get("max_completion_tokens") == (10 if field == "max_tokens" else None)
 

@@ -149,3 +149,14 @@ def test_every_finding_is_documented():
 
     page = (TESTS.parent / "docs" / "findings.md").read_text()
     assert [check.__name__ for check in CHECKS if f"| `{check.__name__}` |" not in page] == []
+
+
+def test_records_from_before_a_column_was_added_can_be_added_to():
+    shutil.copytree(TESTS / "fixtures" / "format-1" / "sweep", "run")
+    before = llmload.load("run")
+    rows, writer = before.requests.to_pylist(), RunWriter.reopen(before, str)
+    with writer.recording(before.cells["cell_id"][0].as_py(), append=True):
+        pass
+    writer.close()
+    assert llmload.load("run").requests.to_pylist() == rows
+    assert {row["text_bytes"] for row in rows} == {None}

@@ -39,6 +39,12 @@ _IDLE_WAIT_S = 15.0
 _BLIND_WAIT_S = 0.25
 
 
+def _streamed(record: dict[str, Any]) -> tuple[int, int]:
+    """The tokens and chunks of a reply with only a final count. Its first chunk may also have hidden reasoning."""
+    counts = record["chunk_tokens"]
+    return sum(counts[1:]) + min(counts[:1] + [count + 1 for count in counts[1:2]], default=0), len(counts)
+
+
 class Session:
     """Making one sends no load; `prepare` sends the first."""
 
@@ -64,6 +70,7 @@ class Session:
         self.next_request_id = 0
         self.has_answered = False
         self._tokens_per_chunk: float | None = None
+        self._bytes_per_token: float | None = None
         self._never_idle = False
         self._apply_overrides()
 
@@ -103,6 +110,7 @@ class Session:
             self.prompts.overhead,
             self.prompts.calibrated,
             gpus is None or gpus.exact,
+            self._bytes_per_token,
         )
 
     def turn(self, prompt: Prompt, max_tokens: int) -> Turn:
@@ -151,7 +159,9 @@ class Session:
             )
         record = next(record for record in reversed(records) if record["error_kind"] not in ("http_400", "http_422"))
         self._stop_if_unusable(record)
-        if dropped := sorted(self.dialect.refused):
+        if "max_tokens" in self.dialect.refused:
+            self.note("The server refuses max_tokens, so requests have max_completion_tokens.")
+        if dropped := sorted(self.dialect.refused - {"max_tokens"}):
             self.note(f"The server refuses {', '.join(dropped)}, so requests go without.")
         self.has_answered = record["outcome"] == "completed"
         if not self.has_answered:
@@ -168,9 +178,10 @@ class Session:
         if long["counted_by"] == "chunks" or not long["chunk_ns"]:
             return
         # The difference between two replies leaves out their first and last chunks, which are often short.
-        tokens, chunks = long["output_tokens"], len(long["chunk_ns"])
-        if tokens > 2 * short["output_tokens"] and chunks > 2 * len(short["chunk_ns"]):
-            tokens, chunks = tokens - short["output_tokens"], chunks - len(short["chunk_ns"])
+        (tokens, chunks), (few_tokens, few_chunks) = _streamed(long), _streamed(short)
+        self._bytes_per_token = long["text_bytes"] / tokens
+        if tokens > 2 * few_tokens and chunks > 2 * few_chunks:
+            tokens, chunks = tokens - few_tokens, chunks - few_chunks
         self._tokens_per_chunk = tokens / chunks
 
     def _stop_if_unusable(self, record: dict[str, Any]) -> None:

@@ -57,10 +57,14 @@ def _reading(path: Path) -> Iterator[pa.ipc.RecordBatchFileReader]:
         raise LlmloadError(f"{path} cannot be read ({error}). Copy the run directory again, whole.") from None
 
 
-def read_batches(path: Path) -> Iterator[pa.RecordBatch]:
+def read_batches(path: Path, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+    """With the columns of `schema`: those that an older file lacks are null."""
     if path.exists():
         with _reading(path) as reader:
-            yield from map(reader.get_batch, range(reader.num_record_batches))
+            held = set(reader.schema.names)
+            for batch in map(reader.get_batch, range(reader.num_record_batches)):
+                columns = [batch[one.name] if one.name in held else pa.nulls(len(batch), one.type) for one in schema]
+                yield pa.RecordBatch.from_arrays(columns, schema=schema)
 
 
 def read_table(path: Path, schema: pa.Schema) -> pa.Table:

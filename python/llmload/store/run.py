@@ -52,7 +52,7 @@ def cell_file(run: Path, folder: str, cell_id: str) -> Path:
 
 
 def cell_records(run: Path, cell_id: str) -> Records:
-    return Records(lambda: read_batches(cell_file(run, schema.REQUESTS_FOLDER, cell_id)))
+    return Records(lambda: read_batches(cell_file(run, schema.REQUESTS_FOLDER, cell_id), schema.requests()))
 
 
 def _read_info(path: Path) -> dict[str, Any]:

@@ -40,8 +40,11 @@ def timestamp() -> str:
 def check_free(out: Path | None) -> None:
     """Refuses a folder that holds another run, or cannot be made. It makes nothing."""
     path = out or DEFAULT_PARENT
-    if out and any(os.path.lexists(out / name) for name in _OUR_NAMES):
+    taken = [name for name in _OUR_NAMES if out and os.path.lexists(out / name)]
+    if schema.RUN_FILE in taken:
         raise UsageError(f"{out} already holds a run. Give another --out, or continue a sweep with --resume.")
+    if taken:
+        raise UsageError(f"{out} already holds {taken[0]}, which a run would replace. Give another --out.")
     nearest = next(folder for folder in (path, *path.parents) if os.path.lexists(folder))
     if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
         raise _unwritable(path, f"{nearest} is {'not writable' if nearest.is_dir() else 'not a folder'}")
@@ -136,7 +139,7 @@ class RunWriter:
         """Streams records to disk. The file takes its name when the block ends."""
         path = self._cell_file(schema.REQUESTS_FOLDER, cell_id)
         with atomically(path) as file, pa.ipc.new_file(file, schema.requests()) as writer:
-            for batch in read_batches(path) if append else ():
+            for batch in read_batches(path, schema.requests()) if append else ():
                 writer.write_batch(batch)
             yield writer.write_batch
 

@@ -18,6 +18,7 @@ pub enum Field {
     ToolArguments,
     TokenIds,
     CompletionTokens,
+    ReasoningTokens,
     PromptTokens,
     CachedTokens,
     PredictedN,
@@ -51,7 +52,8 @@ impl<'a> Chunk<'a> {
 
     /// A whole number below a billion: no true count is larger.
     pub fn count(&self, field: Field) -> Option<i32> {
-        let digits = self.raw(field);
+        let number = self.raw(field);
+        let digits = number.strip_suffix(b".0").unwrap_or(number);
         let append = |sum: i32, digit: &u8| digit.is_ascii_digit().then(|| sum * 10 + i32::from(digit - b'0'));
         (1..=9).contains(&digits.len()).then(|| digits.iter().try_fold(0, append))?
     }
@@ -114,8 +116,11 @@ object!(Delta {
 });
 object!(ToolCall { function: Option<Function<'a>> });
 object!(Function { name: Raw<'a>, arguments: Raw<'a> });
-object!(Usage { completion_tokens: Raw<'a>, prompt_tokens: Raw<'a>, prompt_tokens_details: Option<Details<'a>> });
-object!(Details { cached_tokens: Raw<'a> });
+object!(Usage {
+    completion_tokens: Raw<'a>, completion_tokens_details: Option<Details<'a>>,
+    prompt_tokens: Raw<'a>, prompt_tokens_details: Option<Details<'a>>
+});
+object!(Details { cached_tokens: Raw<'a>, reasoning_tokens: Raw<'a> });
 object!(Timings { predicted_n: Raw<'a>, prompt_n: Raw<'a>, cache_n: Raw<'a> });
 
 fn first<T: Default>(list: Option<Vec<T>>) -> T {
@@ -142,6 +147,7 @@ fn locate(json: &[u8]) -> Result<Spans, serde_json::Error> {
         function.arguments,
         choice.token_ids,
         usage.completion_tokens,
+        usage.completion_tokens_details.unwrap_or_default().reasoning_tokens,
         usage.prompt_tokens,
         usage.prompt_tokens_details.unwrap_or_default().cached_tokens,
         timings.predicted_n,

@@ -106,6 +106,7 @@ pub fn to_batch(cell_id: &str, records: &[Record], secrets: &[String]) -> Record
         ("intended_prompt_tokens", column!(Int32Array, |r| r.ticket.intent.prompt_tokens)),
         ("intended_cached_tokens", column!(Int32Array, |r| r.ticket.intent.cached_tokens)),
         ("intended_output_tokens", column!(Int32Array, |r| r.ticket.intent.output_tokens)),
+        ("text_bytes", column!(Int64Array, |r| r.seen.text_bytes)),
     ];
     RecordBatch::try_from_iter_with_nullable(columns.map(|(name, array)| (name, array, true)))
         .expect("every column has a value for each record")

@@ -29,6 +29,8 @@ pub struct Observed {
     pub chunk_ns: Vec<i64>,
     pub chunk_tokens: Vec<i32>,
     pub output_tokens: i64,
+    /// The length of its text as it was sent, JSON escapes and all.
+    pub text_bytes: i64,
     pub counted_by: CountedBy,
     pub first_answer_ns: Option<i64>,
     pub finish_ns: Option<i64>,
@@ -64,6 +66,9 @@ pub struct Tally {
     tail: Tail,
     /// The server's count, when it comes only at the end.
     total: Option<i32>,
+    /// The tokens of reasoning that the server counted, and whether any reasoning was streamed.
+    reasoning_tokens: i32,
+    saw_reasoning: bool,
     /// Inside `<think>`, on a server with no reasoning parser.
     thinking: bool,
     last_ns: i64,
@@ -72,14 +77,31 @@ pub struct Tally {
 
 impl Tally {
     pub fn finish(self, tokens_per_chunk: f64) -> Observed {
-        let Self { mut seen, tail, total, .. } = self;
+        let counted = self.total.map(|total| self.streamed_and_hidden(total.into()));
+        let Self { mut seen, tail, .. } = self;
         seen.repetition = tail.score();
         if seen.counted_by != CountedBy::Running {
             let estimate = (seen.output_tokens as f64 * tokens_per_chunk).round() as i64;
-            seen.counted_by = if total.is_some() { CountedBy::Total } else { CountedBy::Chunks };
-            spread(&mut seen, total.map_or(estimate, i64::from));
+            seen.counted_by = if counted.is_some() { CountedBy::Total } else { CountedBy::Chunks };
+            let (streamed, hidden) = counted.unwrap_or((estimate, 0));
+            spread(&mut seen, streamed);
+            if let Some(first) = seen.chunk_tokens.first_mut() {
+                *first += hidden;
+                seen.output_tokens += i64::from(hidden);
+            }
         }
         seen
+    }
+
+    /// Parts a final count into the tokens of the chunks, and those of reasoning that came unseen before them.
+    fn streamed_and_hidden(&self, total: i64) -> (i64, i32) {
+        let (chunks, reasoning) = (self.seen.chunk_ns.len() as i64, i64::from(self.reasoning_tokens));
+        match self.saw_reasoning {
+            // Some servers stream their reasoning and leave it out of the count.
+            true if total < chunks => (total + reasoning, 0),
+            false if total - reasoning >= chunks.max(1) => (total - reasoning, self.reasoning_tokens),
+            _ => (total, 0),
+        }
     }
 
     /// Fetches the places that the next token will be written to, while the kernel reads it.
@@ -102,6 +124,8 @@ impl Tally {
         if let (Some(answer), None) = (answer, self.seen.first_answer_ns) {
             self.note_answer(answer, ns);
         }
+        self.saw_reasoning |= self.thinking || (answer.is_none() && text.is_some());
+        self.seen.text_bytes += text.map_or(0, <[u8]>::len) as i64;
         if let (Some(kept), Some(content)) = (&mut self.seen.text, content) {
             kept.extend_from_slice(content);
             if kept.len() > MAX_KEPT_TEXT_BYTES {
@@ -172,6 +196,7 @@ impl Tally {
             return (i64::from(count) - seen.output_tokens).max(0) as i32;
         }
         self.total = Some(count);
+        self.reasoning_tokens = chunk.count(Field::ReasoningTokens).unwrap_or(0);
         i32::from(has_text)
     }
 }

@@ -5,7 +5,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
-const PLACES: [(Field, &str); 16] = [
+const PLACES: [(Field, &str); 17] = [
     (Field::Id, "/id"),
     (Field::Error, "/error"),
     (Field::FinishReason, "/choices/0/finish_reason"),
@@ -17,6 +17,7 @@ const PLACES: [(Field, &str); 16] = [
     (Field::ToolArguments, "/choices/0/delta/tool_calls/0/function/arguments"),
     (Field::TokenIds, "/choices/0/token_ids"),
     (Field::CompletionTokens, "/usage/completion_tokens"),
+    (Field::ReasoningTokens, "/usage/completion_tokens_details/reasoning_tokens"),
     (Field::PromptTokens, "/usage/prompt_tokens"),
     (Field::CachedTokens, "/usage/prompt_tokens_details/cached_tokens"),
     (Field::PredictedN, "/timings/predicted_n"),
@@ -29,8 +30,10 @@ fn fields(chunk: Chunk) -> Vec<Vec<u8>> {
 }
 
 fn chunk(shape: u8, text: &str, count: u32, ms: f64, ids: &[u32]) -> Value {
-    let usage =
-        json!({"completion_tokens": count, "prompt_tokens": 9, "prompt_tokens_details": {"cached_tokens": count / 2}});
+    let usage = json!({
+        "completion_tokens": count, "completion_tokens_details": {"reasoning_tokens": count / 3},
+        "prompt_tokens": 9, "prompt_tokens_details": {"cached_tokens": count / 2},
+    });
     match shape {
         0 => {
             json!({"id": format!("a{count}"), "created": count, "choices": [{"index": 0, "delta": {"content": text}, "finish_reason": null}], "usage": usage})

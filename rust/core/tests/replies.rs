@@ -70,6 +70,21 @@ fn every_real_engine_s_stream_gives_its_eight_tokens() {
 }
 
 #[test]
+fn reasoning_is_counted_where_it_was_made_however_the_usage_has_it() {
+    let (thought, word) = (delta(r#""reasoning":"hm""#), delta(r#""content":"word""#));
+    let tokens = |chunks: &[&str], total: &str, reasoning: u32| {
+        let usage =
+            format!(r#""completion_tokens":{total},"completion_tokens_details":{{"reasoning_tokens":{reasoning}}}"#);
+        let usage = format!("data: {{\"usage\":{{{usage}}}}}\n\n");
+        read(&[chunks, &[FINISH, &usage]].concat()).chunk_tokens
+    };
+    assert_eq!(tokens(&[&word, &word, &word], "13", 10), [11, 1, 1], "counted and not streamed");
+    assert_eq!(tokens(&[&thought, &thought, &word], "1", 2), [1, 1, 1], "streamed and not counted");
+    assert_eq!(tokens(&[&thought, &thought, &word], "6.0", 4), [2, 2, 2], "both");
+    assert_eq!(tokens(&[&word, &word, &word], "3", 2), [1, 1, 1], "streamed as content");
+}
+
+#[test]
 fn a_silent_stream_s_tokens_arrive_late_and_token_ids_cure_it() {
     assert_eq!(read(&[&capture("vllm-0.32.0/silent-stream.sse")]).chunk_tokens, [1, 1, 1, 1, 1, 1, 34]);
     assert_eq!(read(&[&capture("vllm-0.32.0/silent-fixed-by-token-ids.sse")]).chunk_tokens, [1; 40]);
