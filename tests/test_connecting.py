@@ -228,3 +228,21 @@ def test_a_launch_command_loses_its_secrets_and_nothing_else(command, shown):
 def test_a_launch_command_s_home_folder_is_a_variable():
     process = ServerProcess(["/home/ada/env/bin/vllm", "serve", "/home/adam/a b"], home="/home/ada")
     assert process.command() == """"$HOME/env/bin/vllm" serve '/home/adam/a b'"""
+
+
+def test_values_that_only_look_like_keys_are_kept(sim):
+    body = {"prompt_cache_key": "bench-1", "stop_token": "<|end|>"}
+    info = run(
+        sim(),
+        requests=1,
+        extra_body=body,
+        headers={"X-Model": "simulated-model"},
+        api_key="llama",
+        meta={"from": "llama.cpp"},
+    ).info
+    assert (info["settings"]["extra_body"], info["model"]["name"]) == (body, "simulated-model")
+    assert info["meta"] == {"from": "llama.cpp"}
+
+
+def test_a_header_that_frames_the_body_is_refused(sim):
+    assert "Content-Length" in refusal("run", sim(), "--header", "Content-Length: 5", code=2)

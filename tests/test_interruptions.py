@@ -7,7 +7,7 @@ from pathlib import Path
 
 import llmload
 import pytest
-from support import COMMAND, cells, cli, faults_in, message, refusal, requests, sweep, wait_for
+from support import COMMAND, PLAIN_ROUTES, cells, cli, faults_in, message, refusal, reply, requests, sweep, wait_for
 
 GRID = ["--contexts", "512", "--concurrency", "1,2,4", "--duration", "1.5", "--out", "run"]
 MEASURED = ("valid", "suspect")
@@ -19,7 +19,12 @@ def statuses():
 
 def stopped_in_second_cell(url, number):
     with subprocess.Popen(
-        [*COMMAND, "sweep", url, *GRID], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+        [*COMMAND, "sweep", url, *GRID],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        # The tests may run under nohup.
+        preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL),
     ) as process:
         wait_for(Path("run/requests/.decode-512-2.arrow.part").exists)
         process.send_signal(number)
@@ -27,9 +32,10 @@ def stopped_in_second_cell(url, number):
     return process.returncode, output, errors
 
 
-def test_ctrl_c_keeps_finished_cells_and_writes_the_report(sim):
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGHUP])
+def test_ctrl_c_or_a_hang_up_keeps_finished_cells_and_writes_the_report(sim, number):
     url = sim()
-    code, output, errors = stopped_in_second_cell(url, signal.SIGINT)
+    code, output, errors = stopped_in_second_cell(url, number)
     assert (code, statuses()["decode-512-2"]) == (130, "interrupted")
     assert statuses()["decode-512-1"] in MEASURED
     assert "interrupted" in output
@@ -111,3 +117,11 @@ def test_an_interrupted_load_keeps_its_rows(sim):
         process.communicate(timeout=60)
     assert (process.returncode, statuses()) == (130, {"load-1": "interrupted"})
     assert len(requests(llmload.load("run"))) >= 4
+
+
+def test_a_key_revoked_midway_stops_the_sweep(fake):
+    server = fake(dict(PLAIN_ROUTES))
+    server.routes["/v1/chat/completions"] = lambda _: (401, "expired") if Path("run/run.json").exists() else reply("a")
+    done = cli("sweep", server.url, *GRID)
+    assert (done.returncode, "HTTP 401" in done.stderr, "--resume" in done.stderr) == (1, True, True)
+    assert "decode-512-4" not in statuses()

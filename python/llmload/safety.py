@@ -11,6 +11,8 @@ REDACTED = "<redacted>"
 _SHORTEST_SECRET = 4
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _NAME = r"(?:[\w.-]*[-_.])?(?:api-?keys?|key|token|secret|password|passwd|pass|credentials?|auth|authorization|cookie)"
+#: Fields of a request body that only sound like secrets.
+_HARMLESS_NAME = re.compile(r"(?:stop|eos|bos|pad)_token|\w*cache_key", re.I)
 _VALUE = r"""(?:"[^"]*"|'[^']*'|[^\s"']+)"""
 _PATTERNS = [
     # A flag may take several values, as vLLM's --api-key does.
@@ -24,7 +26,7 @@ _PATTERNS = [
 
 
 def is_secret_name(name: str) -> bool:
-    return re.fullmatch(_NAME, name, re.I) is not None
+    return re.fullmatch(_NAME, name, re.I) is not None and not _HARMLESS_NAME.fullmatch(name)
 
 
 def printable(text: str) -> str:
@@ -66,7 +68,7 @@ class Secrets:
 
     def scrub(self, text: str) -> str:
         for value in self.values:
-            # A key such as "test" is blanked where it stands alone, and not inside "latest" or "test-model".
-            edge = r"[\w-]" if len(value) < 8 else r"(?!)"
-            text = re.sub(f"(?<!{edge}){re.escape(value)}(?!{edge})", REDACTED, text)
+            # A key such as "test" is blanked where it stands alone, and not in "latest", "test-model" or "test.cpp".
+            alone = rf"(?<![\w-]){re.escape(value)}(?![\w-]|\.\w)" if len(value) < 8 else re.escape(value)
+            text = re.sub(alone, REDACTED, text)
         return printable(text)

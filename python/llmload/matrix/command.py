@@ -13,7 +13,7 @@ from llmload.matrix.plan import Plan, make_plan
 from llmload.matrix.runner import OVERHEAD_SHARE, Sweep
 from llmload.reports.document import Block, Document, Facts, Note, Section, Table
 from llmload.reports.provenance import capacity_text
-from llmload.safety import map_strings
+from llmload.safety import map_strings, secret_values
 from llmload.settings import SweepSettings, path
 from llmload.store.run import Run
 from llmload.store.writer import RunWriter, check_free
@@ -108,5 +108,13 @@ class SweepCommand:
         assert self.writer
         settings, address = self._settings, self._session.client.address
         command = shlex.join(["llmload", "sweep", address.shown, "--out", str(self.writer.path), "--resume"])
-        private = settings.api_key or settings.headers or settings.proxy or address.query or address.credentials
-        return f"Finished cells are kept. Continue{', giving the key again,' if private else ''} with: {command}"
+        private = {
+            "the key": settings.api_key or address.query or address.credentials,
+            "--header": settings.headers,
+            "--proxy": settings.proxy,
+            "--extra-body": secret_values(settings.extra_body),
+            "--launch-command": settings.launch_command,
+            "--gpu-metrics": settings.gpu_metrics,
+        }
+        again = " and ".join(name for name, given in private.items() if given)
+        return f"Finished cells are kept. Continue{again and f', giving {again} again,'} with: {command}"

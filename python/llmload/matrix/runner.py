@@ -96,6 +96,8 @@ class Sweep:
         if refusal := self._first_error(records, session.engine.is_too_long):
             return self._skip_from(prefill, "too_long", refusal)
         if drive.meter["failed"]:
+            if self._first_error(records, lambda error: error.startswith("HTTP 401")):
+                raise session.client.refused_key(401)
             # Before the samples are stored: a server's death must not spoil the prefill cell that it had finished.
             self._stop_if_dead(point)
         if any(p.cell_id == prefill.cell_id and not p.skipped for p in self._plan.points):

@@ -14,6 +14,8 @@ from llmload.server.address import Address
 from llmload.settings import Common
 
 CALL_TIMEOUT_S = 30.0
+#: Headers whose values name the server or the model, which the report shows anyway.
+_ROUTING = re.compile(r"^host$|\bmodel(-name)?$", re.I)
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,8 @@ def _headers(settings: Common, address: Address) -> dict[str, str]:
         "accept-encoding": "identity",
         "content-type": "application/json",
     }
+    if framing := [name for name in settings.headers if name.lower() in ("content-length", "transfer-encoding")]:
+        raise UsageError(f"--header: llmload sets {framing[0]} itself. Leave it out.")
     key = settings.api_key
     if key is None and not address.credentials:
         key = (os.environ.get("LLMLOAD_API_KEY") or os.environ.get("OPENAI_API_KEY") or "").strip()
@@ -76,7 +80,7 @@ class Client:
         self._sends_key = "authorization" in headers
         # Any header of the user's may be a key, but a short one is only taken for one by its name.
         private = [value for name, value in headers.items() if is_secret_name(name)]
-        private += [value for name, value in settings.headers.items() if len(value) >= 12 and name.lower() != "host"]
+        private += [value for name, value in settings.headers.items() if len(value) >= 12 and not _ROUTING.search(name)]
         self.secrets = Secrets(
             [
                 *private,
