@@ -7,8 +7,10 @@ from llmload import _core
 from llmload.analysis.comparison import compare_cells
 from llmload.analysis.decode import analyse_decode
 from llmload.analysis.evidence import Setup
+from llmload.analysis.load import Loop, analyse_load
 from llmload.matrix.plan import Point
 from llmload.store.writer import RunWriter
+from llmload.workloads.command import Step
 from support import EPOCH, MS, cli, record, records
 
 
@@ -48,6 +50,21 @@ def gate(*runs):
 )
 def test_the_gate_needs_a_slowdown_beyond_it_and_the_noise_or_a_lost_cell(after, code):
     assert gate(stored("a", cell(1, 100), cell(2, 200)), stored("b", *after)).returncode == code
+
+
+def test_an_open_loop_regresses_by_its_decoding_or_by_its_queue():
+    def open_loop(ttft_ms, gap_ms):
+        times = ttft_ms + gap_ms * np.arange(100)
+        rows = [record(0, sent + times, sent_ms=sent, outcome="completed") for sent in range(0, 10_000, 125)]
+        return [
+            Step(rate=8).row()
+            | {"total_tok_s_high": None}
+            | analyse_load(records(rows), [], Loop(EPOCH, None), Setup())
+        ]
+
+    changes = [compare_cells(open_loop(1000, 20), open_loop(*b))[0] for b in ((1010, 20), (1000, 22), (9000, 20))]
+    assert [one.fails(0.05) for one in changes] == [False, True, True]
+    assert [one.metric for one in changes[1:]] == ["per_request_tok_s", "end_to_end_tok_s"]
 
 
 def test_nothing_to_compare_never_passes():

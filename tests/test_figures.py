@@ -198,6 +198,73 @@ def test_an_open_loop_is_judged_from_the_due_time_and_without_its_warm_up():
     assert not cell["objectives"][0]["met"]
 
 
+def replies(sent_ms, ttft_ms=lambda sent: 20, gap_ms=lambda sent: 20, tokens=50):
+    return [
+        record(0, sent + ttft_ms(sent) + gap_ms(sent) * np.arange(tokens), sent_ms=sent, outcome="completed")
+        for sent in sent_ms
+    ]
+
+
+@pytest.mark.parametrize("warm_up_ms", [0, 0.001, 110, 990, 1510])
+def test_the_rates_are_the_same_wherever_the_warm_up_ends(warm_up_ms):
+    # Two streams, each with a reply of 50 tokens every second.
+    loop = Loop(EPOCH + round(warm_up_ms * MS), 2, [Objective.parse("ttft.p50<1s")])
+    cell = analyse_load(records(replies([0, 1000, 2000, 3000] * 2)), [], loop, Setup())
+    rates = [cell[name] for name in ("total_tok_s", "request_rate", "goodput", "active_requests")]
+    assert rates == pytest.approx([100, 2, 2, 1.96], rel=0.005)
+    assert (cell["completed_requests"], codes(cell)) == (8 - 2 * np.ceil(warm_up_ms / 1000), set())
+
+
+def test_a_warm_up_that_takes_every_request_is_named():
+    cell = analyse_load(records(replies([0])), [], Loop(EPOCH + 500 * MS, None), Setup())
+    assert "Shorten --warmup" in message(cell, "no_tokens")
+
+
+def open_loop(*how, **more):
+    return analyse_load(records(replies(range(0, 30_000, 100), *how, **more)), [], Loop(EPOCH, None), Setup())
+
+
+def test_a_growing_queue_or_batch_is_overload_and_a_long_steady_wait_is_not():
+    assert "overloaded" in codes(open_loop(lambda sent: 20 + sent / 10))
+    assert "overloaded" in codes(open_loop(gap_ms=lambda sent: 20 + sent / 300))
+    assert "overloaded" not in codes(open_loop(lambda sent: 5000))
+    assert "overloaded" not in codes(open_loop(lambda sent: 20 + min(sent, 8000) / 2))
+
+
+def test_a_short_load_states_its_rate_at_full_load():
+    cell = open_loop(tokens=500)
+    assert (cell["status"], cell["total_tok_s"]) == ("valid", pytest.approx(3759, abs=1))
+    assert "At full load the server gave 5,000.0 tok/s" in message(cell, "unsteady")
+    assert codes(open_loop()) == set()
+
+
+def test_chunks_read_together_are_one_arrival():
+    rows = [record(0, [160 * (1 + token // 8) for token in range(32)], outcome="completed")] * 2
+    assert analyse_load(records(rows), [], Loop(EPOCH, 2), Setup())["itl_ms"] == 20
+
+
+def test_an_objective_with_nothing_to_judge_gives_no_goodput():
+    loop = Loop(EPOCH, 1, [Objective.parse("itl.p50<40ms")])
+    cell = analyse_load(records(replies([0], tokens=1)), [], loop, Setup())
+    assert (cell["goodput"], cell["objectives"][0]["met"]) == (None, False)
+
+
+@pytest.mark.parametrize(
+    ("tokens_per_chunk", "text_ratio", "status"),
+    [(4, 1.05, "valid"), (4, 1.4, "suspect"), (4, 0.7, "suspect"), (1, 0.2, "valid"), (1, 3, "suspect")],
+)
+def test_an_estimate_is_suspect_if_chunks_hold_other_text_than_in_its_calibration(tokens_per_chunk, text_ratio, status):
+    rows = steady([0], tokens=tokens_per_chunk, counted_by="chunks")
+    rows[0]["text_bytes"] = round(5 * text_ratio * rows[0]["output_tokens"])
+    cell = decode(rows, 1, setup=Setup(tokens_per_chunk=tokens_per_chunk, bytes_per_token=5))
+    assert (cell["status"], codes(cell)) == (status, {"estimated_tokens"})
+
+
+def test_a_window_shorter_than_a_step_is_suspect():
+    cell = decode(steady([0], step_ms=500), 1, window_ms=(1050, 1150))
+    assert (cell["total_tok_s"], cell["status"], codes(cell)) == (10, "suspect", {"short_window"})
+
+
 def test_percentiles_of_many_values_stay_within_a_thousandth():
     values, spread = np.random.default_rng(1).lognormal(3, 1, 300_000), Distribution()
     for part in np.split(values, 100):

@@ -30,6 +30,12 @@ def test_arrivals_have_their_rate_and_spread(kind, spread):
     assert next(islice(offsets_ns(kind, 50, 2, 7), 100, None)) == gaps[:100].sum()
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_short_random_schedule_has_the_rate_that_it_is_named_for(sim, seed):
+    result = run(sim(), rate=100, warmup=0.2, duration=0.5, seed=seed)
+    assert (only(result)["completed_requests"], len(requests(result))) == (50, 70)
+
+
 @pytest.mark.parametrize(
     ("text", "mean", "deviation"),
     [("1k", 1024, 0), ("100-400", 250, 87), ("normal:500,50", 500, 50), ("lognormal:1k,500", 1024, 500)],
@@ -68,6 +74,10 @@ def test_a_list_is_a_curve_and_the_warm_up_is_left_out(sim):
     assert [row["outcome"] for row in requests(result)] == ["completed"] * 60
 
 
+def test_a_closed_loop_measures_requests_though_those_of_the_warm_up_outlast_it(sim):
+    assert only(run(sim(), concurrency=2, warmup=0.1, duration=0.1, max_tokens=100))["completed_requests"] == 2
+
+
 def test_a_shared_prefix_hits_the_cache_as_intended(sim):
     cell = only(run(sim(), prompt_tokens=1000, prefix_tokens=800, prefix_groups=2, requests=10))
     assert (cell["intended_cached_share"], cell["cached_share"]) == (
@@ -95,6 +105,17 @@ def test_synthetic_turns_grow_and_reuse_the_cache(sim):
     first, second = only(run(sim(), turns=2, requests=6))["turns"]
     assert (first["requests"], first["prompt_tokens"], first["cached_share"]) == (3, 100, 0)
     assert (second["prompt_tokens"], second["cached_share"] > 0.5) == (184, True)
+
+
+def test_the_intended_cache_share_counts_later_turns(sim):
+    cell = only(run(sim(), turns=3, requests=6, prompt_tokens=2000))
+    assert cell["intended_cached_share"] == pytest.approx(cell["cached_share"], abs=0.01)
+
+
+def test_a_row_s_tools_go_with_its_messages(fake):
+    server, tools = fake(PLAIN_ROUTES), [{"type": "function", "function": {"name": "look_up"}}]
+    run(server.url, dataset=jsonl({"messages": [{"role": "user", "content": "Hi"}], "tools": tools}))
+    assert server.bodies[-1]["tools"] == tools
 
 
 def test_a_batch_file_s_bodies_go_whole_to_their_own_endpoints(fake):
@@ -222,6 +243,15 @@ def test_a_search_by_rate_ends_where_the_server_cannot_keep_up(sim):
     url, loop = sim("--first-token-ms", 100), ["--by", "rate", "--arrivals", "constant", "--max-in-flight", 2]
     _, found = search(url, *loop, "--start", 10, "--slo", "ttft.p50<1m", "--max-tokens", 1)
     assert 10 <= found["best"] < found["first_failing"] <= 25
+
+
+def test_a_rate_that_only_a_growing_queue_holds_does_not_pass(sim):
+    # One at a time, 50 ms each: 20 requests a second at most, whatever the objective allows.
+    speeds = ("--step-ms", 25, "--step-ms-per-seq", 0, "--step-ms-per-ktoken", 0, "--prefill-tok-s", 0)
+    url, loop = sim("--max-seqs", 1, *speeds, pace=None), ["--by", "rate", "--arrivals", "constant", "--start", 10]
+    _, found = search(url, *loop, "--max", 40, "--slo", "ttft.p50<1m", "--max-tokens", 3)
+    assert 10 <= found["best"] < 25
+    assert any("overloaded" in codes(cell) for cell in cells(llmload.load("run")))
 
 
 def test_when_no_load_passes_the_best_is_null(sim):

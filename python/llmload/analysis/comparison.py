@@ -27,24 +27,40 @@ class Change:
         return self.verdict == "lost" or (self.verdict == "slower" and -(self.change or 0) > gate)
 
 
-def _noise(cell: Cell) -> float:
+def _figure(cell: Cell, metric: str) -> float | None:
+    if metric != "end_to_end_tok_s":
+        return cell.get(metric)
+    if not (cell.get("request_rate") and cell["latency_from_due_mean_ms"]):
+        return None
+    return float(cell["total_tok_s"] / cell["request_rate"] / cell["latency_from_due_mean_ms"] * 1e3)
+
+
+def _noise(cell: Cell, metric: str) -> float:
     """Half the width of the figure's 95% interval, as a share of it."""
     own = cell["total_tok_s_high"] and cell["total_tok_s_high"] / cell["total_tok_s"] - 1
-    if cell["phase"] != "prefill":
-        return float(own or thresholds.ASSUMED_NOISE)
-    jitter = thresholds.REQUEST_JITTER_MS / (cell["ttft_ms"] or math.inf) / math.sqrt(cell["completed_requests"] or 1)
-    return math.hypot(own or thresholds.ASSUMED_PREFILL_NOISE, jitter)
+    jitter_ms = thresholds.REQUEST_JITTER_MS / math.sqrt(cell["completed_requests"] or 1)
+    if cell["phase"] == "prefill":
+        return math.hypot(own or thresholds.ASSUMED_PREFILL_NOISE, jitter_ms / (cell["ttft_ms"] or math.inf))
+    if metric == "end_to_end_tok_s":
+        return math.hypot(thresholds.ASSUMED_NOISE, jitter_ms / cell["latency_from_due_mean_ms"])
+    return float(own or thresholds.ASSUMED_NOISE)
 
 
-def _change(a: Cell, b: Cell) -> Change:
-    cell = a or b
-    # An open loop's total is set by its schedule, however slow the server.
-    metric = "per_request_tok_s" if cell["concurrency"] is None else "total_tok_s"
-    statuses, before, after = (a.get("status"), b.get("status")), a.get(metric), b.get(metric)
+def _worst_change(a: Cell, b: Cell) -> Change:
+    if (a or b)["concurrency"] is not None:
+        return _change(a, b, "total_tok_s")
+    # An open loop's total is set by its schedule. A slow server shows in its decoding or in its queue.
+    changes = (_change(a, b, metric) for metric in ("per_request_tok_s", "end_to_end_tok_s"))
+    return min(changes, key=lambda one: (one.verdict != "slower", math.inf if one.change is None else one.change))
+
+
+def _change(a: Cell, b: Cell, metric: str) -> Change:
+    cell, statuses = a or b, (a.get("status"), b.get("status"))
+    before, after = _figure(a, metric), _figure(b, metric)
     verdict = "lost" if statuses[0] == "valid" != statuses[1] else "not_judged"
     if not (before and after):
         return Change(cell, *statuses, verdict, metric, before, after)
-    change, noise = after / before - 1, math.hypot(_noise(a), _noise(b), thresholds.RUN_TO_RUN_NOISE)
+    change, noise = after / before - 1, math.hypot(_noise(a, metric), _noise(b, metric), thresholds.RUN_TO_RUN_NOISE)
     if statuses == ("valid", "valid"):
         verdict = "same" if abs(change) <= noise else "faster" if change > 0 else "slower"
     return Change(cell, *statuses, verdict, metric, before, after, change, noise)
@@ -52,4 +68,4 @@ def _change(a: Cell, b: Cell) -> Change:
 
 def compare_cells(first: list[Cell], second: list[Cell]) -> list[Change]:
     a, b = ({cell["cell_id"]: cell for cell in cells} for cells in (first, second))
-    return [_change(a.get(cell_id, {}), b.get(cell_id, {})) for cell_id in a | b]
+    return [_worst_change(a.get(cell_id, {}), b.get(cell_id, {})) for cell_id in a | b]

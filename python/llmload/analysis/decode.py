@@ -36,7 +36,9 @@ def analyse_decode(
         return verdict(e, measured=False) | e.client_columns()
 
     step_ns = median(records.gather(lambda batch: ratios(batch.per_request(batch.gaps), batch.chunks - 1))) or 0.0
-    window = align_window(records, *window, step_ns)
+    asked, window = window, align_window(records, *window, step_ns)
+    if window == asked and window[1] - window[0] < thresholds.FEWEST_STEPS * step_ns:
+        e.broken_step_s = step_ns / 1e9
     first, end = records.column("first_token_ns"), records.column("end_ns")
     heard, shift = first > 0, settling_ns(step_ns)
     counted = CountedTime.of(first[heard] + shift, end[heard] + shift, streams, window)

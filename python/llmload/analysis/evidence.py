@@ -21,6 +21,8 @@ class Setup:
     template_tokens: int = 0
     prompts_calibrated: bool = True
     gpus_are_the_servers: bool = True
+    #: The text in a token of that same request.
+    bytes_per_token: float | None = None
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,8 @@ class Evidence:
     scored_replies: int = 0
     looping_replies: int = 0
     estimated_replies: int = 0
+    estimated_tokens: int = 0
+    estimated_text_bytes: int = 0
     tokens: int = 0
     burst_tokens: int = 0
     bursts: int = 0
@@ -75,6 +79,8 @@ class Evidence:
     counted_share: float | None = None
     never_started: int = 0
     drift: float | None = None
+    #: The time of a step, if the window was too short to be cut at whole ones.
+    broken_step_s: float | None = None
     warm_samples: int = 0
     cached_share: float | None = None
     cold_start: bool = False
@@ -91,6 +97,12 @@ class Evidence:
     send_lag_p99_ms: float | None = None
     offered_rate: float | None = None
     achieved_rate: float | None = None
+    #: In an open loop, how long the sending lasted, and what a request took in each part of it.
+    sending_s: float = 0.0
+    waits_s: list[float] = field(default_factory=list)
+    #: A load's tokens a second at full load, and with its start and its drain.
+    full_load_tok_s: tuple[float, float] | None = None
+    only_warm_up: bool = False
 
     def read(self, batch: Batch, *, final_counts_suffice: bool = False) -> None:
         """Adds what single requests show, in any kind of cell."""
@@ -119,6 +131,9 @@ class Evidence:
             batch.equals("counted_by", "chunks") if final_counts_suffice else ~batch.equals("counted_by", "running")
         )
         self.estimated_replies += int((estimated & (got > 0)).sum())
+        guessed = batch.equals("counted_by", "chunks")
+        self.estimated_tokens += int(got[guessed].sum())
+        self.estimated_text_bytes += int(batch["text_bytes"][guessed].sum())
         self.tokens += int(got.sum())
         self.chunks += len(batch.times)
         self.merged_chunks += int(batch["merged_chunks"].sum())

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 from llmload.analysis import thresholds as t
@@ -30,7 +31,10 @@ def verdict(e: Evidence, *, measured: bool) -> dict[str, Any]:
     status = "failed" if not measured else "suspect" if any(one.suspect for one in found.values()) else "valid"
     findings = [{"code": code, "message": finding.message} for code, finding in found.items()]
     if not measured and not e.errors:
-        findings.insert(0, {"code": "no_tokens", "message": "No token arrived in time. Check the server's log."})
+        message = "No token arrived in time. Check the server's log."
+        if e.only_warm_up:
+            message = "Every request began in the warm-up, so none was measured. Shorten --warmup."
+        findings.insert(0, {"code": "no_tokens", "message": message})
     return {"status": status, "findings": findings}
 
 
@@ -211,13 +215,34 @@ def estimated_tokens(e: Evidence) -> Finding | None:
         return None
     if ratio := e.setup.tokens_per_chunk:
         learned = f"{ratio:.2f} tokens a chunk, learned from a request that completed"
-        return Finding(f"The server gives no running count, so figures are estimated at {learned}.", suspect=False)
+        estimated = f"The server gives no running count, so figures are estimated at {learned}"
+        if not (e.setup.bytes_per_token and e.estimated_text_bytes and e.estimated_tokens):
+            return Finding(f"{estimated}.", suspect=False)
+        size = e.estimated_text_bytes / e.estimated_tokens / e.setup.bytes_per_token
+        grouped = ratio > t.GROUPED_TOKENS
+        if max(size, 1 / size) > t.GROUPED_TEXT_RATIO if grouped else size > t.SINGLE_TEXT_RATIO:
+            unlike = f"but this cell's chunks held {size:.2f} times as much text"
+            return Finding(f"{estimated}, {unlike}. Use a server or gateway that honours continuous_usage_stats.")
+        return Finding(f"{estimated}.", suspect=False)
     guess = "The server counts no tokens, so each chunk was taken for one, which may be too few"
     return Finding(f"{guess}. Use a server or gateway that honours stream_options.include_usage.")
 
 
 @check
+def short_window(e: Evidence) -> Finding | None:
+    if e.broken_step_s is None:
+        return None
+    steps = f"The window was under {t.FEWEST_STEPS} of the server's steps, which take {e.broken_step_s * 1e3:,.0f} ms"
+    return Finding(f"{steps} each. Give a longer --duration.")
+
+
+@check
 def unsteady(e: Evidence) -> Finding | None:
+    if e.full_load_tok_s and (rates := e.full_load_tok_s)[0] > rates[1] * (1 + t.DRIFT):
+        ends = (
+            f"At full load the server gave {rates[0]:,.1f} tok/s; the start and the drain bring it to {rates[1]:,.1f}"
+        )
+        return Finding(f"{ends}. A longer run narrows the gap.", suspect=False)
     if e.drift is None or abs(e.drift) <= t.DRIFT:
         return None
     return Finding(f"The rate changed by {e.drift:+.0%} between the window's halves. Try a longer --duration.", False)
@@ -231,6 +256,18 @@ def rate_not_reached(e: Evidence) -> Finding | None:
     return Finding(
         f"{sent}. Latency from the due time includes the wait. Raise --max-in-flight or lower the rate.", False
     )
+
+
+@check
+def overloaded(e: Evidence) -> Finding | None:
+    if not e.waits_s or rate_not_reached(e):
+        return None
+    least_s = max(t.WAIT_GROWTH * e.sending_s / len(e.waits_s), t.WAIT_GROWTH_S)
+    if not all(later - earlier > least_s for earlier, later in pairwise(e.waits_s)):
+        return None
+    first, *_, last = e.waits_s
+    grew = f"Requests took ever longer, from {first:,.1f} s in the first third to {last:,.1f} s in the last"
+    return Finding(f"{grew}, so a longer run would give worse latencies. Lower the rate.", suspect=False)
 
 
 @check

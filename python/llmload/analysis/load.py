@@ -8,20 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from llmload.analysis import server, thresholds
+from llmload.analysis import server, thresholds, trend
 from llmload.analysis.distribution import Distribution
 from llmload.analysis.evidence import ClientUse, Evidence, Setup
 from llmload.analysis.findings import verdict
 from llmload.analysis.interval import relative_margin, total_columns
 from llmload.analysis.objectives import Objective
-from llmload.analysis.records import Batch, Floats, Records, ratios
+from llmload.analysis.records import Batch, Floats, Ints, Records, ratios
 
 _METRICS = ("ttft", "answer", "itl", "latency", "ttft_from_due", "latency_from_due")
 
 
 @dataclass(frozen=True)
 class Loop:
-    #: The end of the warm-up. Requests due earlier are left out.
+    #: The end of the warm-up. Requests due earlier are left out, but for the work done on them after it.
     start_ns: int
     #: The number of streams of a closed loop; None for an open one.
     streams: int | None
@@ -47,6 +47,10 @@ def _latencies_ms(batch: Batch) -> dict[str, Floats]:
     }
 
 
+def _prompt_sizes(batch: Batch) -> Ints:
+    return np.where(batch.has("prompt_tokens"), batch["prompt_tokens"], batch["intended_prompt_tokens"])
+
+
 class _Group:
     """Running sums over completed requests: all of a cell's, or one turn's."""
 
@@ -56,7 +60,7 @@ class _Group:
         self.spread = {metric: Distribution() for metric in _METRICS}
 
     def add(self, batch: Batch, latencies: dict[str, Floats]) -> None:
-        sizes = np.where(batch.has("prompt_tokens"), batch["prompt_tokens"], batch["intended_prompt_tokens"])
+        sizes = _prompt_sizes(batch)
         self.requests += len(batch)
         self.prompt_tokens += int(sizes.sum())
         self.output_tokens += int(batch["output_tokens"].sum())
@@ -82,6 +86,25 @@ class _Group:
         }
 
 
+class _Work:
+    """What the server did after the warm-up for requests that completed, whenever they began.
+    Leaving out those begun in the warm-up would leave out their tokens and keep their time."""
+
+    def __init__(self, start_ns: int) -> None:
+        self._start_ns = start_ns
+        self.requests = 0.0
+        self.prompt_tokens = self.output_tokens = self.decoding_ns = 0
+
+    def add(self, done: Batch) -> None:
+        after = done.times > self._start_ns
+        tokens = done.per_request(done.tokens * after)
+        ended = done["end_ns"] > self._start_ns
+        self.requests += float(np.where(done["output_tokens"] > 0, ratios(tokens, done["output_tokens"]), ended).sum())
+        self.prompt_tokens += int(_prompt_sizes(done)[done["first_token_ns"] > self._start_ns].sum())
+        self.output_tokens += int(tokens.sum())
+        self.decoding_ns += int(np.minimum(done.gaps, done.times - self._start_ns)[after].sum())
+
+
 class _Span:
     def __init__(self) -> None:
         self.count, self.first, self.last = 0, 2**63 - 1, 0
@@ -104,13 +127,16 @@ class _Tally:
         self.all, self.turns = _Group(), defaultdict[int, _Group](_Group)
         self.gaps, self.send_lag = Distribution(), Distribution()
         self.due, self.sent, self.ends = _Span(), _Span(), _Span()
-        self.good = self.late_ns = self.decoding_ns = self.all_prompt_tokens = 0
+        self.work, self.all_ends = _Work(loop.start_ns), _Span()
+        self.good = self.late_ns = self.all_prompt_tokens = 0
 
     def measured(self, batch: Batch) -> Batch:
         return batch.where(batch["due_ns"] + batch["held_ns"] >= self.loop.start_ns)
 
     def add(self, batch: Batch) -> None:
         self.all_prompt_tokens += int(batch["prompt_tokens"].sum())
+        self.work.add(batch.where(batch.equals("outcome", "completed")))
+        self.all_ends.add(batch["end_ns"])
         batch = self.measured(batch)
         self.e.read(batch, final_counts_suffice=True)
         opening = batch["turn"] == 1
@@ -125,7 +151,6 @@ class _Tally:
         latencies = _latencies_ms(done)
         self.all.add(done, latencies)
         self.gaps.add(done.gaps[done.follows] / done.tokens[done.follows] / 1e6)
-        self.decoding_ns += int(done.gaps.sum())
         good = done["output_tokens"] > 0
         for objective in self.loop.objectives:
             # A reply of one token has no time between tokens, and so breaks no limit on it.
@@ -135,6 +160,11 @@ class _Tally:
         for turn in np.unique(turns).tolist():
             mine = turns == turn
             self.turns[turn].add(done.where(mine), {name: latencies[name][mine] for name in ("ttft", "itl", "latency")})
+
+    @property
+    def can_judge(self) -> bool:
+        counts = [self.all.spread[self.loop.judged(objective)].count for objective in self.loop.objectives]
+        return bool(counts) and all(counts)
 
     def objective_rows(self) -> list[dict[str, Any]]:
         rows = []
@@ -172,7 +202,8 @@ def analyse_load(
     tally = _Tally(e, loop)
     for batch in records:
         tally.add(batch)
-    done = tally.all
+    done, work = tally.all, tally.work
+    e.only_warm_up = tally.all_ends.count > 0 and not e.requests
     figures: dict[str, Any] = {
         "completed_requests": done.requests,
         "failed_requests": e.errors.total(),
@@ -182,13 +213,21 @@ def analyse_load(
     if not done.output_tokens:
         return figures | verdict(e, measured=False) | e.client_columns()
 
-    length_s = (tally.ends.last - loop.start_ns) / 1e9
-    total, itl_ms = done.output_tokens / length_s, done.spread["itl"].statistic("p50")
+    length_s = (tally.all_ends.last - loop.start_ns) / 1e9
+    total, itl_ms = work.output_tokens / length_s, done.spread["itl"].statistic("p50")
     if loop.streams:
         e.idle_stream_s = tally.late_ns / loop.streams / 1e9
     else:
         e.offered_rate, e.achieved_rate = tally.due.rate, tally.sent.rate
         e.send_lag_p99_ms = tally.send_lag.statistic("p99")
+        e.sending_s = (tally.due.last - tally.due.first) / 1e9
+        if done.requests >= thresholds.TREND_REQUESTS and e.sending_s > 0:
+            reply_tokens = done.output_tokens / done.requests
+            e.waits_s = trend.waits_by_part_s(records, tally.due.first, tally.due.last, reply_tokens).tolist()
+    # Full load lasts from when the first request ends, and the server has filled up, until the last is sent.
+    full = np.array([max(tally.all_ends.first, loop.start_ns), tally.sent.last])
+    if (full_s := (full[1] - full[0]) / 1e9) >= max(thresholds.FULL_LOAD_S, thresholds.FULL_LOAD_SHARE * length_s):
+        e.full_load_tok_s = (float(np.diff(records.tokens_by(full))[0] / full_s), total)
     # Only a counter that ran through the whole cell: short requests end between the samples of any other.
     spans = [span for span in server.live_spans(samples) if span[0] is samples[0]]
     e.counts = server.check_counts(records, spans, (itl_ms or 0) * 1e6, setup.counter_skips_first_tokens)
@@ -207,16 +246,16 @@ def analyse_load(
         "per_request_tok_s": 1e3 / itl_ms if itl_ms else None,
         "ttft_ms": figures["ttft_p50_ms"],
         "itl_ms": itl_ms,
-        "active_requests": tally.decoding_ns / 1e9 / length_s,
-        "output_tokens": done.output_tokens,
+        "active_requests": work.decoding_ns / 1e9 / length_s,
+        "output_tokens": work.output_tokens,
         "measured_s": length_s,
         "window_start_ns": loop.start_ns,
-        "window_end_ns": tally.ends.last,
-        "request_rate": done.requests / length_s,
-        "prompt_tok_s": done.prompt_tokens / length_s or None,
+        "window_end_ns": tally.all_ends.last,
+        "request_rate": work.requests / length_s,
+        "prompt_tok_s": work.prompt_tokens / length_s or None,
         "offered_rate": e.offered_rate,
         "achieved_rate": e.achieved_rate,
-        "goodput": tally.good / length_s if loop.objectives else None,
+        "goodput": tally.good / done.requests * work.requests / length_s if tally.can_judge else None,
         "cached_share": cached_share,
         "intended_cached_share": done.intended_cached / done.prompt_tokens if done.intended_cached else None,
         "turns": [group.turn_row(turn) for turn, group in sorted(tally.turns.items())]

@@ -76,8 +76,12 @@ class Batch:
         """Each request's (last - first arrival) / tokens after the first; NaN if it has no two arrivals.
         With `counts`, only among those chunks."""
         later = self.follows if counts is None else self.follows & counts & np.roll(counts, 1)
-        span, tokens = self.per_request(self.gaps * later), self.per_request(self.tokens * later)
-        return ratios(span, tokens)
+        gaps = self.gaps * later
+        if (later & (gaps == 0)).any():
+            # Chunks that share the first one's time are part of the first arrival.
+            elapsed = np.cumsum(gaps)
+            later = later & (elapsed > np.maximum.accumulate(np.where(self.follows, 0, elapsed)))
+        return ratios(self.per_request(gaps), self.per_request(self.tokens * later))
 
 
 class Records:

@@ -15,6 +15,9 @@ EARLY_STOP_WIDENING = 1.35
 #: The rate has settled when two spells in a row agree this well.
 SETTLED_WITHIN = 0.1
 
+#: A window of fewer steps than this cannot be cut at whole ones, and its count is luck.
+FEWEST_STEPS = 2
+
 #: A parser may hold back a few tokens, such as the pieces of an emoji; not this many.
 SILENT_GAPS = 20
 #: A shorter silence can be the scheduler or the network.
@@ -27,6 +30,13 @@ COUNT_TOLERANCE = 0.03
 #: A gauge is believed when it says the same in this share of its samples, and in at least this many.
 PERSISTENT_SHARE = 0.5
 PERSISTENT_SAMPLES = 3
+
+#: A server groups tokens if its chunks hold more than this many.
+GROUPED_TOKENS = 1.05
+#: Then the text in a chunk may differ this much from the calibration's; prose differs by a few percent.
+GROUPED_TEXT_RATIO = 1.15
+#: Where a chunk was one token, only far more text shows grouping: a loop or another script changes it too.
+SINGLE_TEXT_RATIO = 2.0
 
 #: A prompt's size may be off by the larger of these, where the server cannot count it beforehand.
 PROMPT_TOLERANCE = 0.01
@@ -67,6 +77,14 @@ FULL_LENGTH_SHARE = 0.98
 DRIFT = 0.1
 #: An open loop kept its schedule if it sent at this share of the offered rate.
 ACHIEVED_SHARE = 0.95
+#: Waits that grow by this share of the time passed mean a rate that much above what the server can serve.
+WAIT_GROWTH = 0.05
+#: Less growth than this in a third of the sending, or growth among fewer requests, is chance.
+WAIT_GROWTH_S = 0.1
+TREND_REQUESTS = 20
+#: A load's spell at full load has a rate of its own if it is this long, and this share of the whole.
+FULL_LOAD_S = 1.0
+FULL_LOAD_SHARE = 0.2
 #: A GPU is throttled if it says so in this share of its samples.
 THROTTLED_SHARE = 0.25
 #: A GPU that was never this busy, in percent, is an idle neighbour.

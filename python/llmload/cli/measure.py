@@ -98,12 +98,19 @@ def sweep(demo: bool, dry_run: bool, resume: bool, strict: bool, **given: Any) -
 def run(strict: bool, **given: Any) -> None:
     """Measure a server under one workload: synthetic, a dataset or a trace."""
     from llmload.driving.progress import Progress
+    from llmload.reports.cells import objective_value
     from llmload.workloads.command import RunCommand
 
     _refuse(result := _measure(RunCommand(given, Progress())), suspect=strict)
     cells = result.cells.to_pylist()
-    if missed := {one["objective"] for cell in cells for one in cell["objectives"] or [] if not one["met"]}:
-        raise LlmloadError(f"The server missed {', '.join(sorted(missed))}.")
+    missed = {
+        one["objective"]: objective_value(cell, one)
+        for cell in cells
+        for one in cell["objectives"] or []
+        if not one["met"]
+    }
+    if missed:
+        raise LlmloadError(f"The server missed {', '.join(f'{name} ({seen})' for name, seen in missed.items())}.")
 
 
 @click.command()

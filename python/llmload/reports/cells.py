@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from llmload.reports.document import Table
-from llmload.units import show_size
+from llmload.units import show_count, show_size
 
 Cell = dict[str, Any]
 #: A heading, and how to get the text under it.
@@ -80,3 +80,11 @@ def table_of_known(cells: Sequence[Cell], columns: Sequence[Column], first: Colu
     columns = [(heading, show) for heading, show in columns if any(show(cell) != NONE for cell in cells)]
     cells = [cell for cell in cells if any(show(cell) != NONE for _, show in columns)]
     return [table(cells, [first, *columns])] if cells else []
+
+
+def objective_value(cell: Cell, objective: Cell) -> str:
+    if objective["value_ms"] is not None:
+        return milliseconds(objective["value_ms"])
+    if cell["failed_requests"]:
+        return f"{show_count(cell['failed_requests'], 'request')} failed"
+    return "unknown: each reply came all at once" if cell["completed_requests"] else "unknown: no request completed"

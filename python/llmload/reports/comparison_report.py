@@ -22,6 +22,7 @@ _METHOD = {
     *("Workload", "Turns", "Schedule", "Simulated"),
 }
 _LOOKS = {"faster": "better", "slower": "worse", "same": "valid", "lost": "failed", "not_judged": "suspect"}
+_METRICS = {"per_request_tok_s": ", decode", "end_to_end_tok_s": ", end to end"}
 _LEGEND = "faster, slower: beyond the noise. noise: within it. not judged: suspect or unmeasured in one of the runs."
 
 
@@ -123,7 +124,7 @@ class Comparison:
             Section(
                 "All changes",
                 [_changes_table(shown)] if shown else [],
-                "Total tok/s; per request tok/s for an open loop.",
+                "Total tok/s. For an open loop, the worse of a request's tok/s in decode and from end to end.",
             ),
         ]
 
@@ -155,7 +156,7 @@ def _tile(one: Change | None) -> Tile:
 def _changes_table(changes: Sequence[Change]) -> Table:
     rows = [
         [
-            fmt.label(one.cell),
+            fmt.label(one.cell) + _METRICS.get(one.metric, ""),
             fmt.number(one.a),
             fmt.number(one.b),
             _signed(one.change),

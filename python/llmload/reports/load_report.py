@@ -86,14 +86,11 @@ def _cell_blocks(cell: Cell) -> list[Block]:
     if rows:
         blocks.append(Table(["Latency", *STATISTICS], rows))
     if objectives := cell["objectives"]:
-        rows = [[one["objective"], _measured(cell, one), "Pass" if one["met"] else "Fail"] for one in objectives]
+        rows = [
+            [one["objective"], fmt.objective_value(cell, one), "Pass" if one["met"] else "Fail"] for one in objectives
+        ]
         blocks.append(Table(["Objective", "Measured", "Result"], rows, (0, 2)))
     return blocks + list(fmt.table_of_known(cell["turns"] or [], _TURNS, fmt.column("Turn", "turn", str)))
-
-
-def _measured(cell: Cell, objective: Cell) -> str:
-    failed = objective["value_ms"] is None and cell["failed_requests"]
-    return "too many failed" if failed else fmt.milliseconds(objective["value_ms"])
 
 
 def load_document(info: Info, cells: Sequence[Cell]) -> Document:

@@ -47,6 +47,13 @@ class Step:
     warmup_s: float = 0
     max_in_flight: int | None = None
 
+    def arrivals(self, turns: int) -> tuple[int, int]:
+        """How many conversations an open loop starts in its warm-up, and after it; 0 if a file decides."""
+        rate = self.rate or 0
+        stops = [self.duration_s and max(self.duration_s * rate, self.min_requests / turns)]
+        stops.append(self.max_requests and self.max_requests / turns)
+        return round(self.warmup_s * rate), round(min(filter(None, stops), default=0))
+
     def row(self) -> Cell:
         name = f"{self.concurrency}" if self.concurrency else f"rate-{self.rate:g}" if self.rate else "trace"
         return {"cell_id": f"load-{name}", "phase": "load", "concurrency": self.concurrency, "rate": self.rate}
@@ -108,7 +115,8 @@ class LoadCommand(Generic[S]):
             jobs = islice(jobs, step.max_requests)
         if step.rate:
             burstiness = settings.burstiness or _GAMMA_BURSTINESS
-            offsets = offsets_ns(settings.arrivals or "poisson", step.rate, burstiness, settings.seed)
+            spells = step.arrivals(settings.turns)
+            offsets = offsets_ns(settings.arrivals or "poisson", step.rate, burstiness, settings.seed, spells)
             jobs = (Job(job.turns, offset) for job, offset in zip(jobs, offsets, strict=False))
         ahead = min(1 + int((step.rate or 0) * _CONNECTED_AHEAD_S), _MOST_CONNECTED_AHEAD)
         streams = step.concurrency or step.max_in_flight
@@ -217,5 +225,6 @@ class RunCommand(LoadCommand[RunSettings]):
         loads: list[tuple[int | None, float | None]] = [(None, rate) for rate in settings.rate or []]
         loads += [(concurrency, None) for concurrency in settings.concurrency or []]
         for concurrency, rate in loads or [(None if settings.replays else 1, None)]:
-            stop = self._duration_s(), 0, settings.requests
+            # Requests of the warm-up may outlast --duration, and leave none to measure.
+            stop = self._duration_s(), (concurrency or 0) if settings.warmup else 0, settings.requests
             self.measure(writer, Step(concurrency, rate, *stop, settings.warmup or 0, settings.max_in_flight))

@@ -65,7 +65,8 @@ class FromDataset:
                 yield Job([Turn(dialect.path(body), dialect.pieces(body))])
             else:
                 lengths, forced = [length] * len(example.turns), example.output_tokens is not None
-                yield Job(conversation(self._session, example.turns, lengths, settings.think_time, forced=forced))
+                think_s, fields = settings.think_time, example.fields
+                yield Job(conversation(self._session, example.turns, lengths, think_s, forced=forced, fields=fields))
 
     def finish_cell(self, conversations: int) -> list[str]:
         self._used += conversations

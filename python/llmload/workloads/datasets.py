@@ -15,6 +15,7 @@ _ROLES = {"human": "user", "user": "user", "system": "system", "developer": "sys
 _ROLES |= dict.fromkeys(
     "assistant gpt chatgpt bing bard model bot tool function functioncall observation".split(), "assistant"
 )
+_REQUEST_FIELDS = ("tools", "tool_choice", "response_format")
 _OURS_TO_SET = ("model", "stream", "stream_options", "max_tokens", "max_completion_tokens", "n", "best_of")
 _EXPECTED = (
     "A dataset is ShareGPT JSON, OpenAI batch JSONL, JSONL with `prompt` or `messages`, or CSV with a prompt column. "
@@ -31,6 +32,8 @@ class Example:
     #: A length to force, and one only to stop at.
     output_tokens: int | None = None
     cap: int | None = None
+    #: Fields that shape the prompt or the reply, for each turn's request.
+    fields: dict[str, Any] = field(default_factory=dict)
 
 
 class Dataset:
@@ -63,7 +66,8 @@ class Dataset:
             while messages and messages[-1]["role"] == "assistant":
                 messages.pop()
             turns = self._user_turns(messages) if self._turns > 1 else [messages] if messages else []
-            return Example(turns, output_tokens=length)
+            fields = {name: values[plain_name(name)] for name in _REQUEST_FIELDS if values.get(plain_name(name))}
+            return Example(turns, output_tokens=length, fields=fields)
         if not (name := next((name for name in _PROMPT_NAMES if name in values), None)):
             raise row.error("this row has no prompt", _EXPECTED.rstrip("."))
         if not isinstance(prompt := values[name], str | None):

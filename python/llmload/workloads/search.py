@@ -1,6 +1,7 @@
 """The highest load that keeps every objective: double, then bisect."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from llmload import limits
@@ -20,6 +21,11 @@ _RATE_RESOLUTION = 0.05
 _LOWEST_RATE_SHARE = 1 / 8
 #: Every stream's first request is due at once, as no real users' are. Any warm-up at all leaves those out.
 _FIRST_WAVE_S = 1e-6
+#: An open loop has filled the server after this many lives of a request. A step in doubt is run this much longer.
+_FILLING_LIVES = 3
+_LONGER = 3
+#: A wait for the first token of this share of a step may be a queue that has only begun to grow.
+_QUEUE_SHARE = 0.05
 
 
 def next_load(passed: float | None, failed: float | None, start: float, top: float, *, whole: bool) -> float | None:
@@ -41,13 +47,9 @@ def what_broke(cell: Cell) -> str | None:
         worst = max(
             missed, key=lambda one: float("inf") if one["value_ms"] is None else one["value_ms"] / one["limit_ms"]
         )
-        seen = f"{show_count(cell['failed_requests'], 'request')} failed"
-        return (
-            f"{worst['objective']} broke ({seen if worst['value_ms'] is None else fmt.milliseconds(worst['value_ms'])})"
-        )
-    return (
-        "the server could not keep up" if "rate_not_reached" in fmt.codes(cell) or cell["status"] == "failed" else None
-    )
+        return f"{worst['objective']} broke ({fmt.objective_value(cell, worst)})"
+    behind = {"rate_not_reached", "overloaded"} & set(fmt.codes(cell))
+    return "the server could not keep up" if behind or cell["status"] == "failed" else None
 
 
 def blames_client(cell: Cell) -> bool:
@@ -88,6 +90,28 @@ class SearchCommand(LoadCommand[SearchSettings]):
         cap = settings.max_in_flight or self._most_streams()[0]
         return Step(None, load, duration_s, self._requests, None, settings.warmup or 0, cap)
 
+    def _longer_s(self, step: Step, cell: Cell) -> float | None:
+        """How long to run a rate again, if it kept its objectives but may not have reached its steady state."""
+        if not (step.rate and step.duration_s and cell.get("goodput")) or "rate_not_reached" in fmt.codes(cell):
+            return None
+        turns = len(cell["turns"] or [None])
+        life_s = turns * cell["latency_mean_ms"] / 1e3 + (turns - 1) * (self.settings.think_time or 0)
+        sending_s = max(step.duration_s, step.min_requests / turns / step.rate)
+        queues = "overloaded" in fmt.codes(cell) or cell["ttft_from_due_p90_ms"] / 1e3 > _QUEUE_SHARE * sending_s
+        in_doubt = queues or step.warmup_s + sending_s < _FILLING_LIVES * life_s
+        kept = all(one["met"] for one in cell["objectives"])
+        return float(_LONGER * max(sending_s, _FILLING_LIVES * life_s / 2)) if kept and in_doubt else None
+
+    def _try(self, writer: RunWriter, load: float) -> Cell:
+        cell = self.measure(writer, step := self._step(load))
+        if longer_s := self._longer_s(step, cell):
+            self.session.progress.say(f"  not yet steady, so again for {show_duration(longer_s)}")
+            cell = self.measure(writer, step := replace(step, duration_s=longer_s))
+        if what_broke(cell) and blames_client(cell):
+            # A passing hiccup of this machine deserves a second try.
+            cell = self.measure(writer, step)
+        return cell
+
     def _words(self, load: float) -> str:
         return f"{show_count(int(load), 'request')} at once" if self._whole else f"{load:g} requests a second"
 
@@ -100,10 +124,7 @@ class SearchCommand(LoadCommand[SearchSettings]):
         self.session.progress.say(f"Each step: {str(self.method()['Each step']).lower()}.")
         while load := next_load(passed, failed, settings.start or 1, top, whole=self._whole):
             load = int(load) if self._whole else load
-            cell = self.measure(writer, self._step(load))
-            if what_broke(cell) and blames_client(cell):
-                # A passing hiccup of this machine deserves a second try.
-                cell = self.measure(writer, self._step(load))
+            cell = self._try(writer, load)
             missed = what_broke(cell)
             found["steps"].append({"load": load, "cell_id": cell["cell_id"], "passed": missed is None})
             self.session.progress.say(f"  {missed or 'every objective was kept'}")

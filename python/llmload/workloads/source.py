@@ -1,8 +1,8 @@
 """Where a workload's requests come from. Each source makes jobs one at a time, as they are needed."""
 
 import time
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Protocol, TypeVar
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, Protocol, TypeVar
 
 from llmload.driving.dialect import REPLY
 from llmload.driving.drive import Job, Turn
@@ -46,12 +46,19 @@ def check_start(rows: Iterable[T]) -> list[T]:
 
 
 def conversation(
-    session: Session, turns: Sequence[list[Message]], lengths: Iterable[int], think_s: float | None, *, forced: bool
+    session: Session,
+    turns: Sequence[list[Message]],
+    lengths: Iterable[int],
+    think_s: float | None,
+    *,
+    forced: bool,
+    fields: Mapping[str, Any] | None = None,
 ) -> list[Turn]:
     dialect, history, made = session.dialect, list[Message](), list[Turn]()
     for messages, length in zip(turns, lengths, strict=False):
         history = [*history, *messages]
-        body = dialect.body(dialect.prompt_fields(history), length, forced=forced)
+        own = {**(fields if fields and dialect.chat else {}), **dialect.prompt_fields(history)}
+        body = dialect.body(own, length, forced=forced)
         think_ns = int((think_s or 0) * 1e9)
         made.append(Turn(dialect.path(body), dialect.pieces(body), think_ns, output_tokens=length if forced else None))
         history.append({"role": "assistant", "content": REPLY})

@@ -1,7 +1,7 @@
 """Made-up prompts of chosen lengths."""
 
 from collections.abc import Iterator
-from itertools import count
+from itertools import accumulate, count
 from random import Random
 
 from llmload.driving.drive import Job
@@ -68,6 +68,11 @@ class Synthetic:
             messages = [[{"role": "user", "content": text}] for text in (prompt.text, *later)]
             first, *rest = conversation(session, messages, lengths, settings.think_time, forced=True)
             cached = min(prefix, prompt.tokens) if number >= groups else 0
+            # A later turn starts with all of the turn before, and its reply.
+            history = accumulate(
+                (self._turn_tokens + length for length in lengths[1:]), initial=prompt.tokens + lengths[0]
+            )
+            rest = [turn._replace(cached_tokens=size) for turn, size in zip(rest, history, strict=False)]
             yield Job([first._replace(prompt_tokens=prompt.tokens, cached_tokens=cached), *rest])
 
     def finish_cell(self, conversations: int) -> list[str]:
