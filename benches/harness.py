@@ -91,5 +91,5 @@ def result(
         target = f"target ≤ {at_most:,}: {'met' if value <= at_most else 'MISSED'}"
     elif at_least is not None:
         target = f"target ≥ {at_least:,}: {'met' if value >= at_least else 'MISSED'}"
-    figure = f"{value:,.0f}" if value >= 100 or value == int(value) else f"{value:.3g}"
+    figure = f"{value:,.0f}" if value >= 100 or value == int(value) else f"{value:.4g}"
     print(f"  {what:<54}{figure:>11} {unit:<6}{target}".rstrip(), flush=True)

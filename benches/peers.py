@@ -15,10 +15,12 @@ from benches.harness import Cost, closed_loop, measure, result, scratch, server
 
 CACHE = Path(os.environ.get("LLMLOAD_CACHE", Path.home() / ".cache" / "llmload-engines")) / "peers"
 TOKENIZER = "openai-community/gpt2"
-REPEATS = 3
+#: A shared host moves a client's cost by a quarter within a minute, so ratios are taken within each of many rounds.
+ROUNDS = 7
 #: Takes the URL, a scratch folder, and the streams, requests and tokens of a closed loop.
 #: Gives its cost, the tokens that it received and the seconds that its load lasted.
 Peer = Callable[[str, Path, int, int, int], tuple[Cost, int, float]]
+Rounds = list[dict[str, float]]
 
 
 def _llmload(url: str, out: Path, streams: int, requests: int, tokens: int) -> tuple[Cost, int, float]:
@@ -103,9 +105,9 @@ def _aiperf(url: str, out: Path, streams: int, requests: int, tokens: int) -> tu
     return cost, round(saved["total_osl"]["avg"]), saved["benchmark_duration"]["avg"]
 
 
-def _side_by_side(peers: dict[str, Peer], pace_ms: int, *loop: int) -> dict[str, dict[str, float]]:
-    rounds: dict[str, list[dict[str, float]]] = {name: [] for name in peers}
-    for _ in range(REPEATS):
+def _side_by_side(peers: dict[str, Peer], pace_ms: int, *loop: int) -> dict[str, Rounds]:
+    rounds: dict[str, Rounds] = {name: [] for name in peers}
+    for _ in range(ROUNDS):
         for name, peer in peers.items():
             with server("--pace", pace_ms) as url, scratch() as out:
                 cost, tokens, seconds = peer(url, out, *loop)
@@ -117,7 +119,12 @@ def _side_by_side(peers: dict[str, Peer], pace_ms: int, *loop: int) -> dict[str,
     for name, figures in medians.items():
         print(f"  {name:<12}{figures['tok/s']:>12,.0f} tok/s{figures['µs']:>8.2f} µs a token{figures['MB']:>7,.0f} MB")
     result("tokens that llmload lost", max(one["lost"] for one in rounds["llmload"]), at_most=0)
-    return medians
+    return rounds
+
+
+def _ratio(what: str, figure: str, over: Rounds, under: Rounds, **target: float) -> None:
+    ratios = [a[figure] / b[figure] for a, b in zip(over, under, strict=True)]
+    result(f"{what} ({min(ratios):.2f} to {max(ratios):.2f})", median(ratios), "×", **target)
 
 
 PEERS: dict[str, Peer] = {"bare reader": _bare, "vllm-rs": _vllm_rs, "llmload": _llmload}
@@ -130,12 +137,12 @@ def include_aiperf() -> None:
 def paced() -> None:
     """1,024 streams at 50 tok/s each, for 20 s"""
     got = _side_by_side(PEERS, 20, 1024, 1024, 1000)
-    result("CPU a token, llmload / vllm-rs", got["llmload"]["µs"] / got["vllm-rs"]["µs"], "×", at_most=0.8)
-    result("CPU a token, llmload / bare reader", got["llmload"]["µs"] / got["bare reader"]["µs"], "×", at_most=1.3)
+    _ratio("CPU a token, llmload / vllm-rs", "µs", got["llmload"], got["vllm-rs"], at_most=0.8)
+    _ratio("CPU a token, llmload / bare reader", "µs", got["llmload"], got["bare reader"], at_most=1.3)
 
 
 def unpaced() -> None:
     """64 unpaced streams of 2,000-token requests, 8 million tokens"""
     got = _side_by_side({name: peer for name, peer in PEERS.items() if name != "AIPerf"}, 0, 64, 4000, 2000)
-    result("tokens a second, llmload / vllm-rs", got["llmload"]["tok/s"] / got["vllm-rs"]["tok/s"], "×", at_least=3)
-    result("the same by whole-process CPU", got["vllm-rs"]["µs"] / got["llmload"]["µs"], "×", at_least=3)
+    _ratio("tokens a second, llmload / vllm-rs", "tok/s", got["llmload"], got["vllm-rs"], at_least=3)
+    _ratio("the same by whole-process CPU", "µs", got["vllm-rs"], got["llmload"], at_least=3)
