@@ -9,7 +9,7 @@ from typing import Any
 
 from llmload import limits
 from llmload.analysis import thresholds
-from llmload.analysis.evidence import CountCheck, Evidence, Setup
+from llmload.analysis.evidence import CountCheck, Evidence, Setup, is_wrong_size
 from llmload.analysis.findings import verdict
 from llmload.engines.base import Capacity, dig, objects, text, whole
 from llmload.errors import UsageError
@@ -76,9 +76,7 @@ def _gpu_columns(row: Any, tok_s: float | None) -> Cell:
 def _prefill_cell(context: int, row: dict[str, Any]) -> Cell:
     tokens, speed = whole(row.get("prompt_tokens")), _figure(row, "tok_per_sec")
     e = Evidence(requests=whole(row.get("samples")) or 1)
-    if tokens and abs(tokens - context) > max(
-        thresholds.PROMPT_TOLERANCE * context, thresholds.PROMPT_TOLERANCE_TOKENS
-    ):
+    if tokens and is_wrong_size(float(context), float(tokens)):
         e.wrong_prompts, e.wrong_prompt = e.requests, (context, tokens)
     e.cached_share = (_figure(row.get("server_validation"), "cached_tokens") or 0) / max(context, 1)
     e.warm_samples = int(e.cached_share > thresholds.WARM_SHARE)

@@ -6,7 +6,12 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from llmload.analysis import thresholds
-from llmload.analysis.records import Batch
+from llmload.analysis.records import Batch, Ints, Mask
+
+
+def is_wrong_size(meant: Ints | float, counted: Ints | float) -> Mask:
+    tolerance = np.maximum(thresholds.PROMPT_TOLERANCE * meant, thresholds.PROMPT_TOLERANCE_TOKENS)
+    return np.asarray(np.abs(counted - meant) > tolerance)
 
 
 @dataclass(frozen=True)
@@ -112,8 +117,7 @@ class Evidence:
         self.first_error = self.first_error or next(iter(failed.values("error")), None)
 
         meant, counted = batch["intended_prompt_tokens"], batch["prompt_tokens"]
-        tolerance = np.maximum(thresholds.PROMPT_TOLERANCE * meant, thresholds.PROMPT_TOLERANCE_TOKENS)
-        wrong = np.flatnonzero((meant > 0) & (counted > 0) & (np.abs(counted - meant) > tolerance))
+        wrong = np.flatnonzero((meant > 0) & (counted > 0) & is_wrong_size(meant, counted))
         self.wrong_prompts += len(wrong)
         if len(wrong):
             self.wrong_prompt = int(meant[wrong[0]]), int(counted[wrong[0]])
@@ -127,11 +131,9 @@ class Evidence:
         scores = np.asarray(batch.arrow["repetition"].drop_null())
         self.scored_replies += len(scores)
         self.looping_replies += int((scores > thresholds.LOOPING_SCORE).sum())
-        estimated = (
-            batch.equals("counted_by", "chunks") if final_counts_suffice else ~batch.equals("counted_by", "running")
-        )
-        self.estimated_replies += int((estimated & (got > 0)).sum())
         guessed = batch.equals("counted_by", "chunks")
+        estimated = guessed if final_counts_suffice else ~batch.equals("counted_by", "running")
+        self.estimated_replies += int((estimated & (got > 0)).sum())
         self.estimated_tokens += int(got[guessed].sum())
         self.estimated_text_bytes += int(batch["text_bytes"][guessed].sum())
         self.tokens += int(got.sum())

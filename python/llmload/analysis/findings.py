@@ -207,6 +207,15 @@ def cache_cold(e: Evidence) -> Finding | None:
     return Finding(f"The prompts were read again{share}, so TTFT includes prefill. Turn on prefix caching.", False)
 
 
+def _unlike_text(e: Evidence, *, grouped: bool) -> float | None:
+    """The text in the cell's chunks over that in the calibration's, if the two are too far apart."""
+    if not (e.setup.bytes_per_token and e.estimated_text_bytes and e.estimated_tokens):
+        return None
+    size = e.estimated_text_bytes / e.estimated_tokens / e.setup.bytes_per_token
+    too_far = max(size, 1 / size) > t.GROUPED_TEXT_RATIO if grouped else size > t.SINGLE_TEXT_RATIO
+    return size if too_far else None
+
+
 @check
 def estimated_tokens(e: Evidence) -> Finding | None:
     if e.prompt_sizes_unknown:
@@ -216,11 +225,7 @@ def estimated_tokens(e: Evidence) -> Finding | None:
     if ratio := e.setup.tokens_per_chunk:
         learned = f"{ratio:.2f} tokens a chunk, learned from a request that completed"
         estimated = f"The server gives no running count, so figures are estimated at {learned}"
-        if not (e.setup.bytes_per_token and e.estimated_text_bytes and e.estimated_tokens):
-            return Finding(f"{estimated}.", suspect=False)
-        size = e.estimated_text_bytes / e.estimated_tokens / e.setup.bytes_per_token
-        grouped = ratio > t.GROUPED_TOKENS
-        if max(size, 1 / size) > t.GROUPED_TEXT_RATIO if grouped else size > t.SINGLE_TEXT_RATIO:
+        if size := _unlike_text(e, grouped=ratio > t.GROUPED_TOKENS):
             unlike = f"but this cell's chunks held {size:.2f} times as much text"
             return Finding(f"{estimated}, {unlike}. Use a server or gateway that honours continuous_usage_stats.")
         return Finding(f"{estimated}.", suspect=False)

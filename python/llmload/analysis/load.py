@@ -135,7 +135,8 @@ class _Tally:
 
     def add(self, batch: Batch) -> None:
         self.all_prompt_tokens += int(batch["prompt_tokens"].sum())
-        self.work.add(batch.where(batch.equals("outcome", "completed")))
+        completed = batch.where(batch.equals("outcome", "completed"))
+        self.work.add(completed)
         self.all_ends.add(batch["end_ns"])
         batch = self.measured(batch)
         self.e.read(batch, final_counts_suffice=True)
@@ -147,7 +148,7 @@ class _Tally:
         self.sent.add(batch["sent_ns"][opening & batch.has("sent_ns")])
         self.ends.add(batch["end_ns"])
 
-        done = batch.where(batch.equals("outcome", "completed"))
+        done = self.measured(completed)
         latencies = _latencies_ms(done)
         self.all.add(done, latencies)
         self.gaps.add(done.gaps[done.follows] / done.tokens[done.follows] / 1e6)

@@ -42,7 +42,9 @@ _BLIND_WAIT_S = 0.25
 def _streamed(record: dict[str, Any]) -> tuple[int, int]:
     """The tokens and chunks of a reply with only a final count. Its first chunk may also have hidden reasoning."""
     counts = record["chunk_tokens"]
-    return sum(counts[1:]) + min(counts[:1] + [count + 1 for count in counts[1:2]], default=0), len(counts)
+    # An even spread gives the first chunk at most one token more than the second.
+    hidden = max(0, counts[0] - counts[1] - 1) if len(counts) > 1 else 0
+    return sum(counts) - hidden, len(counts)
 
 
 class Session:
