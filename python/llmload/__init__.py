@@ -1,21 +1,33 @@
-"""How fast is an LLM server at each context length and concurrency, and can that number be believed?"""
+"""How fast is an LLM server at each context length and concurrency, and can that be believed?"""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from llmload.errors import LlmloadError
+from llmload.base.errors import LlmloadError
+
+__all__ = ["LlmloadError", "Run", "analyse", "compare", "load", "run", "search", "sweep"]
 
 if TYPE_CHECKING:
-    from llmload.api import sweep
+    from llmload.api.comparing import compare
+    from llmload.api.measuring import run, search, sweep
+    from llmload.api.results import analyse
     from llmload.store.run import Run, load
+else:
+    # Imported on first use: numpy and pyarrow would triple the time of `llmload --help`.
+    _HOMES = {
+        "sweep": "llmload.api.measuring",
+        "run": "llmload.api.measuring",
+        "search": "llmload.api.measuring",
+        "analyse": "llmload.api.results",
+        "compare": "llmload.api.comparing",
+        "load": "llmload.store.run",
+        "Run": "llmload.store.run",
+    }
 
-__all__ = ["LlmloadError", "Run", "load", "sweep"]
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'llmload' has no attribute {name!r}")
+        return getattr(import_module(_HOMES[name]), name)
 
-# Imported on first use: numpy and pyarrow would triple the time of `llmload --help`.
-_HOMES = {"sweep": "llmload.api", "load": "llmload.store.run", "Run": "llmload.store.run"}
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'llmload' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

@@ -1,1 +1,1 @@
-"""Figures and findings, as pure functions of stored records."""
+"""Figures and verdicts, as pure functions of what was observed."""

@@ -6,27 +6,31 @@ from dataclasses import dataclass
 import numpy as np
 
 from llmload.analysis import thresholds
-from llmload.analysis.records import Floats, Ints, Mask, Records
+from llmload.model.observation import Window
+from llmload.model.records import Floats, Ints, Mask, Records
 
 
-def align_window(records: Records, start_ns: int, end_ns: int, step_ns: float) -> tuple[int, int]:
-    """Moves each edge back to just after one stream's last token, so that the window holds whole steps.
+def settling_ns(step_ns: float) -> int:
+    """A step's tokens take a moment to reach all streams. This long after one is between steps."""
+    return int(step_ns / 4)
+
+
+def at_whole_steps(records: Records, window: Window, step_ns: float) -> Window | None:
+    """Moves each edge back to just after one stream's last token; None if that is too far.
 
     A batched server gives all streams a token at once. Edges at other moments would count up to a
     step too many or too few, which is 1% of a window of a hundred steps.
     """
-    times = records.gather(lambda batch: batch.times[(batch["stream"] == 0)[batch.owners]])
-    aligned = np.sort(times) + settling_ns(step_ns)
-    reach = min(max(2 * step_ns, (end_ns - start_ns) / 50), (end_ns - start_ns) / 2)
-    edges = [int(aligned[aligned <= edge].max(initial=0)) for edge in (start_ns, end_ns)]
-    if start_ns - edges[0] <= reach and end_ns - edges[1] <= reach:
-        return edges[0], edges[1]
-    return start_ns, end_ns
+    tokens_ns = records.gather(lambda batch: batch.times[(batch["stream"] == 0)[batch.owners]])
+    between_steps = tokens_ns + settling_ns(step_ns)
+    start_ns = int(between_steps[between_steps <= window.start_ns].max(initial=0))
+    end_ns = int(between_steps[between_steps <= window.end_ns].max(initial=0))
 
-
-def settling_ns(step_ns: float) -> int:
-    """A step's tokens take a moment to reach all streams. An edge this long after one falls between steps."""
-    return int(step_ns / 4)
+    length_ns = window.end_ns - window.start_ns
+    reach_ns = min(max(2 * step_ns, length_ns / 50), length_ns / 2)
+    if max(window.start_ns - start_ns, window.end_ns - end_ns) > reach_ns:
+        return None
+    return Window(start_ns, end_ns, window.stopped_early)
 
 
 @dataclass(frozen=True)
@@ -34,19 +38,33 @@ class CountedTime:
     """The window cut at each start and end of decoding, as pieces (edges[i], edges[i + 1]]."""
 
     edges: Ints
+    #: For each piece: how many streams were decoding, and whether it counts.
     decoding: Ints
     counts: Mask
     #: The share of the window that would count, were there no rule for too little.
     share: float
 
     @classmethod
-    def of(cls, first_ns: Ints, end_ns: Ints, streams: int, window: tuple[int, int]) -> "CountedTime":
-        edges = np.unique(np.clip(np.concatenate([first_ns, end_ns, window]), *window))
-        decoding = np.searchsorted(np.sort(first_ns), edges[:-1], "right")
-        decoding -= np.searchsorted(np.sort(end_ns), edges[:-1], "right")
+    def of(cls, starts_ns: Ints, ends_ns: Ints, streams: int, window: Window) -> "CountedTime":
+        """From when each request began to decode, and when it ended."""
+        moments = np.concatenate([starts_ns, ends_ns, [window.start_ns, window.end_ns]])
+        edges = np.unique(np.clip(moments, window.start_ns, window.end_ns))
+        started = np.searchsorted(np.sort(starts_ns), edges[:-1], "right")
+        ended = np.searchsorted(np.sort(ends_ns), edges[:-1], "right")
+        decoding = started - ended
+        # Without the small term, a product a hair over a whole number would be rounded up.
         counts = decoding >= math.ceil(thresholds.DECODING_SHARE * streams - 1e-9)
-        share = float(np.diff(edges)[counts].sum() / (window[1] - window[0]))
-        return cls(edges, decoding, counts | (share < thresholds.COUNTED_SHARE), share)
+        share = float(np.diff(edges)[counts].sum() / (window.end_ns - window.start_ns))
+        all_of_it_counts = share < thresholds.COUNTED_SHARE
+        return cls(edges, decoding, counts | all_of_it_counts, share)
+
+    @property
+    def start_ns(self) -> int:
+        return int(self.edges[0])
+
+    @property
+    def end_ns(self) -> int:
+        return int(self.edges[-1])
 
     @property
     def length_ns(self) -> int:
@@ -55,19 +73,24 @@ class CountedTime:
     def holds(self, times: Ints) -> Mask:
         return np.concatenate([[False], self.counts, [False]])[np.searchsorted(self.edges, times)]
 
+    def in_window(self, times: Ints) -> Mask:
+        return (times > self.start_ns) & (times <= self.end_ns)
+
     def elapsed_ns(self, times: Ints) -> Floats:
         """The counted time up to each moment."""
-        origin = self.edges[0]
-        return np.asarray(np.interp(times - origin, self.edges - origin, self._running_sum(self.counts)))
+        # Unix nanoseconds are too large for a float to hold exactly.
+        origin = self.start_ns
+        return np.asarray(np.interp(times - origin, self.edges - origin, self._area(self.counts)))
 
     def mean_decoding(self, slices: int = 1) -> Floats:
-        """The mean number of streams decoding, in each of `slices` equal parts of the counted time."""
+        """The mean number of streams decoding, in each of `slices` equal parts of counted time."""
         cuts = np.linspace(0, self.length_ns, slices + 1)
-        areas = np.interp(cuts, self._running_sum(self.counts), self._running_sum(self.decoding * self.counts))
+        areas = np.interp(cuts, self._area(self.counts), self._area(self.decoding * self.counts))
         return np.diff(areas) / np.diff(cuts)
 
     def mean_decoding_in_window(self) -> float:
-        return float(self._running_sum(self.decoding)[-1] / (self.edges[-1] - self.edges[0]))
+        return float(self._area(self.decoding)[-1] / (self.end_ns - self.start_ns))
 
-    def _running_sum(self, weights: Ints | Mask) -> Floats:
-        return np.concatenate([[0.0], np.cumsum(np.diff(self.edges) * weights.astype(np.float64))])
+    def _area(self, heights: Ints | Mask) -> Floats:
+        """The sum over time of a height for each piece, up to each edge."""
+        return np.concatenate([[0.0], np.cumsum(np.diff(self.edges) * heights.astype(np.float64))])

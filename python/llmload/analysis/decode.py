@@ -1,156 +1,233 @@
-"""The figures of a sustained-decode cell."""
+"""The figures and facts of a sustained-decode cell."""
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
-from llmload.analysis import server, thresholds
-from llmload.analysis.counted_time import CountedTime, align_window, settling_ns
-from llmload.analysis.distribution import Distribution
-from llmload.analysis.evidence import ClientUse, Evidence, Setup
-from llmload.analysis.findings import verdict
-from llmload.analysis.interval import relative_margin, total_columns
-from llmload.analysis.records import Batch, Records, median, ratios
-from llmload.analysis.silence import find_silence
+from llmload.analysis import counters, thresholds
+from llmload.analysis.checks.answers import NEVER_STORED
+from llmload.analysis.client import add_client_use
+from llmload.analysis.counted_time import CountedTime, at_whole_steps, settling_ns
+from llmload.analysis.distribution import Distribution, percentiles_of
+from llmload.analysis.facts import BrokenSteps, ColdStart, CountedShare, Decoding, Drift, Unknown
+from llmload.analysis.gpus import add_gpu_figures
+from llmload.analysis.interval import relative_margin
+from llmload.analysis.requests import RequestTally
+from llmload.analysis.silence import Pauses
+from llmload.analysis.verdict import NO_TOKEN_ARRIVED, Summary
+from llmload.model.observation import Observation, Window
+from llmload.model.records import Batch, Floats, Ints, Mask, Records, median, ratios
+from llmload.model.server import Sample
+from llmload.model.spec import HoldWindow
+
+#: The sample that is asked for as the window opens leaves this soon after.
+_OPENING_SAMPLE_NS = 100_000_000
+#: Two samples are both in counted time if this much of the time between them is.
+_ALL_COUNTED = 0.999
 
 
-def analyse_decode(
-    records: Records,
-    samples: Sequence[server.Sample],
-    streams: int,
-    window: tuple[int, int] | None,
-    setup: Setup,
-    client: ClientUse | None = None,
-    cold_ttft_s: float | None = None,
-    *,
-    stopped_at: float | None = None,
-) -> dict[str, Any]:
-    """`window` is None if none opened. `cold_ttft_s` is the prefill time of one of the cell's prompts.
-    `stopped_at` is the precision that ended the window early, if one did."""
-    e = Evidence(setup, streams, client=client)
-    for batch in records:
-        e.read(batch)
-    if window is None or not e.tokens:
-        return verdict(e, measured=False) | e.client_columns()
+def summarise_decode(observation: Observation) -> Summary:
+    place = observation.spec.place
+    course = observation.course
+    tally = RequestTally(observation.conditions, final_counts_suffice=False)
+    for batch in observation.records:
+        tally.add(batch)
+    summary = Summary(place.cell("valid"), tally.facts())
 
-    step_ns = median(records.gather(lambda batch: ratios(batch.per_request(batch.gaps), batch.chunks - 1))) or 0.0
-    asked, window = window, align_window(records, *window, step_ns)
-    if window == asked and window[1] - window[0] < thresholds.FEWEST_STEPS * step_ns:
-        e.broken_step_s = step_ns / 1e9
-    first, end = records.column("first_token_ns"), records.column("end_ns")
-    heard, shift = first > 0, settling_ns(step_ns)
-    counted = CountedTime.of(first[heard] + shift, end[heard] + shift, streams, window)
-    e.counted_share, e.measured_s = counted.share, counted.length_ns / 1e9
-    active = float(counted.mean_decoding()[0])
-    e.decoding_share = active / streams
-    if e.short_reply:
-        # Where replies are cut short, the pauses between them are the server's doing.
-        e.decoding_share = counted.mean_decoding_in_window() / streams
-    started = records.column("stream")[heard & (first <= window[1])]
-    e.never_started = streams - len(np.unique(started))
-
-    figures = _rates(e, records, counted, window, stopped_at)
-    completed = records.gather(lambda batch: batch.equals("outcome", "completed"))
-    figures |= _first_requests(e, records, samples, window[0], cold_ttft_s)
-    in_window = [sample for sample in samples if sample["received_ns"] >= window[0]]
-    figures |= _server_side(e, records, samples, in_window, counted, step_ns)
-    find_silence(e, records, in_window, counted, step_ns)
-    figures |= server.read_gpus(e, in_window, figures["total_tok_s"])
-    figures |= {
-        "active_requests": active,
-        "completed_requests": int((completed & (end > window[0]) & (end <= window[1])).sum()),
-        "failed_requests": e.errors.total(),
-        "measured_s": e.measured_s,
-        "window_start_ns": window[0],
-        "window_end_ns": window[1],
-    }
-    measured = figures["output_tokens"] > 0
-    return (figures if measured else {}) | verdict(e, measured=measured) | e.client_columns()
+    # A window that the server did not live through measured nothing.
+    window = course.window if course.ending == "complete" else None
+    if window and tally.chunks.tokens:
+        _DecodeWindow(observation, window, summary).add_all(tally)
+    if not summary.cell.output_tokens:
+        summary.cell = place.cell("failed")
+        summary.why_unmeasured = NO_TOKEN_ARRIVED
+    tally.set_clock_columns(summary.cell)
+    if window:
+        add_client_use(summary, course.meter)
+    return summary
 
 
-def _rates(
-    e: Evidence, records: Records, counted: CountedTime, window: tuple[int, int], stopped_at: float | None
-) -> dict[str, Any]:
-    slices, total = thresholds.SLICES, 0
-    tokens, waits = np.zeros(slices), np.zeros(slices)
-    gaps, paces = Distribution(), []
-    for batch in records:
-        counts = counted.holds(batch.times)
-        total += int(batch.tokens[counts].sum())
-        paces.append(batch.token_gap_ns((batch.times > window[0]) & (batch.times <= window[1])))
-        later = counts & batch.follows
-        gaps.add(batch.gaps[later] / batch.tokens[later] / 1e6)
-        places = (counted.elapsed_ns(batch.times[later]) * slices // (counted.length_ns + 1)).astype(np.int64)
-        tokens += np.bincount(places, batch.tokens[later], slices)
-        waits += np.bincount(places, batch.gaps[later], slices)
-    # A slice's rate is its streams times their speed. Counting its tokens would add the noise of its edges.
-    rates = counted.mean_decoding(slices) * ratios(tokens, waits)
-    before, after = (median(half) for half in np.split(rates, 2))
-    e.drift = after / before - 1 if before and after else None
-    pace = np.concatenate(paces)
-    pace = pace[pace > 0]
-    margin = relative_margin(rates)
-    if margin and stopped_at:
-        # The rule that stopped it found the widened interval within that, on all but the same slices.
-        margin = max(margin, min(margin * thresholds.EARLY_STOP_WIDENING, stopped_at))
-    return {
-        **total_columns(total / e.measured_s, margin),
-        "output_tokens": total,
-        "itl_ms": median(pace / 1e6),
-        "per_request_tok_s": median(1e9 / pace),
-        **gaps.columns("gap"),
-    }
+def _mean_gap_ns(batch: Batch) -> Floats:
+    return ratios(batch.per_request(batch.gaps), batch.chunks - 1)
 
 
-def _first_requests(
-    e: Evidence, records: Records, samples: Sequence[server.Sample], opened_ns: int, cold_ttft_s: float | None
-) -> dict[str, Any]:
-    def firsts(batch: Batch) -> Batch:
-        return batch.where((batch["conversation"] < (e.streams or 0)) & batch.has("first_token_ns"))
+class _DecodeWindow:
+    """Adds the window's figures and facts to a summary."""
 
-    def column(name: str) -> Any:
-        return records.gather(lambda batch: firsts(batch)[name])
+    def __init__(self, observation: Observation, asked: Window, summary: Summary) -> None:
+        stop = observation.spec.stop
+        assert isinstance(stop, HoldWindow)
+        self._observation = observation
+        self._records = observation.records
+        self._stop = stop
+        self._streams = observation.spec.place.concurrency or 1
+        self._summary = summary
+        self._cell = summary.cell
+        self._facts = summary.facts
 
-    ttft_ms = (column("first_token_ns") - column("sent_ns")) / 1e6
-    sizes = np.where(column("prompt_tokens") > 0, column("prompt_tokens"), column("intended_prompt_tokens"))
-    told = records.gather(lambda batch: firsts(batch).has("cached_tokens"))
-    hits = server.rise([sample for sample in samples if sample["sent_ns"] <= opened_ns + 1e8], "cached_tokens")
-    if len(sizes) and sizes.min() > 2 * e.setup.template_tokens:
-        if told.all() or hits is not None:
-            e.cached_share = min(1.0, float((column("cached_tokens").sum() if told.all() else hits) / sizes.sum()))
-            e.cold_start = e.cached_share < thresholds.COLD_SHARE
-        elif cold_ttft_s and cold_ttft_s > thresholds.TELLING_PREFILL_S:
-            e.cold_start = bool(ttft_ms.min() / 1e3 > (1 - thresholds.COLD_SHARE / 2) * cold_ttft_s)
-    spread = Distribution()
-    spread.add(ttft_ms)
-    size = median(sizes)
-    return {"ttft_ms": median(ttft_ms), "prompt_tokens": size and round(size), **spread.columns("ttft")}
+        self._step_ns = median(self._records.gather(_mean_gap_ns)) or 0.0
+        aligned = at_whole_steps(self._records, asked, self._step_ns)
+        self._window = aligned or asked
+        if not aligned and asked.end_ns - asked.start_ns < thresholds.FEWEST_STEPS * self._step_ns:
+            self._facts.append(BrokenSteps(self._step_ns / 1e9))
+
+        first_tokens_ns = self._records.column("first_token_ns")
+        heard = first_tokens_ns > 0
+        self._counted = CountedTime.of(
+            first_tokens_ns[heard] + settling_ns(self._step_ns),
+            self._records.column("end_ns")[heard] + settling_ns(self._step_ns),
+            self._streams,
+            self._window,
+        )
+
+    def add_all(self, tally: RequestTally) -> None:
+        self._cell.window_start_ns = self._window.start_ns
+        self._cell.window_end_ns = self._window.end_ns
+        self._cell.measured_s = self._counted.length_ns / 1e9
+        self._cell.failed_requests = tally.errors.count
+        samples = self._observation.samples
+        in_window = [sample for sample in samples if sample.received_ns >= self._window.start_ns]
+
+        self._add_streams(has_short_replies=tally.short_replies.count > 0)
+        self._add_total()
+        self._add_token_gaps()
+        self._add_first_requests()
+        self._add_server_side(in_window)
+        self._add_pauses(in_window)
+        add_gpu_figures(self._summary, in_window, self._observation.conditions)
+
+    def _add_streams(self, has_short_replies: bool) -> None:
+        active = float(self._counted.mean_decoding()[0])
+        self._cell.active_requests = active
+        if has_short_replies:
+            # Where replies are cut short, the pauses between them are the server's doing.
+            active = self._counted.mean_decoding_in_window()
+
+        first_tokens_ns = self._records.column("first_token_ns")
+        has_started = (first_tokens_ns > 0) & (first_tokens_ns <= self._window.end_ns)
+        streams_started = len(np.unique(self._records.column("stream")[has_started]))
+        never_started = self._streams - streams_started
+        self._facts.append(Decoding(self._streams, active / self._streams, never_started))
+        self._facts.append(CountedShare(self._counted.share))
+
+        ends_ns = self._records.gather(lambda batch: batch.completed()["end_ns"])
+        self._cell.completed_requests = int(self._counted.in_window(ends_ns).sum())
+
+    def _add_total(self) -> None:
+        counted = self._counted
+        slices = thresholds.SLICES
+        total = 0
+        tokens_by_slice = np.zeros(slices)
+        waits_by_slice = np.zeros(slices)
+        for batch in self._records:
+            counts = counted.holds(batch.times)
+            total += int(batch.tokens[counts].sum())
+            has_gap = counts & batch.follows
+            elapsed_ns = counted.elapsed_ns(batch.times[has_gap])
+            places = (elapsed_ns * slices // (counted.length_ns + 1)).astype(np.int64)
+            tokens_by_slice += np.bincount(places, batch.tokens[has_gap], slices)
+            waits_by_slice += np.bincount(places, batch.gaps[has_gap], slices)
+        # Streams times their speed. To count a slice's tokens would add the noise of its edges.
+        rates = counted.mean_decoding(slices) * ratios(tokens_by_slice, waits_by_slice)
+
+        self._cell.output_tokens = total
+        self._cell.set_total(total / (counted.length_ns / 1e9), self._margin(rates))
+        first_half, second_half = (median(half) for half in np.split(rates, 2))
+        if first_half and second_half:
+            self._facts.append(Drift(second_half / first_half - 1))
+
+    def _margin(self, rates: Floats) -> float | None:
+        margin = relative_margin(rates)
+        precision = self._stop.precision
+        if not (margin and precision and self._window.stopped_early):
+            return margin
+        # The rule that stopped it found the widened interval within that, on nearly these slices.
+        return max(margin, min(margin * thresholds.EARLY_STOP_WIDENING, precision))
+
+    def _add_token_gaps(self) -> None:
+        gaps = Distribution()
+        for batch in self._records:
+            has_gap = self._counted.holds(batch.times) & batch.follows
+            gaps.add(batch.gaps[has_gap] / batch.tokens[has_gap] / 1e6)
+        self._cell.latencies["gap"] = gaps.percentiles()
+
+        by_request_ns = self._records.gather(
+            lambda batch: batch.token_gap_ns(among=self._counted.in_window(batch.times))
+        )
+        by_request_ns = by_request_ns[by_request_ns > 0]
+        self._cell.itl_ms = median(by_request_ns / 1e6)
+        self._cell.per_request_tok_s = median(1e9 / by_request_ns)
+
+    def _is_first_request(self, batch: Batch) -> Mask:
+        return (batch["conversation"] < self._streams) & batch.has("first_token_ns")
+
+    def _add_first_requests(self) -> None:
+        # There is one for each stream, so they are read once and kept.
+        batches = [batch.arrow for batch in self._records.where(self._is_first_request)]
+        firsts = Records(lambda: batches)
+        ttft_ms = (firsts.column("first_token_ns") - firsts.column("sent_ns")) / 1e6
+        counted = firsts.column("prompt_tokens")
+        sizes = np.where(counted > 0, counted, firsts.column("intended_prompt_tokens"))
+        size = median(sizes)
+        self._cell.prompt_tokens = None if size is None else round(size)
+        self._cell.ttft_ms = median(ttft_ms)
+        self._cell.latencies["ttft"] = percentiles_of(ttft_ms)
+        if len(sizes):
+            self._facts.append(self._cold_start(firsts, sizes, ttft_ms))
+
+    def _cold_start(
+        self, firsts: Records, sizes: Ints, ttft_ms: Floats
+    ) -> ColdStart | Unknown | None:
+        calibration = self._observation.conditions.calibration
+        if calibration is None:
+            return Unknown(ColdStart, NEVER_STORED)
+        if sizes.min() <= 2 * calibration.template_tokens:
+            # So short a prompt may not fill one block of the cache.
+            return None
+
+        if firsts.gather(lambda batch: batch.has("cached_tokens")).all():
+            hits: int | None = int(firsts.column("cached_tokens").sum())
+        else:
+            opened_ns = self._window.start_ns + _OPENING_SAMPLE_NS
+            samples = self._observation.samples
+            hits = counters.cache_hits(sample for sample in samples if sample.sent_ns <= opened_ns)
+        if hits is not None:
+            cached_share = min(1.0, float(hits / sizes.sum()))
+            return ColdStart(cached_share < thresholds.COLD_SHARE, cached_share)
+
+        cold_ttft_s = self._stop.cold_ttft_s or 0
+        if cold_ttft_s <= thresholds.TELLING_PREFILL_S:
+            return None
+        nearly_cold_s = (1 - thresholds.COLD_SHARE / 2) * cold_ttft_s
+        return ColdStart(bool(ttft_ms.min() / 1e3 > nearly_cold_s))
+
+    def _add_server_side(self, in_window: Sequence[Sample]) -> None:
+        spans = counters.live_spans(in_window)
+        counters.add_token_counts(self._summary, self._observation, spans, self._step_ns)
+        self._facts.append(counters.foreign_requests(self._records, in_window))
+        self._facts.append(counters.preemptions(self._observation))
+        self._cell.acceptance = counters.acceptance(in_window)
+        self._cell.server_tok_s = _server_rate(in_window, self._counted)
+
+    def _add_pauses(self, in_window: Sequence[Sample]) -> None:
+        pauses = Pauses(self._records, self._counted, self._step_ns)
+        silence = pauses.silence(self._streams, in_window)
+        self._facts.append(silence)
+        if not silence.silent_streams:
+            self._facts.append(pauses.stall())
 
 
-def _server_side(
-    e: Evidence,
-    records: Records,
-    samples: Sequence[server.Sample],
-    in_window: Sequence[server.Sample],
-    counted: CountedTime,
-    step_ns: float,
-) -> dict[str, Any]:
-    e.counts = server.check_counts(records, server.live_spans(in_window), step_ns, e.setup.counter_skips_first_tokens)
-    e.foreign_requests = server.foreign_requests(records, in_window)
-    e.preemptions = server.rise(samples, "preemptions") or 0
-    # The server's rate leaves out the pauses that ours does.
-    tokens = length_ns = 0
-    for pair in pairwise(in_window):
-        for a, b in server.live_spans(pair):
-            moments = np.array([server.middle_ns(a), server.middle_ns(b)])
-            inside = np.diff(moments.clip(counted.edges[0], counted.edges[-1]))[0]
-            if inside and np.diff(counted.elapsed_ns(moments))[0] >= 0.999 * inside:
-                tokens += b["generated_tokens"] - a["generated_tokens"]
-                length_ns += int(moments[1] - moments[0])
-    return {
-        "server_tok_s": tokens / length_ns * 1e9 if length_ns else None,
-        "acceptance": server.acceptance(in_window),
-        **server.count_columns(e),
-    }
+def _server_rate(samples: Sequence[Sample], counted: CountedTime) -> float | None:
+    """The live counter's rate. It leaves out the pauses that ours does."""
+    tokens = 0
+    length_ns = 0
+    for pair in pairwise(samples):
+        for span in counters.live_spans(pair):
+            moments = np.array([span.first.middle_ns, span.last.middle_ns])
+            (in_window_ns,) = np.diff(moments.clip(counted.start_ns, counted.end_ns))
+            (counted_ns,) = np.diff(counted.elapsed_ns(moments))
+            if in_window_ns and counted_ns >= _ALL_COUNTED * in_window_ns:
+                tokens += span.tokens
+                length_ns += span.last.middle_ns - span.first.middle_ns
+    return tokens / length_ns * 1e9 if length_ns else None

@@ -4,15 +4,15 @@ import math
 
 import numpy as np
 
-from llmload.analysis.records import Floats, Ints
+from llmload.model.cell import STATISTICS, Percentiles
+from llmload.model.records import Floats, Ints
 
 _EXACT_UP_TO = 20_000
-#: Past that many values, they are counted in bins 0.1% wide, from a nanosecond to a month in milliseconds.
-_BIN_RATIO = math.log(1.001)
-_SMALLEST = 1e-6
-_BINS = math.ceil(math.log(3e9 / _SMALLEST) / _BIN_RATIO)
-
-STATISTICS = ("mean", "p50", "p90", "p99", "max")
+#: Past that many values, they are counted in bins 0.1% wide, from a nanosecond to a month.
+_LOG_BIN_WIDTH = math.log(1.001)
+_SMALLEST_MS = 1e-6
+_LARGEST_MS = 3e9
+_BINS = math.ceil(math.log(_LARGEST_MS / _SMALLEST_MS) / _LOG_BIN_WIDTH)
 
 
 class Distribution:
@@ -33,23 +33,40 @@ class Distribution:
         self._max = max(self._max, float(values.max()))
         self._values.append(values)
         if self.count > _EXACT_UP_TO:
-            places = np.log(np.maximum(np.concatenate(self._values), _SMALLEST) / _SMALLEST) / _BIN_RATIO
-            counts = np.bincount(np.minimum(places.astype(np.int64), _BINS - 1), minlength=_BINS)
-            self._bins, self._values = counts if self._bins is None else self._bins + counts, []
+            self._move_to_bins()
+
+    def _move_to_bins(self) -> None:
+        values = np.maximum(np.concatenate(self._values), _SMALLEST_MS)
+        places = (np.log(values / _SMALLEST_MS) / _LOG_BIN_WIDTH).astype(np.int64)
+        counts = np.bincount(np.minimum(places, _BINS - 1), minlength=_BINS)
+        self._bins = counts if self._bins is None else self._bins + counts
+        self._values = []
 
     def statistic(self, name: str, failures: int = 0) -> float | None:
-        """`mean`, `max` or a percentile such as `p99.9`. Each of `failures` counts as an endless value."""
+        """`mean`, `max` or a percentile such as `p99.9`. Each failure is an endless value."""
+        if name not in ("mean", "max") and self.count:
+            return self._percentile(float(name[1:]), failures)
+        if failures:
+            return math.inf
         if not self.count:
-            return math.inf if failures else None
-        if name in ("mean", "max"):
-            return math.inf if failures else self._sum / self.count if name == "mean" else self._max
-        rank = float(name[1:]) / 100 * (self.count + failures - 1)
+            return None
+        return self._sum / self.count if name == "mean" else self._max
+
+    def _percentile(self, percent: float, failures: int) -> float:
+        rank = percent / 100 * (self.count + failures - 1)
         if rank > self.count - 1:
             return math.inf
         if self._bins is None:
             return float(np.quantile(np.concatenate(self._values), rank / max(self.count - 1, 1)))
         place = int(np.searchsorted(np.cumsum(self._bins), rank, side="right"))
-        return min(_SMALLEST * math.exp((place + 0.5) * _BIN_RATIO), self._max)
+        middle_of_bin = _SMALLEST_MS * math.exp((place + 0.5) * _LOG_BIN_WIDTH)
+        return min(middle_of_bin, self._max)
 
-    def columns(self, metric: str) -> dict[str, float | None]:
-        return {f"{metric}_{name}_ms": self.statistic(name) for name in STATISTICS}
+    def percentiles(self) -> Percentiles:
+        return Percentiles(*(self.statistic(name) for name in STATISTICS))
+
+
+def percentiles_of(milliseconds: Floats) -> Percentiles:
+    distribution = Distribution()
+    distribution.add(milliseconds)
+    return distribution.percentiles()

@@ -1,61 +1,81 @@
 """Streams that stopped delivering while the server went on, and pauses of them all."""
 
-from collections.abc import Sequence
-from itertools import pairwise
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from llmload.analysis import thresholds
 from llmload.analysis.counted_time import CountedTime
-from llmload.analysis.evidence import Evidence
-from llmload.analysis.records import Records
-from llmload.analysis.server import Sample
+from llmload.analysis.counters import live_spans
+from llmload.analysis.facts import Silence, Stall
+from llmload.model.records import Batch, Ints, Records
+from llmload.model.server import Sample
 
 _BINS = 8192
 
 
-def find_silence(
-    e: Evidence, records: Records, samples: Sequence[Sample], counted: CountedTime, step_ns: float
-) -> None:
-    start, end = int(counted.edges[0]), int(counted.edges[-1])
-    long_ns = max(thresholds.SILENT_GAPS * step_ns, thresholds.SILENT_S * 1e9)
-    bin_ns = (end - start) // _BINS + 1
-    arrivals = np.zeros(_BINS + 1, np.int64)
-    silences: list[tuple[int, int, int]] = []
-    for batch in records:
-        inside = batch.times[(batch.times > start) & (batch.times <= end)]
-        arrivals += np.bincount((inside - start) // bin_ns, minlength=_BINS + 1)
+class _Wait(NamedTuple):
+    stream: int
+    since_ns: int
+    until_ns: int
+
+
+class Pauses:
+    def __init__(self, records: Records, counted: CountedTime, step_ns: float) -> None:
+        self._counted = counted
+        self._long_ns = max(thresholds.SILENT_GAPS * step_ns, thresholds.SILENT_S * 1e9)
+        self._bin_ns = (counted.end_ns - counted.start_ns) // _BINS + 1
+        #: The chunks of all streams in each short stretch of the window.
+        self._arrivals = np.zeros(_BINS + 1, np.int64)
+        self._long_waits: list[_Wait] = []
+        for batch in records:
+            inside = batch.times[counted.in_window(batch.times)]
+            self._arrivals += np.bincount(self._bin_of(inside), minlength=_BINS + 1)
+            self._long_waits += self._long_waits_in(batch)
+
+    def _bin_of(self, times: Ints) -> Ints:
+        return (times - self._counted.start_ns) // self._bin_ns
+
+    def _long_waits_in(self, batch: Batch) -> Iterator[_Wait]:
+        """Before each chunk, and after each request's last."""
         heard = batch.chunks > 0
-        lasts = batch.times[np.cumsum(batch.chunks)[heard] - 1]
-        since = np.concatenate([batch.times - batch.gaps, lasts]).clip(min=start)
-        until = np.concatenate([batch.times, batch["end_ns"][heard]]).clip(max=end)
+        last_chunks_ns = batch.times[np.cumsum(batch.chunks)[heard] - 1]
         streams = np.concatenate([batch["stream"][batch.owners], batch["stream"][heard]])
-        long = until - since > long_ns
-        silences += zip(streams[long].tolist(), since[long].tolist(), until[long].tolist(), strict=True)
+        since = np.concatenate([batch.times - batch.gaps, last_chunks_ns])
+        until = np.concatenate([batch.times, batch["end_ns"][heard]])
+        since = since.clip(min=self._counted.start_ns)
+        until = until.clip(max=self._counted.end_ns)
+        long = until - since > self._long_ns
+        return map(_Wait, streams[long].tolist(), since[long].tolist(), until[long].tolist())
 
-    so_far, silent = np.cumsum(arrivals), set()
-    for stream, since_ns, until_ns in silences:
-        # The steps at either end belong to the silent stream too, so they are left out.
-        trim = (until_ns - since_ns) // 10
-        a, b = since_ns + trim, until_ns - trim
-        others = so_far[(b - start) // bin_ns] - so_far[(a - start) // bin_ns]
-        if max(others, _counter_rise(samples, a, b)) >= thresholds.SILENT_GAPS / 2:
-            silent.add(stream)
-            e.longest_silence_s = max(e.longest_silence_s, (until_ns - since_ns) / 1e9)
-    e.silent_streams = len(silent)
+    def silence(self, streams: int, samples: Sequence[Sample]) -> Silence:
+        """A long wait is silence if other streams, or the server's counter, went on through it."""
+        arrived_by_bin = np.cumsum(self._arrivals)
+        silent = []
+        for wait in self._long_waits:
+            # The steps at either end belong to the silent stream too, so they are left out.
+            trim_ns = (wait.until_ns - wait.since_ns) // 10
+            start_ns = wait.since_ns + trim_ns
+            end_ns = wait.until_ns - trim_ns
+            at_start, at_end = arrived_by_bin[self._bin_of(np.array([start_ns, end_ns]))]
+            went_on = max(at_end - at_start, _counter_rise(samples, start_ns, end_ns))
+            if went_on >= thresholds.SILENT_GAPS / 2:
+                silent.append(wait)
+        longest_ns = max((wait.until_ns - wait.since_ns for wait in silent), default=0)
+        return Silence(streams, len({wait.stream for wait in silent}), longest_ns / 1e9)
 
-    # A pause while streams restart is not counted time, and no stall.
-    if not silent and counted.share >= thresholds.COUNTED_SHARE:
-        moments = np.concatenate([[start], start + np.flatnonzero(arrivals) * bin_ns, [end]])
+    def stall(self) -> Stall | None:
+        """A pause while streams restart is not counted time, and no stall."""
+        counted = self._counted
+        if counted.share < thresholds.COUNTED_SHARE:
+            return None
+        arrivals_ns = counted.start_ns + np.flatnonzero(self._arrivals) * self._bin_ns
+        moments = np.concatenate([[counted.start_ns], arrivals_ns, [counted.end_ns]])
         pause_ns = float(np.diff(counted.elapsed_ns(moments)).max())
-        e.stall_s = pause_ns / 1e9 if pause_ns > long_ns else 0.0
+        return Stall(pause_ns / 1e9, counted.length_ns / 1e9) if pause_ns > self._long_ns else None
 
 
-def _counter_rise(samples: Sequence[Sample], since_ns: int, until_ns: int) -> int:
-    within = [
-        sample
-        for sample in samples
-        if sample.get("generated_tokens") is not None
-        and since_ns <= sample["sent_ns"] <= sample["received_ns"] <= until_ns
-    ]
-    return sum(b["generated_tokens"] - a["generated_tokens"] for a, b in pairwise(within) if a["epoch"] == b["epoch"])
+def _counter_rise(samples: Sequence[Sample], start_ns: int, end_ns: int) -> int:
+    within = (one for one in samples if start_ns <= one.sent_ns and one.received_ns <= end_ns)
+    return sum(span.tokens for span in live_spans(within))

@@ -6,14 +6,12 @@ DECODING_SHARE = 0.95
 COUNTED_SHARE = 0.5
 #: Few enough that each is long against the wobble of step times; enough for a t interval.
 SLICES = 10
-#: The estimate of correlation from ten slices is rough, so its widening of an interval is capped.
+#: Correlation is only roughly known from ten slices, so its widening of an interval is capped.
 MAX_CORRELATION = 0.8
 #: `--precision` ends no window sooner: slices shorter than half a second hide slow wobble.
 MIN_PRECISE_WINDOW_S = 5.0
-#: Looking again and again for a tight interval favours lucky ones, so one that ends a window is widened.
+#: Looking again and again for a tight interval favours lucky ones, so such a one is widened.
 EARLY_STOP_WIDENING = 1.35
-#: The rate has settled when two spells in a row agree this well.
-SETTLED_WITHIN = 0.1
 
 #: A window of fewer steps than this cannot be cut at whole ones, and its count is luck.
 FEWEST_STEPS = 2
@@ -22,23 +20,27 @@ FEWEST_STEPS = 2
 SILENT_GAPS = 20
 #: A shorter silence can be the scheduler or the network.
 SILENT_S = 0.3
-#: A pause of every stream at once is a stall if it is this long, and this share of the counted time.
+#: A pause of every stream at once is a stall if it is this long, and this share of counted time.
 STALL_S = 1.0
 STALL_SHARE = 0.1
-#: The design's tolerance between our count and the server's.
+#: Our count and the server's may differ by this much, beyond what a sample's timing explains.
 COUNT_TOLERANCE = 0.03
-#: A gauge is believed when it says the same in this share of its samples, and in at least this many.
+#: A gauge is believed when it says the same in this share of its samples, and at least this many.
 PERSISTENT_SHARE = 0.5
 PERSISTENT_SAMPLES = 3
+#: Beyond one step, a token's way from the engine to its front end and to us.
+COUNTER_DELAY_NS = 5_000_000
+#: A request that we have seen end may stay in the server's gauge for this long.
+GAUGE_DELAY_NS = 20_000_000
 
 #: A server groups tokens if its chunks hold more than this many.
 GROUPED_TOKENS = 1.05
-#: Then the text in a chunk may differ this much from the calibration's; prose differs by a few percent.
+#: Then a chunk's text may differ this much from the calibration's; prose differs by a few percent.
 GROUPED_TEXT_RATIO = 1.15
-#: Where a chunk was one token, only far more text shows grouping: a loop or another script changes it too.
+#: Where a chunk was one token, only far more text shows grouping: a loop changes it too.
 SINGLE_TEXT_RATIO = 2.0
 
-#: A prompt's size may be off by the larger of these, where the server cannot count it beforehand.
+#: A prompt's size may be off by the larger of these, where it cannot be counted beforehand.
 PROMPT_TOLERANCE = 0.01
 PROMPT_TOLERANCE_TOKENS = 16
 #: A prefill is warm if more than this share was cached, beyond the chat template's own preamble.
@@ -48,7 +50,7 @@ COLD_SHARE = 0.5
 #: Below this prefill time, TTFT cannot tell a cold cache from a warm one.
 TELLING_PREFILL_S = 0.2
 
-#: A speculative step gives at most this many tokens: by default, and on a server known to speculate.
+#: A speculative step gives at most this many tokens: by default, and where we know that it is one.
 BURST_TOKENS = 8
 SPECULATIVE_BURST_TOKENS = 32
 #: Chunks closer than this came together; no model steps that fast.
@@ -62,8 +64,9 @@ BUFFERED_SHARE = 0.5
 CLIENT_LOST_SHARE = 0.05
 #: Less than this, in all, is the jitter of a shared machine.
 CLIENT_LOST_S = 0.25
-#: A client using this much of its threads has nothing left for more tokens.
+#: A client using this much of its threads, for this long, has nothing left for more tokens.
 CLIENT_BUSY_SHARE = 0.95
+CLIENT_BUSY_S = 1.0
 #: Requests that leave this late at p99 no longer follow their schedule.
 SEND_LAG_MS = 50.0
 
@@ -71,13 +74,15 @@ SEND_LAG_MS = 50.0
 LOOPING_SCORE = 0.5
 #: A cell loops if this share of its replies do.
 LOOPING_SHARE = 0.25
+#: This many tokens to a chunk is speculation, though the server may not say so.
+SPECULATIVE_TOKENS_PER_CHUNK = 1.5
 #: A reply stopped early if it is under this share of its forced length.
 FULL_LENGTH_SHARE = 0.98
-#: The change between the halves of a window that counts as drift. Growing contexts give a few percent.
+#: The change between a window's halves that counts as drift. Growing contexts give a few percent.
 DRIFT = 0.1
 #: An open loop kept its schedule if it sent at this share of the offered rate.
 ACHIEVED_SHARE = 0.95
-#: Waits that grow by this share of the time passed mean a rate that much above what the server can serve.
+#: Waits that grow by this share of the time passed mean a rate that much above the server's.
 WAIT_GROWTH = 0.05
 #: Less growth than this in a third of the sending, or growth among fewer requests, is chance.
 WAIT_GROWTH_S = 0.1

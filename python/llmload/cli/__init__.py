@@ -1,17 +1,16 @@
 """The command line. Each command imports what it needs when it runs, so that `--help` is quick."""
 
 import gc
-import io
 import os
 import signal
 import sys
 
 import click
 
-from llmload.cli import measure, results, simulator
-from llmload.errors import LlmloadError
+from llmload.base.errors import LlmloadError
+from llmload.cli import measuring, results, simulator, terminal
 
-INTERRUPTED = 130
+_INTERRUPTED = 130
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -23,14 +22,8 @@ def commands() -> None:
     """
 
 
-for _command in (*measure.COMMANDS, *results.COMMANDS, simulator.sim):
+for _command in (*measuring.COMMANDS, *results.COMMANDS, simulator.sim):
     commands.add_command(_command)
-
-
-def _fail(message: str) -> None:
-    from llmload.safety import printable
-
-    click.echo(f"Error: {printable(message)}", err=True)
 
 
 def _run() -> int:
@@ -41,16 +34,25 @@ def _run() -> int:
         return error.exit_code
     except click.UsageError as error:
         command = error.ctx.command_path if error.ctx else "llmload"
-        _fail(f"{' '.join(error.format_message().split()).rstrip('.')}. See `{command} --help`.")
+        message = " ".join(error.format_message().split()).rstrip(".")
+        terminal.tell(f"Error: {message}. See `{command} --help`.")
         return error.exit_code
     except LlmloadError as error:
-        _fail(str(error))
+        terminal.tell(f"Error: {error}")
         return error.exit_code
     except OSError as error:
-        _fail(f"{error}. Check the disk's space, the path and its permissions.")
+        terminal.tell(f"Error: {error}. Check the disk's space, the path and its permissions.")
         return 1
     except (KeyboardInterrupt, click.Abort):
-        return INTERRUPTED
+        return _INTERRUPTED
+
+
+def _treat_signals_as_ctrl_c() -> None:
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # A dropped ssh connection still gets its report. Under nohup, the run goes on.
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        signal.signal(signal.SIGHUP, signal.default_int_handler)
 
 
 def main() -> None:
@@ -58,15 +60,10 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Arrow's own allocator keeps freed pages, which looks like growth over a long run.
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.default_int_handler)
-    # A dropped ssh connection still gets its report. Under nohup, the run goes on.
-    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
-        signal.signal(signal.SIGHUP, signal.default_int_handler)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")
+    _treat_signals_as_ctrl_c()
     # Imports make many objects and no garbage, and at exit nothing is worth collecting.
     gc.set_threshold(100_000)
-    status = _run()
+    with terminal.guarded_output():
+        status = _run()
     gc.freeze()
     sys.exit(status)

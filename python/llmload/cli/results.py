@@ -4,86 +4,83 @@ from pathlib import Path
 
 import click
 
-from llmload.cli.options import Decorator, option, together
-from llmload.errors import LlmloadError, UsageError
-
-
-def _output(*forms: str) -> Decorator:
-    return together(
-        click.option(
-            "--format",
-            "form",
-            type=click.Choice(forms, case_sensitive=False),
-            help="[default: by the ending of --out, else text]",
-        ),
-        option("--out", "FILE", "Write here, not to stdout."),
-    )
-
-
-def _form(form: str | None, out: str | None, forms: tuple[str, ...]) -> str:
-    ending = Path(out or "").suffix[1:].lower()
-    return form or (ending if ending in forms else "text")
-
-
-def _emit(text: str, out: str | None) -> None:
-    if out is None or out == "-":
-        click.echo(text, nl=False)
-        return
-    try:
-        Path(out).expanduser().write_text(text, encoding="utf-8")
-    except OSError as error:
-        raise UsageError(f"Cannot write {out}: {error.strerror}. Give another file with --out.") from None
-
-
-_COMPARE_FORMS = ("text", "md", "html", "json")
-_REPORT_FORMS = (*_COMPARE_FORMS, "csv")
+from llmload.base.errors import LlmloadError
+from llmload.cli.options import flags_of, take, with_stdout_as_no_file
+from llmload.cli.terminal import tell
+from llmload.model.settings.results import (
+    REPORT_FORMATS,
+    AnalyseSettings,
+    AnalyseSwitches,
+    CompareSettings,
+    ImportSettings,
+    ReportSettings,
+)
 
 
 @click.command()
 @click.argument("directory", metavar="DIR")
-@_output(*_REPORT_FORMS)
-def report(directory: str, form: str | None, out: str | None) -> None:
-    """Render a stored run again."""
-    from llmload.reports.formats import render
+@flags_of(ReportSettings)
+def report(directory: str, **flags: object) -> None:
+    """Render a stored run again, with its stored verdicts."""
+    from llmload.reports.formats import choose_format, render, save_report
     from llmload.store.run import Run
 
-    _emit(render(Run(directory), _form(form, out, _REPORT_FORMS)), out)
+    settings = ReportSettings.read(with_stdout_as_no_file(flags))
+    form = choose_format(settings.format, settings.out, REPORT_FORMATS)
+    rendered = render(Run(directory), form)
+    if settings.out:
+        save_report(rendered, settings.out)
+    else:
+        click.echo(rendered, nl=False)
+
+
+@click.command()
+@flags_of(AnalyseSettings, AnalyseSwitches)
+def analyse(**flags: object) -> None:
+    """Judge a stored run again, with today's checks and no server.
+
+    DIR is never changed. The records of a run that was killed become an interrupted cell.
+    """
+    from llmload.api.results import perform_analyse
+    from llmload.cli.outcome import raise_if_bad
+    from llmload.reports.formats import render
+
+    switches = AnalyseSwitches.read(take(AnalyseSwitches, flags))
+    run = perform_analyse(flags)
+    click.echo(render(run, switches.format), nl=False)
+    if flags["out"]:
+        tell(f"Saved in {run.path}")
+    raise_if_bad(run, strict=switches.strict)
 
 
 @click.command()
 @click.argument("baseline", metavar="A")
 @click.argument("others", metavar="B...", nargs=-1, required=True)
-@option("--fail-on-regression", "PERCENT", "Exit 1 on a slowdown beyond this and the noise, or a cell no longer valid.")
-@_output(*_COMPARE_FORMS)
-def compare(
-    baseline: str, others: tuple[str, ...], fail_on_regression: str | None, form: str | None, out: str | None
-) -> None:
+@flags_of(CompareSettings)
+def compare(baseline: str, others: tuple[str, ...], **flags: object) -> None:
     """Show the change in each cell against run A, and whether it is beyond the noise."""
-    from llmload import units
-    from llmload.reports.comparison_report import Comparison, render_comparisons
-    from llmload.settings import read_flag
-    from llmload.store.run import Run
+    from llmload.api.comparing import perform_compare
 
-    gate = None if fail_on_regression is None else read_flag("fail_on_regression", units.share, fail_on_regression)
-    first = Run(baseline)
-    comparisons = [Comparison(first, Run(other), gate) for other in others]
-    _emit(render_comparisons(comparisons, _form(form, out, _COMPARE_FORMS)), out)
-    if failures := [failure for comparison in comparisons for failure in comparison.failures]:
-        more = f" ({len(failures) - 1} more in the report)" if failures[1:] else ""
-        raise LlmloadError(failures[0] + more)
+    settings = CompareSettings.read(with_stdout_as_no_file(flags))
+    comparison = perform_compare([baseline, *others], settings)
+    if not settings.out:
+        click.echo(comparison.report, nl=False)
+    if comparison.failures:
+        first, *rest = comparison.failures
+        raise LlmloadError(f"{first} ({len(rest)} more in the report)" if rest else first)
 
 
 @click.command("import")
 @click.argument("file", type=click.Path(path_type=Path))
-@option("--out", "DIR", "The run directory to make.  [default: a new folder under llmload-runs/]")
-def import_(file: Path, out: str | None) -> None:
+@flags_of(ImportSettings)
+def import_(file: Path, **flags: object) -> None:
     """Turn an llm-inference-bench result file into a run directory."""
-    from llmload.importer import import_results
+    from llmload.api.results import import_results
     from llmload.reports.formats import render
 
-    run = import_results(file, Path(out).expanduser() if out else None)
+    run = import_results(file, ImportSettings.read(flags).out)
     click.echo(render(run, "text"), nl=False)
-    click.echo(f"Saved in {run.path}", err=True)
+    tell(f"Saved in {run.path}")
 
 
-COMMANDS = (report, compare, import_)
+COMMANDS = (report, analyse, compare, import_)

@@ -1,1 +1,1 @@
-"""Reports: a run becomes one neutral document, and each format only renders it."""
+"""Renders runs: one neutral document for each kind of run, and one file for each format."""

@@ -3,177 +3,164 @@
 import json
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict
-from typing import Any
+from dataclasses import dataclass
 
-from llmload.analysis.comparison import Change, compare_cells
-from llmload.reports import cells as fmt
-from llmload.reports import matrix_report, provenance
+from llmload.analysis.comparison import Change
+from llmload.base.units import MISSING, show_count, show_number, show_size
+from llmload.model.info import RunInfo
+from llmload.reports import sections
+from llmload.reports.cells import Columns, table
+from llmload.reports.differences import Difference
 from llmload.reports.document import Block, Document, Matrix, Note, Section, Table, Tile
 from llmload.reports.formats import render_document
-from llmload.reports.provenance import Info
-from llmload.server.process import split_command
-from llmload.store.run import Run
-from llmload.units import show_count, show_size
 
-#: A difference in one of these is a difference in what was asked, so the figures are not alike.
-_METHOD = {
-    *("Benchmark tool", "Decode test", "Prefill mode", "Max output", "Prompts", "Endpoint", "Extra body", "Corpus"),
-    *("Workload", "Turns", "Schedule", "Simulated"),
+_LOOKS = {
+    "faster": "better",
+    "slower": "worse",
+    "same": "valid",
+    "lost": "failed",
+    "not_judged": "suspect",
 }
-_LOOKS = {"faster": "better", "slower": "worse", "same": "valid", "lost": "failed", "not_judged": "suspect"}
-_METRICS = {"per_request_tok_s": ", decode", "end_to_end_tok_s": ", end to end"}
-_LEGEND = "faster, slower: beyond the noise. noise: within it. not judged: suspect or unmeasured in one of the runs."
+_WORDS = {"faster": "faster", "slower": "slower", "same": "noise", "not_judged": "not judged"}
+_METRICS = {"total_tok_s": "", "per_request_tok_s": ", decode", "end_to_end_tok_s": ", end to end"}
+_LEGEND = (
+    "faster, slower: beyond the noise. noise: within it. "
+    "not judged: suspect or unmeasured in one of the runs."
+)
 
 
-def _launch_flags(command: str) -> dict[str, str]:
-    flags: dict[str, list[str]] = {}
-    values = flags.setdefault("command", [])
-    for word in split_command(command):
-        if word.startswith("-") and word.lstrip("-")[:1].isalpha():
-            name, _, value = word.partition("=")
-            values = flags.setdefault(name, [])
-            word = value
-        values += [word] if word else []
-    return {f"Launch {name}": " ".join(words) or "set" for name, words in flags.items() if command}
+@dataclass(frozen=True)
+class ComparedPair:
+    """One run, B, against the baseline, A."""
+
+    a: str
+    b: str
+    gate: float | None
+    changes: list[Change]
+    failures: list[str]
+    differences: list[Difference]
+
+    @property
+    def warnings(self) -> list[str]:
+        unlike = ", ".join(one.name.lower() for one in self.differences if one.is_of_method)
+        if not unlike:
+            return []
+        runs = f"{self.a} and {self.b}"
+        return [f"{runs} were measured by unlike methods ({unlike}), so compare them with care."]
 
 
-def _facts(info: Info) -> dict[str, Any]:
-    settings, tool = info["settings"], info.get("imported_from") or info["tool"]
-    facts = {name: value for group in provenance.server_facts(info).values() for name, value in group.items()}
-    return facts | {
-        "Model": info["model"].get("title"),
-        "Served model": info["model"].get("name"),
-        "Revision": info["model"].get("revision"),
-        "Simulated": "yes" if info["engine"].get("simulated") else "no",
-        "KV capacity": info["capacity"].get("tokens"),
-        **_launch_flags(info.get("launch_command") or ""),
-        "Benchmark tool": tool["name"],
-        "Tool version": tool["version"],
-        **(matrix_report.method(info) if "plan" in info else info["method"]),
-        "Endpoint": settings.get("endpoint"),
-        "Extra body": json.dumps(settings["extra_body"]) if settings.get("extra_body") else None,
-        "Corpus": settings.get("corpus"),
-        **info.get("meta", {}),
+def change_as_row(change: Change) -> dict[str, object]:
+    place = change.place
+    return {
+        "cell_id": place.cell_id,
+        "phase": place.phase,
+        "context": place.context,
+        "concurrency": place.concurrency,
+        "rate": place.rate,
+        "status_a": change.status_a,
+        "status_b": change.status_b,
+        "verdict": change.verdict,
+        "metric": change.metric,
+        "a": change.a,
+        "b": change.b,
+        "change": change.change,
+        "noise": change.noise,
     }
 
 
-class Comparison:
-    def __init__(self, a: Run, b: Run, gate: float | None) -> None:
-        self.a, self.b, self.gate = a, b, gate
-        self.changes = compare_cells(a.cells.to_pylist(), b.cells.to_pylist())
-        before, after = _facts(a.info), _facts(b.info)
-        pairs = {name: (before.get(name), after.get(name)) for name in before | after}
-        self.differences = {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}
-        unlike = ", ".join(name.lower() for name in self.differences if name in _METHOD)
-        warning = f"{a.path} and {b.path} were measured by unlike methods ({unlike}), so compare them with care."
-        self.warnings = [warning] if unlike else []
-
-    @property
-    def failures(self) -> list[str]:
-        failures = [self._failure(one) for one in self.changes if self.gate is not None and one.fails(self.gate)]
-        judged = [
-            one for one in self.changes if one.change is not None and (self.gate is None or one.status_a == "valid")
-        ]
-        if not (judged or failures):
-            return [f"There is nothing to compare: no cell is valid in both {self.a.path} and {self.b.path}."]
-        return failures
-
-    def _failure(self, one: Change) -> str:
-        if one.verdict == "lost":
-            return f"{fmt.label(one.cell)} was valid, and in {self.b.path} is {_word(one)}."
-        return f"{fmt.label(one.cell)} is {-(one.change or 0):.1%} slower in {self.b.path}."
-
-    def as_data(self) -> dict[str, Any]:
-        place = ("cell_id", "phase", "context", "concurrency", "rate")
-        return {
-            "a": str(self.a.path),
-            "b": str(self.b.path),
-            "passed": not self.failures,
-            "failures": self.failures,
-            "warnings": self.warnings,
-            "differences": [{"name": name, "a": a, "b": b} for name, (a, b) in self.differences.items()],
-            "cells": [
-                {name: one.cell[name] for name in place}
-                | {key: value for key, value in asdict(one).items() if key != "cell"}
-                for one in self.changes
-            ],
-        }
-
-    def sections(self) -> list[Section]:
-        counts = Counter(one.verdict for one in self.changes)
-        judged = show_count(counts["faster"] + counts["slower"] + counts["same"], "cell")
-        summary = "Of {} valid in both: {} faster, {} slower, {} within the noise.".format(
-            judged, *(counts[verdict] for verdict in ("faster", "slower", "same"))
-        )
-        gate = (
-            [] if self.gate is None else [f"Gate at {self.gate * 100:g}%: {'failed' if self.failures else 'passed'}."]
-        )
-        differences = [
-            [name, *(fmt.NONE if side is None else str(side) for side in pair)]
-            for name, pair in self.differences.items()
-        ]
-        shown = [one for one in self.changes if one.a or one.b or one.verdict == "lost"]
-        what_differs: Block = (
-            Table(["", "A", "B"], differences, (0, 1, 2)) if differences else Note("Nothing that was recorded.")
-        )
-        return [
-            Section(f"B = {self.b.path}", [Note(text) for text in (summary, *gate, *self.failures)]),
-            Section("What differs", [what_differs]),
-            Section("Sustained decode", self._matrix(), "change in total tok/s from A to B"),
-            Section(
-                "All changes",
-                [_changes_table(shown)] if shown else [],
-                "Total tok/s. For an open loop, the worse of a request's tok/s in decode and from end to end.",
-            ),
-        ]
-
-    def _matrix(self) -> list[Block]:
-        by_place = {
-            (one.cell["context"], one.cell["concurrency"]): one for one in self.changes if one.cell["phase"] == "decode"
-        }
-        contexts, levels = (sorted({place[axis] for place in by_place}) for axis in (0, 1))
-        rows = [(show_size(context), [_tile(by_place.get((context, n))) for n in levels]) for context in contexts]
-        return [Matrix("Context", [*map(str, levels)], rows), Note(_LEGEND)] if rows else []
+def _as_data(pair: ComparedPair) -> dict[str, object]:
+    return {
+        "a": pair.a,
+        "b": pair.b,
+        "gate": pair.gate,
+        "passed": not pair.failures,
+        "failures": pair.failures,
+        "warnings": pair.warnings,
+        "differences": [difference._asdict() for difference in pair.differences],
+        "cells": [change_as_row(change) for change in pair.changes],
+    }
 
 
-def _word(one: Change) -> str:
-    if one.verdict == "lost":
-        return f"now {(one.status_b or 'missing').replace('_', ' ')}"
-    return {"same": "noise", "not_judged": "not judged"}.get(one.verdict, one.verdict)
+def _word(change: Change) -> str:
+    return f"now {change.fate}" if change.verdict == "lost" else _WORDS[change.verdict]
 
 
-def _signed(change: float | None) -> str:
-    return fmt.NONE if change is None else f"{change:+.1%}"
+def _signed(change: Change) -> str:
+    return MISSING if change.change is None else f"{change.change:+.1%}"
 
 
-def _tile(one: Change | None) -> Tile:
-    if one is None or (one.change is None and one.verdict != "lost"):
-        return Tile(fmt.NONE, look="skipped")
-    return Tile(_signed(one.change), _word(one), _LOOKS[one.verdict])
+_CHANGES: Columns[Change] = {
+    "Cell": lambda change: change.place.label + _METRICS[change.metric],
+    "A": lambda change: show_number(change.a),
+    "B": lambda change: show_number(change.b),
+    "Change": _signed,
+    "Noise": lambda change: f"±{change.noise:.1%}" if change.noise else MISSING,
+    "Verdict": _word,
+}
 
 
-def _changes_table(changes: Sequence[Change]) -> Table:
-    rows = [
-        [
-            fmt.label(one.cell) + _METRICS.get(one.metric, ""),
-            fmt.number(one.a),
-            fmt.number(one.b),
-            _signed(one.change),
-            f"±{one.noise:.1%}" if one.noise else fmt.NONE,
-            _word(one),
-        ]
-        for one in changes
+def _outcome(pair: ComparedPair) -> Section:
+    counts = Counter(change.verdict for change in pair.changes)
+    judged = show_count(counts["faster"] + counts["slower"] + counts["same"], "cell")
+    lines = [
+        f"Of {judged} valid in both: {counts['faster']} faster, {counts['slower']} slower, "
+        f"{counts['same']} within the noise."
     ]
-    return Table(["Cell", "A", "B", "Change", "Noise", "Verdict"], rows, (0, 5))
+    if pair.gate is not None:
+        lines.append(f"Gate at {pair.gate * 100:g}%: {'failed' if pair.failures else 'passed'}.")
+    return Section(f"B = {pair.b}", [Note(line) for line in lines + pair.failures])
 
 
-def render_comparisons(comparisons: Sequence[Comparison], form: str) -> str:
+def _what_differs(pair: ComparedPair) -> Section:
+    def shown(value: str | int | None) -> str:
+        return MISSING if value is None else str(value)
+
+    if not pair.differences:
+        return Section("What differs", [Note("Nothing that was recorded.")])
+    rows = [[one.name, shown(one.a), shown(one.b)] for one in pair.differences]
+    return Section("What differs", [Table(["", "A", "B"], rows, words=(0, 1, 2))])
+
+
+def _tile(change: Change | None) -> Tile:
+    if change is None or (change.change is None and change.verdict != "lost"):
+        return Tile(MISSING, look="skipped")
+    return Tile(_signed(change), _word(change), _LOOKS[change.verdict])
+
+
+def _matrix(pair: ComparedPair) -> Section:
+    by_place = {
+        (change.place.context or 0, change.place.concurrency or 0): change
+        for change in pair.changes
+        if change.place.phase == "decode"
+    }
+    levels = sorted({streams for _, streams in by_place})
+    rows = []
+    for context in sorted({context for context, _ in by_place}):
+        tiles = [_tile(by_place.get((context, streams))) for streams in levels]
+        rows.append((show_size(context), tiles))
+    blocks: list[Block] = [Matrix("Context", [*map(str, levels)], rows), Note(_LEGEND)]
+    return Section("Sustained decode", blocks if rows else [], "change in total tok/s from A to B")
+
+
+def _all_changes(pair: ComparedPair) -> Section:
+    shown = [change for change in pair.changes if change.a or change.b or change.verdict == "lost"]
+    return Section(
+        "All changes",
+        [table(shown, _CHANGES, words=(0, 5))] if shown else [],
+        "Total tok/s. For an open loop, the worse of a request's tok/s in decode and from end to end.",
+    )
+
+
+def render_comparison(baseline: RunInfo, pairs: Sequence[ComparedPair], form: str) -> str:
     if form == "json":
-        data = [comparison.as_data() for comparison in comparisons]
-        return json.dumps({"passed": all(one["passed"] for one in data), "comparisons": data}, indent=2) + "\n"
-    baseline = comparisons[0].a
-    subtitles = [f"A = {baseline.path}", " · ".join(provenance.subtitles(baseline.info))]
-    sections = [section for comparison in comparisons for section in comparison.sections()]
-    warnings = [warning for comparison in comparisons for warning in comparison.warnings]
-    return render_document(Document("Comparison", subtitles, sections, warnings), form)
+        passed = not any(pair.failures for pair in pairs)
+        data = {"passed": passed, "comparisons": [_as_data(pair) for pair in pairs]}
+        return json.dumps(data, indent=2) + "\n"
+    parts = (_outcome, _what_differs, _matrix, _all_changes)
+    document = Document(
+        title="Comparison",
+        subtitles=[f"A = {pairs[0].a}", " · ".join(sections.subtitles(baseline))],
+        sections=[part(pair) for pair in pairs for part in parts],
+        warnings=[warning for pair in pairs for warning in pair.warnings],
+    )
+    return render_document(document, form)

@@ -3,31 +3,44 @@
 import csv
 import io
 import json
-from typing import Any
 
-from llmload.safety import printable
-from llmload.store.run import Run
+from llmload.base.secrets import printable
+from llmload.store.run import Run, info_of
+
+_FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 def as_json(run: Run) -> str:
     return json.dumps({**run.info, "cells": run.cells.to_pylist()}, indent=2) + "\n"
 
 
-def _field(value: Any) -> Any:
+def _list_as_text(items: list[dict[str, object]]) -> str:
+    are_findings = all(item.keys() == {"code", "message"} for item in items)
+    if are_findings:
+        return "; ".join(f"{item['code']}: {item['message']}" for item in items)
+    return json.dumps(items)
+
+
+def _field(value: object) -> object:
     if isinstance(value, list):
-        findings = all(item.keys() == {"code", "message"} for item in value)
-        value = "; ".join(f"{item['code']}: {item['message']}" for item in value) if findings else json.dumps(value)
+        value = _list_as_text(value)
     if not isinstance(value, str):
         return value
-    # A spreadsheet would run text that starts like a formula.
     text = printable(value)
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+    # A spreadsheet would run text that starts like a formula.
+    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text
 
 
 def as_csv(run: Run) -> str:
+    # Columns are only ever added after the others, for readers that count them.
+    cells = run.cells.add_column(
+        run.cells.column_names.index("unchecked"),
+        "model",
+        [[info_of(run).model.name] * run.cells.num_rows],
+    )
     output = io.StringIO()
     writer = csv.writer(output, lineterminator="\n")
-    writer.writerow([*run.cells.column_names, "model"])
-    for cell in run.cells.to_pylist():
-        writer.writerow(map(_field, [*cell.values(), run.info["model"].get("name")]))
+    writer.writerow(cells.column_names)
+    for row in cells.to_pylist():
+        writer.writerow(map(_field, row.values()))
     return output.getvalue()

@@ -1,14 +1,17 @@
 """What a report is made of. Every string is plain text; each format escapes it in its own way."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+
+#: Part of a Plotly figure, in Plotly's own JSON.
+Plot = dict[str, object]
 
 
 @dataclass(frozen=True)
 class Facts:
     """A fact whose value is None is left out."""
 
-    items: dict[str, Any]
+    items: Mapping[str, object]
 
     def known(self) -> list[tuple[str, str]]:
         return [(name, str(value)) for name, value in self.items.items() if value not in (None, "")]
@@ -56,8 +59,8 @@ class Chart:
     """A plotly figure. Only HTML shows it."""
 
     title: str
-    data: list[dict[str, Any]]
-    layout: dict[str, Any]
+    data: list[Plot]
+    layout: Plot
 
 
 @dataclass(frozen=True)
@@ -72,6 +75,12 @@ class Details:
 Block = Facts | Note | Code | Table | Matrix | Chart | Details
 
 
+def _has_text(block: Block) -> bool:
+    if isinstance(block, Facts):
+        return bool(block.known())
+    return not isinstance(block, Chart | Details)
+
+
 @dataclass(frozen=True)
 class Section:
     title: str
@@ -80,8 +89,11 @@ class Section:
 
     def printed(self) -> list[Block]:
         """The blocks that have something to show as text."""
-        hidden = [block for block in self.blocks if isinstance(block, Facts) and not block.known()]
-        return [block for block in self.blocks if not isinstance(block, Chart | Details) and block not in hidden]
+        return [block for block in self.blocks if _has_text(block)]
+
+    @property
+    def has_charts(self) -> bool:
+        return any(isinstance(block, Chart | Details) for block in self.blocks)
 
 
 @dataclass(frozen=True)

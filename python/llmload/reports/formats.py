@@ -1,46 +1,83 @@
 """From a run to a report in any format."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
 
 from llmload.analysis.timeline import timeline
-from llmload.reports import cells as fmt
-from llmload.reports import charts, data, markdown, text
+from llmload.base.errors import UsageError
+from llmload.model.cell import Cell
+from llmload.reports import charts, data
+from llmload.reports.cells import show_status, show_total
 from llmload.reports.document import Block, Details, Document, Note, Section
 from llmload.reports.load_report import load_document
 from llmload.reports.matrix_report import matrix_document
-from llmload.store.files import write_text
-from llmload.store.run import Run, cell_records
+from llmload.store import files, reader
+from llmload.store.layout import CellFiles
+from llmload.store.run import Run, cells_of, info_of
+
+#: The module whose `render` takes a document. Each is imported when needed, as each has a library.
+_DOCUMENT_FORMATS = {"text": "text", "md": "markdown", "html": "html"}
+_DATA_FORMATS = {"json": data.as_json, "csv": data.as_csv}
+#: Endings of a file's name, other than the formats' own names.
+_OTHER_ENDINGS = {"": "text", "txt": "text", "markdown": "md", "htm": "html"}
+
+
+def choose_format(stated: str | None, out: Path | None, formats: Sequence[str]) -> str:
+    if stated or out is None:
+        return stated or "text"
+    ending = out.suffix.removeprefix(".").lower()
+    form = _OTHER_ENDINGS.get(ending, ending)
+    if form not in formats:
+        endings = ", ".join(f".{name}" for name in formats).replace(".text", ".txt")
+        raise UsageError(
+            f"--out {out}: this command has no format for {out.suffix}. "
+            f"End the name with one of {endings}, or give --format."
+        )
+    return form
+
+
+def save_report(report: str, out: Path) -> None:
+    try:
+        out.write_text(report, encoding="utf-8")
+    except OSError as error:
+        raise UsageError(
+            f"Cannot write {out}: {error.strerror}. Give another file with --out."
+        ) from None
 
 
 def render_document(document: Document, form: str) -> str:
-    if form == "html":
-        from llmload.reports import html
-
-        return html.render(document)
-    return markdown.render(document) if form == "md" else text.render(document)
+    renderer = import_module(f"llmload.reports.{_DOCUMENT_FORMATS[form]}")
+    return str(renderer.render(document))
 
 
-def _each_cell(run: Run, cells: list[fmt.Cell]) -> Section:
-    folded: list[Block] = []
-    for cell in cells:
-        blocks: list[Block] = [Note(f"{one['code']}: {one['message']}") for one in cell["findings"] or []]
-        blocks += charts.percentiles(cell)
-        if cell["phase"] != "prefill" and (streams := timeline(cell_records(run.path, cell["cell_id"]))):
+def _details(run: Run, cell: Cell) -> Details:
+    blocks: list[Block] = [Note(f"{found.code}: {found.message}") for found in cell.findings]
+    blocks += charts.percentiles(cell)
+    if cell.phase != "prefill":
+        streams = timeline(reader.read_records(CellFiles(run.path, cell.cell_id)))
+        if streams:
             blocks.append(charts.streams_over_time(cell, streams))
-        if blocks:
-            speed = f"{fmt.total(cell)} tok/s · " if cell["total_tok_s"] else ""
-            folded.append(Details(cell["cell_id"], f"{fmt.label(cell)} · {speed}{fmt.status(cell)}", blocks))
+    speed = f"{show_total(cell)} tok/s · " if cell.total_tok_s else ""
+    return Details(cell.cell_id, f"{cell.label} · {speed}{show_status(cell)}", blocks)
+
+
+def _each_cell(run: Run, cells: Sequence[Cell]) -> Section:
+    every = (_details(run, cell) for cell in cells)
     return Section(
-        "Each cell", folded, "Latency percentiles, and each stream's speed over time. A dark band is silence."
+        "Each cell",
+        [details for details in every if details.blocks],
+        "Latency percentiles, and each stream's speed over time. A dark band is silence.",
     )
 
 
 def render(run: Run, form: str) -> str:
-    if form in ("json", "csv"):
-        return data.as_json(run) if form == "json" else data.as_csv(run)
-    cells = run.cells.to_pylist()
-    document = (matrix_document if "plan" in run.info else load_document)(run.info, cells)
+    if form in _DATA_FORMATS:
+        return _DATA_FORMATS[form](run)
+    info = info_of(run)
+    cells = cells_of(run)
+    document = matrix_document(info, info.plan, cells) if info.plan else load_document(info, cells)
     if form == "html":
         document = replace(document, sections=[*document.sections, _each_cell(run, cells)])
     return render_document(document, form)
@@ -49,4 +86,4 @@ def render(run: Run, form: str) -> str:
 def write_reports(path: Path) -> None:
     run = Run(path)
     for form in ("md", "html"):
-        write_text(path / f"report.{form}", render(run, form))
+        files.write_bytes(path / f"report.{form}", render(run, form).encode())

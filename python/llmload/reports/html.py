@@ -5,27 +5,34 @@ from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from llmload.reports.document import Chart, Details, Document, Section
+from llmload.reports.document import Document
+
+_SCRIPT_PLACE = "/* plotly.js */"
 
 
 def _plotly_script() -> str:
     # Only its bundled script is used. Importing the package would cost more than the whole report.
-    spec = find_spec("plotly")
-    assert spec and spec.origin
-    return (Path(spec.origin).parent / "package_data" / "plotly.min.js").read_text(encoding="utf-8")
-
-
-def _shows(section: Section) -> bool:
-    return bool(section.printed()) or any(isinstance(block, Chart | Details) for block in section.blocks)
+    package = find_spec("plotly")
+    assert package and package.origin
+    script = Path(package.origin).parent / "package_data" / "plotly.min.js"
+    return script.read_text(encoding="utf-8")
 
 
 def render(document: Document) -> str:
-    loader = FileSystemLoader(Path(__file__).with_name("page"))
-    environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
+    environment = Environment(
+        loader=FileSystemLoader(Path(__file__).with_name("page")),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+    )
     environment.filters["kind"] = lambda block: type(block).__name__
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    sections = list(filter(_shows, document.sections))
-    has_charts = any(isinstance(block, Chart | Details) for section in sections for block in section.blocks)
-    page = environment.get_template("page.html").render(document=document, sections=sections, has_charts=has_charts)
-    head, mark, tail = page.rpartition("/* plotly.js */")
-    return "".join([head, _plotly_script(), tail]) if has_charts and mark else page
+    sections = [one for one in document.sections if one.printed() or one.has_charts]
+    has_charts = any(section.has_charts for section in sections)
+    template = environment.get_template("page.html")
+    page = template.render(document=document, sections=sections, has_charts=has_charts)
+    if not has_charts:
+        return page
+    # The last such place is the template's own; an earlier one would be someone's text.
+    before, _, after = page.rpartition(_SCRIPT_PLACE)
+    return before + _plotly_script() + after

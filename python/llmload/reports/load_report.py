@@ -1,14 +1,22 @@
 """The report of a `run` or a `search`."""
 
 from collections.abc import Sequence
-from functools import partial
 
-from llmload.analysis.distribution import STATISTICS
-from llmload.reports import cells as fmt
-from llmload.reports import charts, provenance
-from llmload.reports.cells import Cell
+from msgspec.structs import astuple
+
+from llmload.base.units import MISSING, show_ms, show_number, show_percent
+from llmload.model.cell import STATISTICS, Cell, TurnFigures
+from llmload.model.info import RunInfo
+from llmload.reports import charts, sections
+from llmload.reports.cells import (
+    Columns,
+    show_bare_status,
+    show_rate,
+    show_status,
+    show_whole,
+    table_of_known,
+)
 from llmload.reports.document import Block, Document, Facts, Note, Section, Table
-from llmload.reports.provenance import Info
 
 _LATENCIES = {
     "ttft": "TTFT",
@@ -20,92 +28,117 @@ _LATENCIES = {
     "send_lag": "Client's send lag",
 }
 _OPEN_LOOP_ONLY = ("ttft_from_due", "latency_from_due", "send_lag")
-_whole, _rate = partial(fmt.number, decimals=0), partial(fmt.number, decimals=2)
 
 
-def _verdict(cell: Cell) -> str:
-    objectives = cell["objectives"]
-    return fmt.NONE if not objectives else "Pass" if all(one["met"] for one in objectives) else "Fail"
+def _pass_or_fail(has_passed: bool) -> str:
+    return "Pass" if has_passed else "Fail"
 
 
-_CURVE: list[fmt.Column] = [
-    fmt.column("Status", "status", lambda status: str(status).replace("_", " ").capitalize()),
-    fmt.column("Requests a second", "request_rate", _rate),
-    fmt.column("Output tok/s", "total_tok_s", fmt.number),
-    fmt.column("TTFT p50", "ttft_p50_ms", fmt.milliseconds),
-    fmt.column("TTFT p99", "ttft_p99_ms", fmt.milliseconds),
-    fmt.column("Between tokens p50", "itl_p50_ms", fmt.milliseconds),
-    fmt.column("Goodput", "goodput", _rate),
-    ("SLO", _verdict),
-]
-_TURNS: list[fmt.Column] = [
-    fmt.column("Requests", "requests", _whole),
-    fmt.column("Prompt tokens", "prompt_tokens", _whole),
-    fmt.column("Cached", "cached_share", fmt.percent),
-    fmt.column("TTFT p50", "ttft_p50_ms", fmt.milliseconds),
-    fmt.column("TTFT p99", "ttft_p99_ms", fmt.milliseconds),
-    fmt.column("Between tokens p50", "itl_p50_ms", fmt.milliseconds),
-    fmt.column("Whole request p50", "latency_p50_ms", fmt.milliseconds),
-]
+def _all_objectives(cell: Cell) -> str:
+    return _pass_or_fail(not cell.missed_objectives) if cell.objectives else MISSING
+
+
+_LOAD_LABEL: Columns[Cell] = {"Load": lambda cell: cell.label}
+_CURVE: Columns[Cell] = {
+    "Status": show_bare_status,
+    "Requests a second": lambda cell: show_rate(cell.request_rate),
+    "Output tok/s": lambda cell: show_number(cell.total_tok_s),
+    "TTFT p50": lambda cell: show_ms(cell.latency("ttft").p50),
+    "TTFT p99": lambda cell: show_ms(cell.latency("ttft").p99),
+    "Between tokens p50": lambda cell: show_ms(cell.latency("itl").p50),
+    "Goodput": lambda cell: show_rate(cell.goodput),
+    "SLO": _all_objectives,
+}
+_TURN_LABEL: Columns[TurnFigures] = {"Turn": lambda turn: str(turn.turn)}
+_TURNS: Columns[TurnFigures] = {
+    "Requests": lambda turn: show_whole(turn.requests),
+    "Prompt tokens": lambda turn: show_whole(turn.prompt_tokens),
+    "Cached": lambda turn: show_percent(turn.cached_share),
+    "TTFT p50": lambda turn: show_ms(turn.ttft_p50_ms),
+    "TTFT p99": lambda turn: show_ms(turn.ttft_p99_ms),
+    "Between tokens p50": lambda turn: show_ms(turn.itl_p50_ms),
+    "Whole request p50": lambda turn: show_ms(turn.latency_p50_ms),
+}
+
+
+def _cache_hits(cell: Cell) -> str | None:
+    seen = None if cell.cached_share is None else f"{cell.cached_share:.1%} of prompt tokens"
+    if cell.intended_cached_share is None:
+        return seen
+    return f"{seen or 'not reported by the server'}; {cell.intended_cached_share:.1%} intended"
 
 
 def _facts(cell: Cell) -> Facts:
-    def when(name: str, text: str) -> str | None:
-        return None if cell[name] is None else text.format(cell[name])
-
-    errors = ", ".join(f"{error['count']:,} {error['kind']}" for error in cell["errors"] or [])
-    sent = f"{_rate(cell['achieved_rate'])} requests a second, of {_rate(cell['offered_rate'])} offered"
-    cached = when("cached_share", "{:.1%} of prompt tokens")
-    if cell["intended_cached_share"] is not None:
-        cached = f"{cached or 'not reported by the server'}; {cell['intended_cached_share']:.1%} intended"
-    return Facts(
-        {
-            "Status": fmt.status(cell),
-            "Completed": cell["measured_s"]
-            and f"{cell['completed_requests']:,} requests in {cell['measured_s']:,.1f} s",
-            "Errors": errors or when("failed_requests", "none"),
-            "Request rate": when("request_rate", "{:,.2f} a second"),
-            "Achieved send rate": cell["achieved_rate"] and sent,
-            "Output": when("total_tok_s", "{:,.1f} tok/s"),
-            "Prompts": cell["prompt_tok_s"]
-            and f"{cell['prompt_tok_s']:,.1f} tok/s, {cell['prompt_tokens']:,} tokens each on average",
-            "Cache hits": cached,
-            "Goodput": when("goodput", "{:,.2f} requests a second met every limit"),
-        }
-    )
+    facts: dict[str, str | None] = {"Status": show_status(cell), "Stopped by": cell.reason}
+    if cell.measured_s:
+        facts["Completed"] = f"{cell.completed_requests:,} requests in {cell.measured_s:,.1f} s"
+    if cell.failed_requests is not None:
+        errors = [f"{error.count:,} {error.kind}" for error in cell.errors or []]
+        facts["Errors"] = ", ".join(errors) or "none"
+    if cell.request_rate is not None:
+        facts["Request rate"] = f"{show_rate(cell.request_rate)} a second"
+    if cell.achieved_rate:
+        achieved = show_rate(cell.achieved_rate)
+        offered = show_rate(cell.offered_rate)
+        facts["Achieved send rate"] = f"{achieved} requests a second, of {offered} offered"
+    if cell.total_tok_s is not None:
+        facts["Output"] = f"{cell.total_tok_s:,.1f} tok/s"
+    if cell.prompt_tok_s:
+        each = show_whole(cell.prompt_tokens)
+        facts["Prompts"] = f"{cell.prompt_tok_s:,.1f} tok/s, {each} tokens each on average"
+    facts["Cache hits"] = _cache_hits(cell)
+    if cell.goodput is not None:
+        facts["Goodput"] = f"{show_rate(cell.goodput)} requests a second met every limit"
+    return Facts(facts)
 
 
-def _cell_blocks(cell: Cell) -> list[Block]:
-    blocks: list[Block] = [_facts(cell)]
-    is_open = cell["offered_rate"] is not None
+def _latency_tables(cell: Cell) -> list[Table]:
+    is_open_loop = cell.offered_rate is not None
     rows = [
-        [name, *(fmt.milliseconds(cell[f"{metric}_{statistic}_ms"]) for statistic in STATISTICS)]
-        for metric, name in _LATENCIES.items()
-        if cell[f"{metric}_p50_ms"] is not None and (is_open or metric not in _OPEN_LOOP_ONLY)
+        [title, *map(show_ms, astuple(cell.latency(name)))]
+        for name, title in _LATENCIES.items()
+        if cell.latency(name).p50 is not None and (is_open_loop or name not in _OPEN_LOOP_ONLY)
     ]
-    if rows:
-        blocks.append(Table(["Latency", *STATISTICS], rows))
-    if objectives := cell["objectives"]:
-        rows = [
-            [one["objective"], fmt.objective_value(cell, one), "Pass" if one["met"] else "Fail"] for one in objectives
-        ]
-        blocks.append(Table(["Objective", "Measured", "Result"], rows, (0, 2)))
-    return blocks + list(fmt.table_of_known(cell["turns"] or [], _TURNS, fmt.column("Turn", "turn", str)))
+    return [Table(["Latency", *STATISTICS], rows)] if rows else []
 
 
-def load_document(info: Info, cells: Sequence[Cell]) -> Document:
-    search = info.get("search")
-    sections = provenance.sections(info, cells, info["method"])
-    if search and search.get("answer"):
-        sections.append(Section("Answer", [Note(search["answer"])]))
-    if len(cells) > 1 or search:
-        blocks: list[Block] = [*fmt.table_of_known(cells, _CURVE, ("Load", fmt.label)), *charts.load_curves(cells)]
-        sections.append(Section("Steps" if search else "Load curve", blocks))
-    sections += [Section(f"Load: {fmt.label(cell)}", _cell_blocks(cell)) for cell in cells]
-    sections += [
-        *provenance.findings(cells),
-        *provenance.efficiency(cells),
-        Section("Notes", [Note(note) for note in info.get("notes", [])]),
+def _objective_tables(cell: Cell) -> list[Table]:
+    rows = [
+        [result.objective, cell.measured_text(result), _pass_or_fail(result.met)]
+        for result in cell.objectives or []
     ]
-    subtitles = [*provenance.subtitles(info), info["method"]["Workload"]]
-    return Document("Capacity search" if search else "Load test", subtitles, sections, provenance.warnings(info))
+    return [Table(["Objective", "Measured", "Result"], rows, words=(0, 2))] if rows else []
+
+
+def _cell_section(cell: Cell) -> Section:
+    turn_tables = table_of_known(cell.turns or [], _TURN_LABEL, _TURNS)
+    tables = [*_latency_tables(cell), *_objective_tables(cell), *turn_tables]
+    return Section(f"Load: {cell.label}", [_facts(cell), *tables])
+
+
+def _overview(info: RunInfo, cells: Sequence[Cell]) -> list[Section]:
+    if len(cells) < 2 and not info.search:
+        return []
+    curve: list[Block] = [*table_of_known(cells, _LOAD_LABEL, _CURVE), *charts.load_curves(cells)]
+    if not info.search:
+        return [Section("Load curve", curve)]
+    answer: list[Block] = [Note(info.search.answer)] if info.search.answer else []
+    return [Section("Answer", answer), Section("Steps", curve)]
+
+
+def load_document(info: RunInfo, cells: Sequence[Cell]) -> Document:
+    method = info.method or {}
+    return Document(
+        title="Capacity search" if info.search else "Load test",
+        subtitles=[*sections.subtitles(info), method.get("Workload") or ""],
+        sections=[
+            *sections.provenance(info, cells, method),
+            *_overview(info, cells),
+            *map(_cell_section, cells),
+            sections.findings(cells),
+            sections.unchecked(cells),
+            sections.efficiency(cells),
+            sections.notes(info),
+        ],
+        warnings=sections.warnings(info),
+    )

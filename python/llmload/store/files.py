@@ -1,50 +1,103 @@
-"""Files that appear whole or not at all."""
+"""Files that appear whole or not at all, and that outlast a power cut once they have."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 import pyarrow as pa
 
-from llmload.errors import LlmloadError
+from llmload.base.errors import LlmloadError, WriteError
 
-
-class WriteError(LlmloadError):
-    pass
-
-
-def draft_of(path: Path) -> Path:
-    """Hidden, and not `*.arrow`, so that no reader's pattern picks up half a file."""
-    return path.with_name(f".{path.name}.part")
+#: Hidden, and not `*.arrow`, so that no reader's pattern picks up half a file.
+_DRAFT_NAME = ".{}.part"
+COPY_AGAIN = "Copy the run directory again, whole."
 
 
 @contextmanager
-def atomically(path: Path) -> Iterator[BinaryIO]:
-    draft = draft_of(path)
+def _changing(path: Path) -> Iterator[None]:
     try:
-        with draft.open("wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
+        yield
     except OSError as error:
         cause = error.strerror or error
-        raise WriteError(f"Cannot write {path}: {cause}. Free some space, or check the folder's permissions.") from None
-    finally:
-        if draft.is_file():
+        remedy = "Free some space, or check the folder's permissions."
+        raise WriteError(f"Cannot write {path}: {cause}. {remedy}") from None
+
+
+def _sync_names(folder: Path) -> None:
+    """A file's name reaches the disk with its folder. Not every system can sync one."""
+    with suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def make_folder(folder: Path) -> None:
+    if not folder.is_dir():
+        make_folder(folder.parent)
+        folder.mkdir(exist_ok=True)
+        _sync_names(folder.parent)
+
+
+def rename(old: Path, new: Path) -> None:
+    with _changing(new):
+        old.replace(new)
+    _sync_names(new.parent)
+
+
+def remove(paths: Iterable[Path]) -> None:
+    for path in paths:
+        with _changing(path):
+            path.unlink(missing_ok=True)
+
+
+def remove_drafts(run: Path) -> None:
+    """A killed run leaves those that it was writing."""
+    pattern = _DRAFT_NAME.format("*")
+    remove([*run.glob(pattern), *run.glob(f"*/{pattern}")])
+
+
+@contextmanager
+def _atomically(path: Path) -> Iterator[BinaryIO]:
+    draft = path.with_name(_DRAFT_NAME.format(path.name))
+    try:
+        with _changing(path):
+            make_folder(path.parent)
+            with draft.open("wb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+        rename(draft, path)
+    except BaseException:
+        with suppress(OSError):
             draft.unlink()
+        raise
 
 
-def write_text(path: Path, text: str) -> None:
-    with atomically(path) as file:
-        file.write(text.encode())
+def write_bytes(path: Path, content: bytes) -> None:
+    with _atomically(path) as file:
+        file.write(content)
+
+
+def write_batches(path: Path, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> None:
+    with _atomically(path) as file, pa.ipc.new_file(file, schema) as writer:
+        for batch in batches:
+            writer.write_batch(batch)
 
 
 def write_table(path: Path, table: pa.Table) -> None:
-    with atomically(path) as file, pa.ipc.new_file(file, table.schema) as writer:
-        writer.write_table(table)
+    write_batches(path, table.schema, table.to_batches())
+
+
+def missing(path: Path) -> LlmloadError:
+    return LlmloadError(f"{path} is missing. {COPY_AGAIN}")
+
+
+def unreadable(path: Path, cause: Exception) -> LlmloadError:
+    return LlmloadError(f"{path} cannot be read ({cause}). {COPY_AGAIN}")
 
 
 @contextmanager
@@ -53,24 +106,31 @@ def _reading(path: Path) -> Iterator[pa.ipc.RecordBatchFileReader]:
         # Read, not mapped: mapped pages would count as our memory, and grow with the run.
         with pa.OSFile(str(path)) as file:
             yield pa.ipc.open_file(file)
-    except (OSError, pa.ArrowInvalid) as error:
-        raise LlmloadError(f"{path} cannot be read ({error}). Copy the run directory again, whole.") from None
+    except FileNotFoundError:
+        raise missing(path) from None
+    except (OSError, pa.ArrowException) as error:
+        raise unreadable(path, error) from None
 
 
 def read_batches(path: Path, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
-    """With the columns of `schema`: those that an older file lacks are null."""
-    if path.exists():
-        with _reading(path) as reader:
-            held = set(reader.schema.names)
-            for batch in map(reader.get_batch, range(reader.num_record_batches)):
-                columns = [batch[one.name] if one.name in held else pa.nulls(len(batch), one.type) for one in schema]
-                yield pa.RecordBatch.from_arrays(columns, schema=schema)
+    """With exactly the columns of `schema`. Those that an older file lacks are null."""
+    with _reading(path) as reader:
+        stored = set(reader.schema.names)
+        for index in range(reader.num_record_batches):
+            batch = reader.get_batch(index)
+            columns = [
+                batch[field.name] if field.name in stored else pa.nulls(len(batch), field.type)
+                for field in schema
+            ]
+            yield pa.RecordBatch.from_arrays(columns, schema=schema)
 
 
-def read_table(path: Path, schema: pa.Schema) -> pa.Table:
-    """With the columns of `schema` that the file lacks filled with nulls."""
+def read_table(paths: Iterable[Path], schema: pa.Schema) -> pa.Table:
+    """With the columns of `schema`, null where a file lacks them, and any others that it has."""
     tables = [schema.empty_table()]
-    if path.exists():
+    for path in paths:
         with _reading(path) as reader:
+            # Here, a column of the wrong type is told with its file's name.
+            pa.unify_schemas([schema, reader.schema])
             tables.append(reader.read_all())
     return pa.concat_tables(tables, promote_options="default").combine_chunks()

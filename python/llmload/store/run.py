@@ -1,42 +1,49 @@
-"""A stored run, opened for reading."""
+"""A stored run, as its user sees it."""
 
-import json
 import os
+from collections.abc import Iterable
+from copy import copy
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 
-from llmload.analysis.records import Records
-from llmload.errors import UsageError
-from llmload.store import schema
-from llmload.store.files import read_batches, read_table
-
-_SECTIONS = ("tool", "hardware", "engine", "model", "capacity", "settings")
+from llmload.base.jsonvalue import JsonObject
+from llmload.model.cell import MEASURED, Cell
+from llmload.model.info import RunInfo
+from llmload.store import files, layout, reader, schema
+from llmload.store.layout import CellFiles
 
 
 class Run:
-    """A run directory. `info` is its run.json; `cells`, `requests` and `server` are its Arrow files as tables."""
+    """A run directory.
+
+    `path` is the folder and `info` its run.json. `cells`, `requests` and `server` are its Arrow
+    files, as pyarrow tables.
+    """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         path = Path(path).expanduser()
-        self.path: Path = path.parent if path.name == schema.RUN_FILE else path
-        self.info: dict[str, Any] = _read_info(self.path)
-        self.cells: pa.Table = read_table(self.path / schema.CELLS_FILE, schema.CELLS)
+        self.path: Path = path.parent if path.name == layout.RUN_FILE else path
+        self.info: JsonObject = reader.read_info(self.path)
+        self.cells: pa.Table = reader.read_cells(self.path)
 
     @cached_property
     def requests(self) -> pa.Table:
-        return self._all(schema.REQUESTS_FOLDER, schema.requests())
+        if not info_of(self).imported_from:
+            for cell in cells_of(self):
+                if cell.status in MEASURED:
+                    reader.require_records(CellFiles(self.path, cell.cell_id))
+        paths = [path for cell in cell_files(self) for path in cell.request_files()]
+        return files.read_table(paths, schema.REQUESTS)
 
     @cached_property
     def server(self) -> pa.Table:
-        return self._all(schema.SERVER_FOLDER, schema.SERVER)
+        paths = [cell.samples for cell in cell_files(self) if cell.samples.exists()]
+        return files.read_table(paths, schema.SERVER)
 
-    def _all(self, folder: str, columns: pa.Schema) -> pa.Table:
-        # Only the files of listed cells: a killed run may leave one whose cell was never recorded.
-        tables = [read_table(cell_file(self.path, folder, cell), columns) for cell in self.cells["cell_id"].to_pylist()]
-        return pa.concat_tables(tables or [columns.empty_table()], promote_options="default")
+    def __fspath__(self) -> str:
+        return str(self.path)
 
     def __repr__(self) -> str:
         return f"<Run {self.path}: {self.cells.num_rows} cells>"
@@ -47,32 +54,23 @@ def load(path: str | os.PathLike[str]) -> Run:
     return Run(path)
 
 
-def cell_file(run: Path, folder: str, cell_id: str) -> Path:
-    return run / folder / f"{Path(cell_id).name}.arrow"
+def info_of(run: Run) -> RunInfo:
+    return RunInfo.from_json(run.info)
 
 
-def cell_records(run: Path, cell_id: str) -> Records:
-    return Records(lambda: read_batches(cell_file(run, schema.REQUESTS_FOLDER, cell_id), schema.requests()))
+def cells_of(run: Run) -> list[Cell]:
+    return schema.cells_from_table(run.cells)
 
 
-def _read_info(path: Path) -> dict[str, Any]:
-    file = path / schema.RUN_FILE
-    if not file.is_file():
-        remedy = (
-            "For an llm-inference-bench file, use `llmload import`"
-            if path.is_file()
-            else "Give the folder that --out named"
-        )
-        raise UsageError(f"{path} is not a run directory: it has no {schema.RUN_FILE}. {remedy}.")
-    try:
-        info: dict[str, Any] = json.loads(file.read_bytes())
-        version = int(info["format_version"])
-        if version <= schema.FORMAT_VERSION and not all(isinstance(info[section], dict) for section in _SECTIONS):
-            raise ValueError
-    except (OSError, ValueError, KeyError, TypeError):
-        raise UsageError(f"{file} is damaged, or is not llmload's. Copy the run directory again, whole.") from None
-    if version > schema.FORMAT_VERSION:
-        raise UsageError(
-            f"{path} has format {version}, and this llmload reads up to {schema.FORMAT_VERSION}. Upgrade it."
-        )
-    return info
+def cell_files(run: Run) -> list[CellFiles]:
+    """Of the cells that have a row, then of those that were begun and never got one."""
+    cell_ids = [*run.cells["cell_id"].to_pylist(), *reader.logged_cell_ids(run.path)]
+    return [CellFiles(run.path, cell_id) for cell_id in dict.fromkeys(cell_ids)]
+
+
+def with_results(run: Run, info: RunInfo, cells: Iterable[Cell]) -> Run:
+    """The same records, under other results that are in memory only."""
+    changed = copy(run)
+    changed.info = info.to_json()
+    changed.cells = schema.cells_to_table(cells)
+    return changed

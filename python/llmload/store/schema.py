@@ -1,67 +1,85 @@
-"""The format of a run directory. The core defines the columns of `requests/`."""
+"""The Arrow form of cells and samples. It follows from their fields; the core defines requests."""
 
+from collections.abc import Iterable
+from types import NoneType, UnionType
+from typing import Any, Literal, get_args, get_origin
+
+import msgspec
 import pyarrow as pa
+from msgspec.structs import fields
 
 from llmload import _core
-from llmload.analysis.distribution import STATISTICS
+from llmload.base.jsonvalue import JsonObject
+from llmload.model.cell import LATENCIES, STATISTICS, Cell
+from llmload.model.server import Sample
+from llmload.store.layout import FORMAT_VERSION
 
-#: Adding a column needs no new version: readers fill in the columns that a file lacks.
-FORMAT_VERSION = 1
-METADATA = {"llmload.format_version": str(FORMAT_VERSION)}
-
-RUN_FILE = "run.json"
-CELLS_FILE = "cells.arrow"
-REQUESTS_FOLDER = "requests"
-SERVER_FOLDER = "server"
-
-LATENCIES = ("ttft", "answer", "itl", "gap", "latency", "ttft_from_due", "latency_from_due", "send_lag")
-_TYPES = {"s": pa.string(), "i": pa.int64(), "f": pa.float64(), "b": pa.bool_()}
-
-
-def _fields(spec: str) -> list[tuple[str, pa.DataType]]:
-    """Reads `name:t` pairs, where t is a key of `_TYPES`."""
-    return [(item[:-2], _TYPES[item[-1]]) for item in spec.split()]
+_METADATA = {"llmload.format_version": str(FORMAT_VERSION)}
+_SCALARS = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
+#: `Cell.latencies` is spread over these columns.
+_LATENCY_COLUMNS = {
+    f"{latency}_{statistic}_ms": (latency, statistic)
+    for latency in LATENCIES
+    for statistic in STATISTICS
+}
 
 
-def _list_of(name: str, spec: str) -> tuple[str, pa.DataType]:
-    return name, pa.list_(pa.struct(_fields(spec)))
+def _arrow_type(annotation: Any) -> pa.DataType:
+    origin = get_origin(annotation)
+    if origin is UnionType:
+        (present,) = set(get_args(annotation)) - {NoneType}
+        return _arrow_type(present)
+    if origin is Literal:
+        return pa.string()
+    if origin is list:
+        return pa.list_(pa.struct(_columns(get_args(annotation)[0])))
+    return _SCALARS[annotation]
 
 
-CELLS = pa.schema(
-    [
-        *_fields("cell_id:s phase:s context:i concurrency:i status:s"),
-        _list_of("findings", "code:s message:s"),
-        *_fields("prompt_tokens:i total_tok_s:f total_tok_s_low:f total_tok_s_high:f per_request_tok_s:f"),
-        *_fields("ttft_ms:f itl_ms:f active_requests:f completed_requests:i output_tokens:i measured_s:f"),
-        *_fields("server_tok_s:f window_start_ns:i window_end_ns:i"),
-        *_fields("reason:s failed_requests:i server_tokens:i client_tokens:i acceptance:f"),
-        *((f"{metric}_{statistic}_ms", pa.float64()) for metric in LATENCIES for statistic in STATISTICS),
-        *_fields("rate:f offered_rate:f achieved_rate:f request_rate:f prompt_tok_s:f goodput:f"),
-        *_fields("cached_share:f intended_cached_share:f"),
-        _list_of("errors", "kind:s count:i"),
-        _list_of("objectives", "objective:s limit_ms:f value_ms:f met:b"),
-        _list_of(
-            "turns",
-            "turn:i requests:i prompt_tokens:f cached_share:f "
-            "ttft_p50_ms:f ttft_p99_ms:f itl_p50_ms:f latency_p50_ms:f",
-        ),
-        *_fields("watts:f tokens_per_joule:f gpu_utilization:f gpu_temperature_c:f cost_per_million_tokens:f"),
-        *_fields("clock:s merged_chunks:i client_cpu:f client_stalled_s:f client_read_wait_ms:f client_workers:i"),
-    ],
-    METADATA,
-)
-
-SERVER = pa.schema(
-    [
-        *_fields("cell_id:s round:i sent_ns:i received_ns:i running:i waiting:i kv_usage:f generated_tokens:i epoch:i"),
-        *_fields("cached_tokens:i preemptions:i draft_tokens:i accepted_tokens:i acceptance:f gpus_ns:i"),
-        _list_of(
-            "gpus", "gpu:s name:s watts:f energy_j:f utilization:f temperature_c:f throttle_bits:i memory_bytes:i"
-        ),
-    ],
-    METADATA,
-)
+def _columns(record: type[msgspec.Struct]) -> list[tuple[str, pa.DataType]]:
+    columns = []
+    for field in fields(record):
+        if field.name == "latencies":
+            columns += [(name, pa.float64()) for name in _LATENCY_COLUMNS]
+        else:
+            columns.append((field.name, _arrow_type(field.type)))
+    return columns
 
 
-def requests() -> pa.Schema:
-    return _core.no_records().schema.with_metadata(METADATA)
+CELLS = pa.schema(_columns(Cell), _METADATA)
+SERVER = pa.schema([("cell_id", pa.string()), *_columns(Sample)], _METADATA)
+REQUESTS = _core.no_records().schema.with_metadata(_METADATA)
+
+
+def _without_nulls(row: JsonObject) -> JsonObject:
+    return {name: value for name, value in row.items() if value is not None}
+
+
+def cells_to_table(cells: Iterable[Cell]) -> pa.Table:
+    rows = []
+    for cell in cells:
+        row = msgspec.to_builtins(cell)
+        for column, (latency, statistic) in _LATENCY_COLUMNS.items():
+            row[column] = getattr(cell.latency(latency), statistic)
+        rows.append(row)
+    return pa.Table.from_pylist(rows, CELLS)
+
+
+def cells_from_table(table: pa.Table) -> list[Cell]:
+    cells = []
+    for row in map(_without_nulls, table.to_pylist()):
+        latencies: dict[str, dict[str, float]] = {}
+        for column, (latency, statistic) in _LATENCY_COLUMNS.items():
+            if column in row:
+                latencies.setdefault(latency, {})[statistic] = row[column]
+        cells.append(msgspec.convert(row | {"latencies": latencies}, Cell))
+    return cells
+
+
+def samples_to_table(cell_id: str, samples: Iterable[Sample]) -> pa.Table:
+    rows = [msgspec.to_builtins(sample) | {"cell_id": cell_id} for sample in samples]
+    return pa.Table.from_pylist(rows, SERVER)
+
+
+def samples_from_table(table: pa.Table) -> list[Sample]:
+    return [msgspec.convert(_without_nulls(row), Sample) for row in table.to_pylist()]

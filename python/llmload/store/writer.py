@@ -2,52 +2,45 @@
 
 import json
 import os
-import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from datetime import datetime, timezone
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from datetime import datetime
 from itertools import count
 from pathlib import Path
-from typing import Any
 
-import pyarrow as pa
+from filelock import FileLock, Timeout
 
-from llmload import _core
-from llmload.analysis.records import Records
-from llmload.errors import UsageError
-from llmload.safety import map_strings, printable
-from llmload.store import schema
-from llmload.store.files import atomically, read_batches, read_table, write_table, write_text
-from llmload.store.run import Run, cell_file, cell_records
+from llmload.base.errors import UsageError
+from llmload.base.secrets import map_strings, printable
+from llmload.model.cell import Cell
+from llmload.model.info import RunInfo
+from llmload.store import files, layout, reader, schema
+from llmload.store.layout import CellFiles
+from llmload.store.run import Run, cells_of, info_of
 
-Cell = dict[str, Any]
-DEFAULT_PARENT = Path("llmload-runs")
-_OUR_NAMES = (
-    schema.RUN_FILE,
-    schema.CELLS_FILE,
-    schema.REQUESTS_FOLDER,
-    schema.SERVER_FOLDER,
-    "report.md",
-    "report.html",
-)
+_DEFAULT_PARENT = Path("llmload-runs")
 _PHASES = ("prefill", "decode", "load")
-
-
-def timestamp() -> str:
-    return datetime.now(timezone.utc).isoformat(timespec="seconds")
+#: Takes the secrets out of a text.
+Scrub = Callable[[str], str]
 
 
 def check_free(out: Path | None) -> None:
     """Refuses a folder that holds another run, or cannot be made. It makes nothing."""
-    path = out or DEFAULT_PARENT
-    taken = [name for name in _OUR_NAMES if out and os.path.lexists(out / name)]
-    if schema.RUN_FILE in taken:
-        raise UsageError(f"{out} already holds a run. Give another --out, or continue a sweep with --resume.")
+    taken = [name for name in layout.RESERVED_NAMES if out and os.path.lexists(out / name)]
+    if layout.RUN_FILE in taken:
+        raise UsageError(
+            f"{out} already holds a run. Give another --out, or continue a sweep with --resume."
+        )
     if taken:
-        raise UsageError(f"{out} already holds {taken[0]}, which a run would replace. Give another --out.")
+        raise UsageError(
+            f"{out} already holds {taken[0]}, which a run would replace. Give another --out."
+        )
+    path = out or _DEFAULT_PARENT
     nearest = next(folder for folder in (path, *path.parents) if os.path.lexists(folder))
-    if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
-        raise _unwritable(path, f"{nearest} is {'not writable' if nearest.is_dir() else 'not a folder'}")
+    if not nearest.is_dir():
+        raise _unwritable(path, f"{nearest} is not a folder")
+    if not os.access(nearest, os.W_OK | os.X_OK):
+        raise _unwritable(path, f"{nearest} is not writable")
 
 
 def _unwritable(path: Path, cause: object) -> UsageError:
@@ -55,107 +48,111 @@ def _unwritable(path: Path, cause: object) -> UsageError:
 
 
 def _new_folder() -> Path:
+    files.make_folder(_DEFAULT_PARENT)
     stem = datetime.now().strftime("%Y%m%d-%H%M%S")
-    DEFAULT_PARENT.mkdir(exist_ok=True)
     for number in count(1):
+        path = _DEFAULT_PARENT / (stem if number == 1 else f"{stem}-{number}")
         with suppress(FileExistsError):
-            (path := DEFAULT_PARENT / (stem if number == 1 else f"{stem}-{number}")).mkdir()
+            path.mkdir()
             break
     return path
 
 
+def _lock(run: Path) -> FileLock:
+    lock = FileLock(run / layout.LOCK_FILE, blocking=False, thread_local=False)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise UsageError(
+            f"Another llmload is writing {run}. Wait for it, or give another --out."
+        ) from None
+    except (OSError, NotImplementedError):
+        pass  # Some network file systems have no locks.
+    return lock
+
+
+def in_order(cells: Iterable[Cell]) -> list[Cell]:
+    """Load cells stay in the order in which they ran, which is a search's story."""
+
+    def position(cell: Cell) -> tuple[int, ...]:
+        phase = _PHASES.index(cell.phase)
+        if cell.phase == "load":
+            return (phase,)
+        return (phase, cell.context or 0, cell.concurrency or 0)
+
+    return sorted(cells, key=position)
+
+
 class RunWriter:
-    def __init__(self, path: Path, info: dict[str, Any], cells: Sequence[Cell], scrub: Callable[[str], str]) -> None:
-        self.path, self.info, self._scrub = path, info, scrub
-        self.cells = {cell["cell_id"]: cell for cell in cells}
-        self._lock = self._take_lock()
+    """Closing it frees the folder for another llmload."""
+
+    def __init__(self, path: Path, info: RunInfo, cells: Iterable[Cell], scrub: Scrub) -> None:
+        self.path = path
+        self.info = info
+        self.cells = {cell.cell_id: cell for cell in cells}
+        self._scrub = scrub
+        self._lock = _lock(path)
+        info.format_version = layout.FORMAT_VERSION
 
     @classmethod
-    def create(cls, out: Path | None, info: dict[str, Any], scrub: Callable[[str], str] = printable) -> "RunWriter":
+    def create(cls, out: Path | None, info: RunInfo, scrub: Scrub = printable) -> "RunWriter":
         check_free(out)
-        tool = {"name": "llmload", "version": _core.VERSION}
-        info = {
-            "format_version": schema.FORMAT_VERSION,
-            "tool": tool,
-            "started": timestamp(),
-            "state": "running",
-            **info,
-        }
         try:
             path = out or _new_folder()
-            path.mkdir(parents=True, exist_ok=True)
-            writer = cls(path, info, [], scrub)
+            files.make_folder(path)
         except OSError as error:
-            raise _unwritable(out or DEFAULT_PARENT, error.strerror) from None
-        writer.save_info()
-        writer.put()
+            raise _unwritable(out or _DEFAULT_PARENT, error.strerror) from None
+        writer = cls(path, info, [], scrub)
+        try:
+            # run.json makes the folder a run, so it comes last.
+            writer.put()
+            writer.save_info()
+        except BaseException:
+            writer.close()
+            raise
         return writer
 
     @classmethod
-    def reopen(cls, run: Run, scrub: Callable[[str], str]) -> "RunWriter":
-        return cls(run.path, run.info, run.cells.to_pylist(), scrub)
+    def reopen(cls, run: Run, scrub: Scrub) -> "RunWriter":
+        writer = cls(run.path, info_of(run), cells_of(run), scrub)
+        files.remove_drafts(run.path)
+        return writer
 
-    def _take_lock(self) -> int | None:
-        if sys.platform == "win32":
-            return None
-        import fcntl
+    def __enter__(self) -> "RunWriter":
+        return self
 
-        folder = os.open(self.path, os.O_RDONLY)
-        try:
-            fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            os.close(folder)
-            raise UsageError(f"Another llmload is writing {self.path}. Wait for it, or give another --out.") from None
-        except OSError:
-            pass  # Some network file systems have no locks.
-        return folder
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
     def close(self) -> None:
-        if self._lock is not None:
-            os.close(self._lock)
-            self._lock = None
+        with suppress(OSError):
+            (self.path / layout.LOCK_FILE).unlink()
+        self._lock.release()
 
-    def save_info(self, **changes: Any) -> None:
-        self.info |= changes
-        text = json.dumps(map_strings(self.info, self._scrub), indent=2, ensure_ascii=False)
-        write_text(self.path / schema.RUN_FILE, text + "\n")
+    def save_info(self) -> None:
+        scrubbed = map_strings(self.info.to_json(), self._scrub)
+        text = json.dumps(scrubbed, indent=2, ensure_ascii=False) + "\n"
+        files.write_bytes(self.path / layout.RUN_FILE, text.encode())
 
     def put(self, *cells: Cell) -> None:
-        """Adds or replaces cells."""
-        self.cells |= {cell["cell_id"]: {"findings": [], **cell} for cell in cells}
-        # Load cells stay in the order in which they ran, which is a search's story.
-        rows = sorted(self.cells.values(), key=_place)
-        write_table(self.path / schema.CELLS_FILE, pa.Table.from_pylist(rows, schema.CELLS))
+        """Adds or replaces rows of cells.arrow."""
+        self.cells |= {cell.cell_id: cell for cell in cells}
+        table = schema.cells_to_table(in_order(self.cells.values()))
+        files.write_table(self.path / layout.CELLS_FILE, table)
 
-    def records(self, cell_id: str) -> Records:
-        return cell_records(self.path, cell_id)
+    def files_of(self, cell_id: str) -> CellFiles:
+        return CellFiles(self.path, cell_id)
+
+    def forget(self, cell_id: str) -> None:
+        """Removes an earlier attempt at a cell, so that no row stands beside another's records."""
+        if self.cells.pop(cell_id, None):
+            self.put()
+        cell = self.files_of(cell_id)
+        files.remove([cell.log, cell.samples, *cell.parts(), cell.requests])
 
     def next_request_id(self) -> int:
-        ids = (int(batch["request_id"].max()) for cell_id in self.cells for batch in self.records(cell_id))
-        return max(ids, default=-1) + 1
-
-    @contextmanager
-    def recording(self, cell_id: str, *, append: bool = False) -> Iterator[Callable[[pa.RecordBatch], None]]:
-        """Streams records to disk. The file takes its name when the block ends."""
-        path = self._cell_file(schema.REQUESTS_FOLDER, cell_id)
-        with atomically(path) as file, pa.ipc.new_file(file, schema.requests()) as writer:
-            for batch in read_batches(path, schema.requests()) if append else ():
-                writer.write_batch(batch)
-            yield writer.write_batch
-
-    def samples(self, cell_id: str) -> list[dict[str, Any]]:
-        return list(read_table(cell_file(self.path, schema.SERVER_FOLDER, cell_id), schema.SERVER).to_pylist())
-
-    def put_samples(self, cell_id: str, samples: Sequence[dict[str, Any]]) -> None:
-        rows = [{**sample, "cell_id": cell_id} for sample in samples]
-        write_table(self._cell_file(schema.SERVER_FOLDER, cell_id), pa.Table.from_pylist(rows, schema.SERVER))
-
-    def _cell_file(self, folder: str, cell_id: str) -> Path:
-        with suppress(OSError):  # The write that follows reports it.
-            (self.path / folder).mkdir(exist_ok=True)
-        return cell_file(self.path, folder, cell_id)
-
-
-def _place(cell: Cell) -> tuple[int, ...]:
-    phase = _PHASES.index(cell["phase"])
-    return (phase,) if cell["phase"] == "load" else (phase, cell["context"], cell["concurrency"])
+        highest = -1
+        for cell_id in {*self.cells, *reader.logged_cell_ids(self.path)}:
+            for batch in reader.read_records(self.files_of(cell_id)):
+                highest = max(highest, int(batch["request_id"].max()))
+        return highest + 1

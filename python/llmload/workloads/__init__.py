@@ -1,1 +1,1 @@
-"""Workloads: other schedules and other bodies, for the same core."""
+"""What to send: from a spec's traffic to jobs for the core."""

@@ -1,0 +1,34 @@
+"""Checks that the prompts were the size that was meant, and cached only where that was meant."""
+
+from llmload.analysis.checks.answers import PASSED, Answer, Failed
+from llmload.analysis.facts import ColdStart, WarmSamples, WrongPrompts
+from llmload.base.units import show_count
+
+
+def cache_warm(samples: WarmSamples) -> Answer:
+    if not samples.warm:
+        return PASSED
+    return Failed(
+        f"{samples.warm} of {show_count(samples.samples, 'prefill sample')} came from the cache, "
+        f"up to {samples.highest_cached_share:.0%} of a prompt. "
+        "Turn off any cache that matches beyond a prefix."
+    )
+
+
+def cache_cold(start: ColdStart) -> Answer:
+    if not start.is_cold:
+        return PASSED
+    evidence = "The prompts were read again"
+    if start.cached_share is not None:
+        evidence += f" (only {start.cached_share:.0%} of their tokens were cached)"
+    return Failed(f"{evidence}, so TTFT includes prefill. Turn on prefix caching.", suspect=False)
+
+
+def prompt_size(wrong: WrongPrompts) -> Answer:
+    if not wrong.count:
+        return PASSED
+    return Failed(
+        f"{show_count(wrong.count, 'prompt')} had the wrong size: the server counted "
+        f"{wrong.counted:,} tokens where we meant {wrong.meant:,}. "
+        "If it cuts prompts, raise its context size; else give --tokenizer."
+    )

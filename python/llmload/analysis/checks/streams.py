@@ -1,0 +1,71 @@
+"""Checks that a decode cell's streams all decoded through its window."""
+
+from llmload.analysis import thresholds
+from llmload.analysis.checks.answers import PASSED, Answer, Failed
+from llmload.analysis.checks.server import counts_in_words
+from llmload.analysis.facts import (
+    BrokenSteps,
+    CountedShare,
+    Decoding,
+    Preemptions,
+    Silence,
+    Stall,
+    TokenCounts,
+)
+from llmload.base.units import show_count
+
+
+def silent_streams(
+    silence: Silence, counts: TokenCounts | None, preemptions: Preemptions | None
+) -> Answer:
+    if not silence.silent_streams:
+        return PASSED
+    evidence = f"{silence.silent_streams} of {show_count(silence.streams, 'stream')} went silent"
+    if silence.longest_s:
+        evidence += f" for up to {silence.longest_s:.1f} s"
+    if counts:
+        evidence += f"; {counts_in_words(counts)}"
+    if preemptions and preemptions.count:
+        return Failed(f"{evidence}. The server evicted requests: lower the concurrency.")
+    return Failed(f"{evidence}. Try --endpoint completions.")
+
+
+def stalled(stall: Stall) -> Answer:
+    is_long = stall.length_s >= min(thresholds.STALL_S, stall.counted_s / 2)
+    matters = stall.length_s > thresholds.STALL_SHARE * stall.counted_s
+    if not (is_long and matters):
+        return PASSED
+    return Failed(
+        f"No stream got a token for {stall.length_s:.1f} s of {stall.counted_s:.1f} s. "
+        "Check the server's log."
+    )
+
+
+def queued(decoding: Decoding) -> Answer:
+    if not decoding.has_queued:
+        return PASSED
+    active = decoding.share * decoding.streams
+    evidence = f"On average {active:.1f} of {show_count(decoding.streams, 'stream')} were decoding"
+    remedy = "Lower the concurrency, or raise the server's sequence limit or KV cache."
+    if decoding.never_started:
+        evidence += f", and {decoding.never_started} never started"
+    else:
+        remedy += " If requests end within the window, raise --max-tokens."
+    return Failed(f"{evidence}, so the whole window counts. {remedy}")
+
+
+def restarts(counted: CountedShare, decoding: Decoding) -> Answer:
+    if counted.share >= thresholds.COUNTED_SHARE or decoding.has_queued:
+        return PASSED
+    return Failed(
+        f"Requests restarted so often that nearly all were decoding for only {counted.share:.0%} "
+        "of the window, so all of it counts. Raise --max-tokens.",
+        suspect=False,
+    )
+
+
+def short_window(broken: BrokenSteps) -> Answer:
+    return Failed(
+        f"The window was under {thresholds.FEWEST_STEPS} of the server's steps, which take "
+        f"{broken.step_s * 1e3:,.0f} ms each. Give a longer --duration."
+    )

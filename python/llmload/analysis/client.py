@@ -1,0 +1,31 @@
+"""What the client's own meter says of a cell."""
+
+from llmload.analysis.checks.answers import NEVER_STORED
+from llmload.analysis.facts import ClientUse, Unknown
+from llmload.analysis.verdict import Summary
+from llmload.model.observation import Meter, MeterSpan
+
+
+def use_between(first: Meter, last: Meter) -> ClientUse:
+    elapsed_ns = max(last.now_ns - first.now_ns, 1)
+    stamped_reads = last.stamped_reads - first.stamped_reads
+    read_wait_ns = last.read_wait_ns - first.read_wait_ns
+    return ClientUse(
+        seconds=elapsed_ns / 1e9,
+        cpu_share=(last.cpu_ns - first.cpu_ns) / elapsed_ns / last.workers,
+        stalled_s=(last.stalled_ns - first.stalled_ns) / 1e9,
+        read_wait_ms=read_wait_ns / stamped_reads / 1e6 if stamped_reads else None,
+        workers=last.workers,
+    )
+
+
+def add_client_use(summary: Summary, meter: MeterSpan | None) -> None:
+    if meter is None:
+        summary.facts.append(Unknown(ClientUse, NEVER_STORED))
+        return
+    use = use_between(meter.first, meter.last)
+    summary.facts.append(use)
+    summary.cell.client_cpu = use.cpu_share
+    summary.cell.client_stalled_s = use.stalled_s
+    summary.cell.client_read_wait_ms = use.read_wait_ms
+    summary.cell.client_workers = use.workers

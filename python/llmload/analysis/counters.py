@@ -1,0 +1,136 @@
+"""What the server's counters and gauges say of a cell."""
+
+from collections.abc import Iterable, Sequence
+from itertools import groupby
+from statistics import median
+from typing import NamedTuple
+
+import numpy as np
+
+from llmload.analysis import thresholds
+from llmload.analysis.facts import ForeignRequests, Preemptions, TokenCounts, Unknown
+from llmload.analysis.verdict import Summary
+from llmload.model.observation import Observation
+from llmload.model.records import Ints, Records
+from llmload.model.server import Sample
+
+_NO_COUNTERS = "The server's counters could not be read. Turn on its /metrics."
+_NO_LIVE_COUNTER = "No live token counter of the server ran through the cell."
+_TOO_FEW_SAMPLES = "The cell was too short to sample the server's gauges. A longer one has them."
+
+
+class CounterSpan(NamedTuple):
+    """Two samples between which the live token counter can be subtracted."""
+
+    first: Sample
+    last: Sample
+
+    @property
+    def tokens(self) -> int:
+        return (self.last.generated_tokens or 0) - (self.first.generated_tokens or 0)
+
+
+def rise(readings: Iterable[int | None]) -> int | None:
+    known = [reading for reading in readings if reading is not None]
+    return max(0, known[-1] - known[0]) if len(known) > 1 else None
+
+
+def cache_hits(samples: Iterable[Sample]) -> int | None:
+    return rise(sample.cached_tokens for sample in samples)
+
+
+def live_spans(samples: Iterable[Sample]) -> list[CounterSpan]:
+    """The longest that there are."""
+    counted = (sample for sample in samples if sample.generated_tokens is not None)
+    epochs = (list(group) for _, group in groupby(counted, lambda sample: sample.epoch))
+    return [CounterSpan(epoch[0], epoch[-1]) for epoch in epochs if len(epoch) > 1]
+
+
+def add_token_counts(
+    summary: Summary, observation: Observation, spans: Sequence[CounterSpan], step_ns: float
+) -> None:
+    """Sets our count against the live counter's, over the same stretches of time."""
+    if not spans:
+        message = _NO_LIVE_COUNTER if _gauged(observation.samples) else _NO_COUNTERS
+        summary.facts.append(Unknown(TokenCounts, message))
+        return
+    slack_ns = int(step_ns) + thresholds.COUNTER_DELAY_NS
+
+    def when(sample: Sample) -> tuple[int, int, int]:
+        """The earliest, likeliest and latest moment whose tokens it may have counted."""
+        return sample.sent_ns - slack_ns, sample.middle_ns, sample.received_ns + slack_ns
+
+    moments = np.array([[when(span.first), when(span.last)] for span in spans], np.int64)
+    arrived = observation.records.tokens_by(moments.ravel()).reshape(moments.shape).sum(axis=0)
+    start_earliest, start, start_latest = arrived[0].tolist()
+    end_earliest, end, end_latest = arrived[1].tolist()
+    left_out = 0
+    if observation.conditions.engine.counter_skips_first_tokens:
+        left_out = _first_tokens_between(observation.records, moments[:, 0, 0], moments[:, 1, 2])
+    counts = TokenCounts(
+        server=sum(span.tokens for span in spans),
+        ours=end - start,
+        ours_at_least=max(0, end_earliest - start_latest - left_out),
+        ours_at_most=end_latest - start_earliest,
+        streams=observation.spec.place.concurrency or 1,
+    )
+    summary.facts.append(counts)
+    summary.cell.server_tokens = counts.server
+    summary.cell.client_tokens = counts.ours
+
+
+def _first_tokens_between(records: Records, starts_ns: Ints, ends_ns: Ints) -> int:
+    count = 0
+    for batch in records:
+        first_ns = batch["first_token_ns"][:, None]
+        count += int(((first_ns >= starts_ns) & (first_ns <= ends_ns)).sum())
+    return count
+
+
+def _gauged(samples: Iterable[Sample]) -> list[Sample]:
+    return [sample for sample in samples if sample.running is not None]
+
+
+def _our_requests(records: Records, samples: Sequence[Sample]) -> Ints:
+    """The most requests of ours that the server could have been holding at each sample."""
+    earliest_ns = np.array([sample.sent_ns for sample in samples]) - thresholds.GAUGE_DELAY_NS
+    latest_ns = np.array([sample.received_ns for sample in samples])
+    held = np.zeros(len(samples), np.int64)
+    for batch in records:
+        held += np.searchsorted(np.sort(batch["start_ns"]), latest_ns)
+        held -= np.searchsorted(np.sort(batch["end_ns"]), earliest_ns)
+    return held
+
+
+def foreign_requests(
+    records: Records, samples: Sequence[Sample], least: int = thresholds.PERSISTENT_SAMPLES
+) -> ForeignRequests | Unknown:
+    """It takes `least` samples to believe a gauge."""
+    gauged = _gauged(samples)
+    if len(gauged) < least:
+        return Unknown(ForeignRequests, _TOO_FEW_SAMPLES if gauged else _NO_COUNTERS)
+    seen = np.array([(sample.running or 0) + (sample.waiting or 0) for sample in gauged])
+    extra = seen - _our_requests(records, gauged)
+    extra = extra[extra > 0]
+    persists = len(extra) >= max(least, thresholds.PERSISTENT_SHARE * len(gauged))
+    return ForeignRequests(float(np.median(extra)) if persists else 0)
+
+
+def preemptions(observation: Observation) -> Preemptions | Unknown | None:
+    count = rise(sample.preemptions for sample in observation.samples)
+    if count is not None:
+        return Preemptions(count)
+    if not observation.conditions.engine.preempts:
+        return None
+    if _gauged(observation.samples):
+        return Unknown(Preemptions, "The server gave no count of the requests that it evicted.")
+    return Unknown(Preemptions, _NO_COUNTERS)
+
+
+def acceptance(samples: Sequence[Sample]) -> float | None:
+    """The share of drafted tokens that speculative decoding kept."""
+    drafted = rise(sample.draft_tokens for sample in samples)
+    if drafted:
+        return (rise(sample.accepted_tokens for sample in samples) or 0) / drafted
+    gauges = [sample.acceptance for sample in samples if sample.acceptance]
+    return median(gauges) if gauges else None

@@ -1,0 +1,223 @@
+"""The facts that checks are given: each a few numbers about one side of a cell."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from llmload.analysis import thresholds
+
+
+@dataclass(frozen=True)
+class Unknown:
+    """Stands for a fact that a cell should have, and that nobody could see."""
+
+    kind: type
+    #: Why not, and what would let it be seen.
+    message: str
+
+
+@dataclass
+class Errors:
+    requests: int = 0
+    by_kind: Counter[str] = field(default_factory=Counter)
+    first_message: str | None = None
+
+    @property
+    def count(self) -> int:
+        return self.by_kind.total()
+
+
+@dataclass
+class WrongPrompts:
+    count: int = 0
+    #: The sizes of one of them.
+    meant: int = 0
+    counted: int = 0
+
+
+@dataclass
+class ShortReplies:
+    count: int = 0
+    #: The lengths of one of them.
+    asked: int = 0
+    got: int = 0
+
+
+@dataclass
+class Repetition:
+    scored_replies: int = 0
+    looping_replies: int = 0
+
+
+@dataclass
+class Estimates:
+    """What the server did not count."""
+
+    replies: int = 0
+    #: Of the replies that got no count at all.
+    tokens: int = 0
+    text_bytes: int = 0
+    has_uncounted_prompts: bool = False
+
+
+@dataclass
+class Chunks:
+    count: int = 0
+    tokens: int = 0
+    #: Those that shared a read with the one before.
+    merged: int = 0
+    unstamped: int = 0
+    #: Runs of more tokens than a speculative step gives, each after a long gap.
+    bursts: int = 0
+    burst_tokens: int = 0
+
+    @property
+    def came_in_bursts(self) -> bool:
+        return self.burst_tokens > thresholds.BUFFERED_SHARE * self.tokens
+
+
+@dataclass(frozen=True)
+class Decoding:
+    streams: int
+    #: The mean share of them that was decoding.
+    share: float
+    never_started: int = 0
+
+    @property
+    def is_too_few(self) -> bool:
+        return self.share < thresholds.DECODING_SHARE
+
+    @property
+    def has_queued(self) -> bool:
+        return self.is_too_few or self.never_started > 0
+
+
+@dataclass(frozen=True)
+class CountedShare:
+    """The share of the window in which nearly all streams were decoding."""
+
+    share: float
+
+
+@dataclass(frozen=True)
+class Silence:
+    streams: int
+    silent_streams: int = 0
+    longest_s: float = 0.0
+
+
+@dataclass(frozen=True)
+class Stall:
+    """The longest pause of every stream at once."""
+
+    length_s: float
+    counted_s: float
+
+
+@dataclass(frozen=True)
+class BrokenSteps:
+    """The window was too short to be cut at whole steps."""
+
+    step_s: float
+
+
+@dataclass(frozen=True)
+class Drift:
+    """The change in rate between the window's halves."""
+
+    change: float
+
+
+@dataclass(frozen=True)
+class FullLoad:
+    tok_s: float
+    #: With the start and the drain.
+    total_tok_s: float
+
+
+@dataclass(frozen=True)
+class WarmSamples:
+    samples: int
+    warm: int
+    highest_cached_share: float
+
+
+@dataclass(frozen=True)
+class ColdStart:
+    is_cold: bool
+    cached_share: float | None = None
+
+
+@dataclass(frozen=True)
+class TokenCounts:
+    """Over the same stretches of time. The timing of the samples puts ours between two bounds."""
+
+    server: int
+    ours: int
+    ours_at_least: int
+    ours_at_most: int
+    streams: int = 1
+
+
+@dataclass(frozen=True)
+class ForeignRequests:
+    """How many more requests than ours the server's gauges kept showing."""
+
+    count: float
+
+
+@dataclass(frozen=True)
+class Preemptions:
+    count: int
+
+
+@dataclass(frozen=True)
+class Throttling:
+    """Shares of the samples, on the worst GPU."""
+
+    by_heat: float
+    by_power_cap: float
+
+
+@dataclass(frozen=True)
+class ClientUse:
+    seconds: float
+    #: The share of its threads' time that the client used.
+    cpu_share: float = 0.0
+    stalled_s: float = 0.0
+    #: How long bytes lay in the kernel before they were read, on average.
+    read_wait_ms: float | None = None
+    workers: int = 1
+
+    @property
+    def tolerance_s(self) -> float:
+        """The time that it may lose."""
+        return max(thresholds.CLIENT_LOST_S, thresholds.CLIENT_LOST_SHARE * self.seconds)
+
+    @property
+    def has_stalled(self) -> bool:
+        return self.stalled_s > self.tolerance_s
+
+
+@dataclass(frozen=True)
+class IdleStreams:
+    """In a closed loop, how long a stream stood free because the client was late, on average."""
+
+    idle_s: float
+
+
+@dataclass(frozen=True)
+class Sending:
+    """How an open loop kept its schedule."""
+
+    offered_rate: float | None
+    achieved_rate: float | None
+    lag_p99_ms: float | None
+    seconds: float
+    #: What a typical request took in each equal part of that time; empty with too few requests.
+    waits_s: list[float]
+
+    @property
+    def fell_behind(self) -> bool:
+        if not (self.offered_rate and self.achieved_rate):
+            return False
+        return self.achieved_rate < thresholds.ACHIEVED_SHARE * self.offered_rate

@@ -1,0 +1,56 @@
+"""The one way from an observation to a cell, for a live run and for a stored one."""
+
+from llmload.analysis.decode import summarise_decode
+from llmload.analysis.load import summarise_load
+from llmload.analysis.prefill import summarise_prefill
+from llmload.analysis.verdict import give_verdict
+from llmload.model.cell import Cell, Finding, Status
+from llmload.model.observation import Observation
+from llmload.protocols.errors import is_too_long
+
+_SUMMARISE = {"prefill": summarise_prefill, "decode": summarise_decode, "load": summarise_load}
+_CUT_SHORT = ("interrupted", "unfinished")
+
+
+def judge(observation: Observation) -> Cell:
+    place = observation.spec.place
+    course = observation.course
+    # A load's figures hold for the part of it that ran. A window that was cut measured nothing.
+    has_figures = place.phase == "load" and not observation.records.is_empty()
+    if course.ending in _CUT_SHORT and not has_figures:
+        return place.cell("interrupted")
+    if place.phase == "decode":
+        refused = refusal(observation)
+        if refused:
+            return refused
+
+    cell = give_verdict(_SUMMARISE[place.phase](observation))
+    if course.ending in _CUT_SHORT:
+        cell.status = "interrupted"
+    elif course.ending != "complete":
+        cell.status = "failed"
+        cell.reason = course.problem
+    if course.ending == "client_fault":
+        cell.findings = [Finding("client_fault", course.problem or ""), *cell.findings]
+    price = observation.spec.price_per_hour
+    if price and cell.total_tok_s:
+        cell.cost_per_million_tokens = price / 3600 / cell.total_tok_s * 1e6
+    return cell
+
+
+def refusal(observation: Observation) -> Cell | None:
+    """A sweep's cell as a skipped one, if the server's errors say that it cannot hold it."""
+    place = observation.spec.place
+    errors = list(observation.records.errors())
+    overflow = observation.conditions.engine.overflow_error
+
+    def skipped(status: Status, error: str) -> Cell:
+        return place.cell(status, f"the server refused {place.phrase}: {error}")
+
+    for error in errors:
+        if overflow and overflow in error and place.phase == "decode":
+            return skipped("over_capacity", error)
+    for error in errors:
+        if is_too_long(error):
+            return skipped("too_long", error)
+    return None

@@ -1,0 +1,225 @@
+"""The sums behind a load cell's figures, from one pass over its records, in flat memory."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from llmload.analysis.distribution import Distribution
+from llmload.analysis.requests import RequestTally
+from llmload.model.cell import ObjectiveResult, TurnFigures
+from llmload.model.objectives import Objective
+from llmload.model.observation import Observation
+from llmload.model.records import Batch, Floats, Ints, ratios
+from llmload.model.spec import ClosedLoop
+
+#: Each latency of a request, apart from `itl`, and the two times that it lies between.
+_BETWEEN = {
+    "ttft": ("sent_ns", "first_token_ns"),
+    "answer": ("sent_ns", "first_answer_ns"),
+    "latency": ("sent_ns", "end_ns"),
+    "ttft_from_due": ("due_ns", "first_token_ns"),
+    "latency_from_due": ("due_ns", "end_ns"),
+}
+_LATENCIES_BY_TURN = ("ttft", "itl", "latency")
+
+
+def _latencies_ms(batch: Batch) -> dict[str, Floats]:
+    latencies = {"itl": batch.token_gap_ns() / 1e6}
+    for name, (start, end) in _BETWEEN.items():
+        latencies[name] = np.where(batch.has(end), (batch[end] - batch[start]) / 1e6, np.nan)
+    return latencies
+
+
+def _prompt_sizes(batch: Batch) -> Ints:
+    counted = batch.has("prompt_tokens")
+    return np.where(counted, batch["prompt_tokens"], batch["intended_prompt_tokens"])
+
+
+class Completed:
+    """Sums over completed requests: all of a cell's, or one turn's."""
+
+    def __init__(self) -> None:
+        self.requests = 0
+        self.prompt_tokens = 0
+        self.output_tokens = 0
+        self.intended_cached_tokens = 0
+        self.latencies: dict[str, Distribution] = defaultdict(Distribution)
+        self._cached_tokens = 0
+        #: Of the requests for which the server said how much was cached.
+        self._told_prompt_tokens = 0
+
+    def add(self, batch: Batch, latencies: dict[str, Floats]) -> None:
+        sizes = _prompt_sizes(batch)
+        self.requests += len(batch)
+        self.prompt_tokens += int(sizes.sum())
+        self.output_tokens += int(batch["output_tokens"].sum())
+        self.intended_cached_tokens += int(batch["intended_cached_tokens"].sum())
+        self._cached_tokens += int(batch["cached_tokens"].sum())
+        self._told_prompt_tokens += int(sizes[batch.has("cached_tokens")].sum())
+        for name, values in latencies.items():
+            self.latencies[name].add(values)
+
+    @property
+    def cached_share(self) -> float | None:
+        if not self._told_prompt_tokens:
+            return None
+        return self._cached_tokens / self._told_prompt_tokens
+
+    def as_turn(self, turn: int) -> TurnFigures:
+        return TurnFigures(
+            turn=turn,
+            requests=self.requests,
+            prompt_tokens=self.prompt_tokens / self.requests,
+            cached_share=self.cached_share,
+            ttft_p50_ms=self.latencies["ttft"].statistic("p50"),
+            ttft_p99_ms=self.latencies["ttft"].statistic("p99"),
+            itl_p50_ms=self.latencies["itl"].statistic("p50"),
+            latency_p50_ms=self.latencies["latency"].statistic("p50"),
+        )
+
+
+class Work:
+    """What the server did after the warm-up for requests that completed, whenever they began.
+
+    To leave out those begun in the warm-up would leave out their tokens and keep their time.
+    """
+
+    def __init__(self, start_ns: int) -> None:
+        self._start_ns = start_ns
+        self.requests = 0.0
+        self.prompt_tokens = 0
+        self.output_tokens = 0
+        self.decoding_ns = 0
+
+    def add(self, completed: Batch) -> None:
+        came_after = completed.times > self._start_ns
+        tokens_after = completed.per_request(completed.tokens * came_after)
+        tokens = completed["output_tokens"]
+        ended_after = completed["end_ns"] > self._start_ns
+        share_after = np.where(tokens > 0, ratios(tokens_after, tokens), ended_after)
+        prefilled_after = completed["first_token_ns"] > self._start_ns
+        gaps_after = np.minimum(completed.gaps, completed.times - self._start_ns)[came_after]
+
+        self.requests += float(share_after.sum())
+        self.prompt_tokens += int(_prompt_sizes(completed)[prefilled_after].sum())
+        self.output_tokens += int(tokens_after.sum())
+        self.decoding_ns += int(gaps_after.sum())
+
+
+class Moments:
+    """How many there were, with the first and the last."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.first_ns = 2**63 - 1
+        self.last_ns = 0
+
+    def add(self, times_ns: Ints) -> None:
+        if len(times_ns):
+            self.count += len(times_ns)
+            self.first_ns = min(self.first_ns, int(times_ns.min()))
+            self.last_ns = max(self.last_ns, int(times_ns.max()))
+
+    @property
+    def length_ns(self) -> int:
+        return self.last_ns - self.first_ns
+
+    @property
+    def rate(self) -> float | None:
+        return (self.count - 1) / self.length_ns * 1e9 if self.length_ns > 0 else None
+
+
+class LoadTally:
+    """Unless a name says `all`, the warm-up's requests are left out."""
+
+    def __init__(self, observation: Observation) -> None:
+        spec = observation.spec
+        #: The end of the warm-up.
+        self.start_ns = observation.course.start_ns + spec.limits.warmup_ns
+        self._objectives: Sequence[Objective] = spec.objectives
+        self._is_open_loop = not isinstance(spec.lane.schedule, ClosedLoop)
+
+        self.requests = RequestTally(observation.conditions, final_counts_suffice=True)
+        self.completed = Completed()
+        self.by_turn: dict[int, Completed] = defaultdict(Completed)
+        self.work = Work(self.start_ns)
+        self.gaps = Distribution()
+        self.send_lag = Distribution()
+        self.send_lag_ns = 0
+        #: Of each conversation's first turn.
+        self.due = Moments()
+        self.sent = Moments()
+        self.ends = Moments()
+        self.all_ends = Moments()
+        self.all_prompt_tokens = 0
+        #: Those that completed within every objective's limit.
+        self.good_requests = 0
+        for batch in observation.records:
+            self._add(batch)
+
+    def after_warmup(self, batch: Batch) -> Batch:
+        return batch.where(batch["due_ns"] + batch["held_ns"] >= self.start_ns)
+
+    def _add(self, batch: Batch) -> None:
+        completed = batch.completed()
+        self.all_prompt_tokens += int(batch["prompt_tokens"].sum())
+        self.all_ends.add(batch["end_ns"])
+        self.work.add(completed)
+        self._add_sent(self.after_warmup(batch))
+        self._add_completed(self.after_warmup(completed))
+
+    def _add_sent(self, batch: Batch) -> None:
+        self.requests.add(batch)
+        lag_ns = batch["start_ns"] - batch["due_ns"] - batch["held_ns"]
+        self.send_lag_ns += int(lag_ns.sum())
+        self.send_lag.add(lag_ns / 1e6)
+        is_first_turn = batch["turn"] == 1
+        self.due.add(batch["due_ns"][is_first_turn])
+        self.sent.add(batch["sent_ns"][is_first_turn & batch.has("sent_ns")])
+        self.ends.add(batch["end_ns"])
+
+    def _add_completed(self, batch: Batch) -> None:
+        latencies = _latencies_ms(batch)
+        self.completed.add(batch, latencies)
+        self.gaps.add(batch.gaps[batch.follows] / batch.tokens[batch.follows] / 1e6)
+
+        is_good = batch["output_tokens"] > 0
+        for objective in self._objectives:
+            # A reply of one token has NaN between tokens, and so breaks no limit on that.
+            is_good &= ~(latencies[self._latency_of(objective)] >= objective.limit_ms)
+        self.good_requests += int(is_good.sum())
+
+        turns = batch["turn"]
+        for turn in np.unique(turns).tolist():
+            is_own = turns == turn
+            own_latencies = {name: latencies[name][is_own] for name in _LATENCIES_BY_TURN}
+            self.by_turn[turn].add(batch.where(is_own), own_latencies)
+
+    def _latency_of(self, objective: Objective) -> str:
+        """In an open loop a user waits from the due time, whenever the request left."""
+        if self._is_open_loop and objective.metric != "itl":
+            return f"{objective.metric}_from_due"
+        return objective.metric
+
+    def _distribution_of(self, objective: Objective) -> Distribution:
+        return self.completed.latencies[self._latency_of(objective)]
+
+    @property
+    def has_goodput(self) -> bool:
+        counts = [self._distribution_of(objective).count for objective in self._objectives]
+        return bool(counts) and all(counts)
+
+    def objective_results(self) -> list[ObjectiveResult]:
+        return [self._result(objective) for objective in self._objectives]
+
+    def _result(self, objective: Objective) -> ObjectiveResult:
+        failures = self.requests.errors.count
+        value_ms = self._distribution_of(objective).statistic(objective.statistic, failures)
+        return ObjectiveResult(
+            objective=str(objective),
+            limit_ms=objective.limit_ms,
+            value_ms=None if value_ms == math.inf else value_ms,
+            met=value_ms is not None and value_ms < objective.limit_ms,
+        )

@@ -1,0 +1,1 @@
+"""Each command as a function: it joins an experiment, the store and the reports."""

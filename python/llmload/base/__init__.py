@@ -1,0 +1,1 @@
+"""Units, limits, secrets and errors: what every layer may use."""

@@ -1,0 +1,57 @@
+"""Bounds on what a user may ask for, set well above real use.
+
+The core bounds what a server may send.
+"""
+
+from contextlib import suppress
+
+from llmload.base.errors import UsageError
+
+MAX_STREAMS = 100_000
+MAX_TOKENS = 16 * 1024 * 1024
+MAX_SECONDS = 30 * 24 * 3600
+MAX_RATE = 1_000_000
+MAX_WORKERS = 256
+MAX_TURNS = 1000
+MAX_ROW_BYTES = 64 << 20
+MAX_IMPORT_BYTES = 256 << 20
+MAX_CONFIG_BYTES = 1 << 20
+CORPUS_CHARS = 8 << 20
+
+#: Open files that are not connections.
+SPARE_FILES = 64
+
+
+def allow_open_files(streams: int = 0) -> int | None:
+    """Raises the open-file limit as far as it goes, and returns it; None if there is none.
+
+    Refuses if `streams` still do not fit.
+    """
+    try:
+        import resource
+    except ImportError:
+        return None
+    limit, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if limit == resource.RLIM_INFINITY:
+        return None
+
+    needed = streams + SPARE_FILES
+    # macOS reports no hard limit, yet refuses large values.
+    highest = MAX_STREAMS + SPARE_FILES if hard_limit == resource.RLIM_INFINITY else hard_limit
+    for wanted in (needed, highest):
+        if limit < wanted:
+            with suppress(ValueError, OSError):
+                resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard_limit))
+                limit = wanted
+    if limit < needed:
+        raise UsageError(
+            f"{streams:,} streams need {needed} open files, and the limit is {limit}. "
+            f"Raise it with `ulimit -n {needed}`, or ask for fewer."
+        )
+    return limit
+
+
+def most_streams() -> int:
+    """The streams that this machine's open-file limit has room for."""
+    files = allow_open_files()
+    return MAX_STREAMS if files is None else min(files - SPARE_FILES, MAX_STREAMS)

@@ -1,0 +1,78 @@
+"""The commands that send load."""
+
+from contextlib import ExitStack
+
+import click
+
+from llmload.base.errors import UsageError
+from llmload.cli.options import flags_of, take
+from llmload.model.settings.common import Switches
+from llmload.model.settings.config import with_config
+from llmload.model.settings.load import RunSettings, SearchSettings
+from llmload.model.settings.sweep import SweepSettings, SweepSwitches
+
+
+def _start_demo(given: dict[str, object], stack: ExitStack) -> None:
+    from llmload.experiments.simulator import DEMO_DURATION, DEMO_FLAGS, simulator
+
+    if "url" in given:
+        raise UsageError("--demo sweeps a server of its own. Leave out the URL, or --demo.")
+    given["url"] = stack.enter_context(simulator(*DEMO_FLAGS)).url
+    if not given.get("resume"):
+        given.setdefault("duration", DEMO_DURATION)
+
+
+@click.command()
+@flags_of(SweepSwitches, SweepSettings)
+def sweep(**flags: object) -> None:
+    """Measure prefill and decode speed at each context length and concurrency.
+
+    URL is an OpenAI-compatible server, by default http://localhost:8000. K is 1,024.
+    """
+    from llmload.api.measuring import dry_run, perform_sweep
+    from llmload.cli.watch import watch
+
+    given = with_config(SweepSettings, flags)
+    switches = SweepSwitches.read(take(SweepSwitches, given))
+    with ExitStack() as stack:
+        if switches.demo:
+            _start_demo(given, stack)
+        if switches.dry_run:
+            click.echo(dry_run(given), nl=False)
+        else:
+            watch(perform_sweep, given, strict=switches.strict)
+
+
+@click.command()
+@flags_of(RunSettings, Switches)
+def run(**flags: object) -> None:
+    """Measure a server under one workload: synthetic, a dataset or a trace."""
+    from llmload.api.measuring import perform_run
+    from llmload.cli.watch import watch
+
+    given = with_config(RunSettings, flags)
+    switches = Switches.read(take(Switches, given))
+    watch(perform_run, given, strict=switches.strict)
+
+
+@click.command()
+@flags_of(SearchSettings, Switches)
+def search(**flags: object) -> None:
+    """Find the highest load that keeps every --slo."""
+    from llmload.api.measuring import perform_search
+    from llmload.cli.watch import watch
+
+    given = with_config(SearchSettings, flags)
+    switches = Switches.read(take(Switches, given))
+    watch(perform_search, given, strict=switches.strict)
+
+
+@click.command()
+def selftest() -> None:
+    """Check what this machine's client can carry, and how exactly it times it (about 20 s)."""
+    from llmload.api.measuring import selftest
+
+    click.echo(selftest(), nl=False)
+
+
+COMMANDS = (sweep, run, search, selftest)

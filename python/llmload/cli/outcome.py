@@ -1,0 +1,40 @@
+"""Which results make a command exit 1. In Python they are only results."""
+
+from llmload.base.errors import LlmloadError
+from llmload.model.cell import Cell, Status
+from llmload.store.run import Run, cells_of, info_of
+
+_SKIPPED = ("over_capacity", "too_long")
+
+
+def _refuse_any(status: Status, cells: list[Cell]) -> None:
+    count = sum(cell.status == status for cell in cells)
+    if count:
+        raise LlmloadError(f"{count} of {len(cells)} cells {status}. The findings say why.")
+
+
+def _refuse_missed_objectives(cells: list[Cell]) -> None:
+    missed = {
+        result.objective: cell.measured_text(result)
+        for cell in cells
+        for result in cell.missed_objectives
+    }
+    if missed:
+        listed = ", ".join(f"{objective} ({value})" for objective, value in missed.items())
+        raise LlmloadError(f"The server missed {listed}.")
+
+
+def raise_if_bad(run: Run, *, strict: bool) -> None:
+    cells = cells_of(run)
+    search = info_of(run).search
+    if search and search.answer and search.best is None:
+        raise LlmloadError(search.answer)
+    if cells and all(cell.status in _SKIPPED for cell in cells):
+        raise LlmloadError(f"Nothing could be measured: {cells[0].reason}. Ask for smaller sizes.")
+    # A load that fails, or misses an objective, is how a search finds the limit.
+    if not search:
+        _refuse_any("failed", cells)
+    if strict:
+        _refuse_any("suspect", cells)
+    if not search:
+        _refuse_missed_objectives(cells)

@@ -1,0 +1,45 @@
+"""Runs a measuring command in the terminal."""
+
+from collections.abc import Callable
+from contextlib import closing
+
+import click
+
+from llmload.base.errors import LlmloadError
+from llmload.cli.outcome import raise_if_bad
+from llmload.cli.terminal import tell
+from llmload.model.events import Event, RunBegan
+from llmload.model.settings.declare import Arguments
+from llmload.reports.formats import render
+from llmload.reports.progress import StderrProgress
+from llmload.store.run import Run
+
+
+def show(run: Run) -> None:
+    if run.cells.num_rows:
+        click.echo(render(run, "text"), nl=False)
+        tell(f"Saved in {run.path}")
+
+
+def watch(perform: Callable[[Arguments], Run], given: Arguments, *, strict: bool) -> None:
+    """Shows its progress, and then its report, however it ends."""
+    progress = StderrProgress()
+    began: RunBegan | None = None
+
+    def listen(event: Event) -> None:
+        nonlocal began
+        if isinstance(event, RunBegan):
+            began = event
+        progress(event)
+
+    try:
+        with closing(progress):
+            run = perform({**given, "progress": listen})
+    except (KeyboardInterrupt, LlmloadError) as stop:
+        if began:
+            show(Run(began.path))
+        if isinstance(stop, KeyboardInterrupt):
+            tell(f"Interrupted. {began.way_on}" if began else "Interrupted.")
+        raise
+    show(run)
+    raise_if_bad(run, strict=strict)

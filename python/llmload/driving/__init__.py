@@ -1,1 +1,0 @@
-"""Sending load: what every measuring command shares."""

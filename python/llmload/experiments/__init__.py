@@ -1,0 +1,1 @@
+"""Which cell comes next. An experiment makes specs, and leaves the rest to `measure`."""

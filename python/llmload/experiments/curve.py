@@ -1,0 +1,62 @@
+"""`run`: a cell for each load that was asked for."""
+
+from llmload.base import limits
+from llmload.base.units import show_count, show_duration
+from llmload.experiments import loads
+from llmload.model.events import Listener
+from llmload.model.settings.load import RunSettings
+from llmload.model.spec import ClosedLoop, Replay, Schedule, SendUntil
+from llmload.store.writer import RunWriter
+
+_DEFAULT_DURATION_S = 30.0
+
+
+class Curve:
+    def __init__(self, settings: RunSettings, listen: Listener) -> None:
+        self._settings = settings
+        limits.allow_open_files(max(settings.concurrency or [settings.max_in_flight or 0]))
+        self._loads = loads.Loads(settings, listen)
+        has_own_end = settings.requests or settings.dataset or settings.trace
+        self._duration_s = settings.duration or (None if has_own_end else _DEFAULT_DURATION_S)
+
+    def begin(self) -> RunWriter:
+        settings = self._settings
+        schedule = loads.open_loop_in_words(settings) if settings.rate else "Closed loop"
+        if settings.replays:
+            schedule = "The trace's own"
+        if settings.max_in_flight:
+            schedule += f", at most {settings.max_in_flight:,} in flight"
+        stops = []
+        if settings.requests:
+            stops.append(show_count(settings.requests, "request"))
+        if self._duration_s:
+            stops.append(show_duration(self._duration_s))
+        stop = " or ".join(stops) or "The whole file"
+        return self._loads.begin("run", {"Schedule": schedule, "Sending stops after": stop})
+
+    def _schedules(self) -> list[Schedule]:
+        settings = self._settings
+        if settings.replays:
+            return [Replay(settings.max_in_flight)]
+        if settings.rate:
+            cap = settings.max_in_flight
+            return [loads.open_loop(settings, rate, cap) for rate in settings.rate]
+        return [ClosedLoop(streams) for streams in settings.concurrency or [1]]
+
+    def measure_all(self, writer: RunWriter) -> None:
+        settings = self._settings
+        for schedule in self._schedules():
+            min_requests = 0
+            if settings.warmup and isinstance(schedule, ClosedLoop):
+                # Requests of the warm-up may outlast --duration, and leave none to measure.
+                min_requests = schedule.streams
+            stop = SendUntil(
+                warmup_s=settings.warmup or 0,
+                duration_s=self._duration_s,
+                min_requests=min_requests,
+                max_requests=settings.requests,
+            )
+            self._loads.measure(writer, schedule, stop)
+
+    def way_on(self, writer: RunWriter) -> str:
+        return loads.way_on(writer)

@@ -1,0 +1,110 @@
+"""What `run` and `search` share: one workload, measured at one load after another."""
+
+import shlex
+
+from llmload.base.units import show_count, show_duration
+from llmload.experiments.bench import Bench, describe
+from llmload.measure.calibration import calibrate
+from llmload.measure.cell import raise_if_stopped
+from llmload.measure.rig import set_up
+from llmload.model.cell import Cell, Place
+from llmload.model.events import CellEnded, Listener, Note, Remark
+from llmload.model.settings.load import LoadSettings
+from llmload.model.spec import ClosedLoop, Lane, OpenLoop, Schedule, SendUntil, Spec
+from llmload.protocols.errors import is_too_long
+from llmload.store.writer import RunWriter, check_free
+from llmload.workloads.lanes import open_workload
+from llmload.workloads.sources.base import Outline
+
+#: Facts for the report, by their headings.
+Method = dict[str, str | None]
+
+
+def open_loop(settings: LoadSettings, rate: float, max_in_flight: int | None) -> OpenLoop:
+    default = OpenLoop(rate)
+    arrivals = settings.arrivals or default.arrivals
+    return OpenLoop(rate, arrivals, settings.burstiness or default.burstiness, max_in_flight)
+
+
+def open_loop_in_words(settings: LoadSettings) -> str:
+    return f"Open loop, {open_loop(settings, 1, None).arrivals} arrivals"
+
+
+def way_on(writer: RunWriter) -> str:
+    command = shlex.join(["llmload", "analyse", str(writer.path)])
+    return f"The requests that had ended are kept. See them with: {command}"
+
+
+def _place_of(schedule: Schedule) -> Place:
+    if isinstance(schedule, ClosedLoop):
+        return Place("load", concurrency=schedule.streams)
+    return Place("load", rate=schedule.rate if isinstance(schedule, OpenLoop) else None)
+
+
+class Loads:
+    def __init__(self, settings: LoadSettings, listen: Listener) -> None:
+        self._settings = settings
+        self._listen = listen
+        check_free(settings.out)
+        self._workload = open_workload(settings)
+        self.rig = set_up(settings)
+        self.outline = self._outline()
+        self._cells_measured = 0
+        self._conversations = 0
+
+    def _outline(self) -> Outline:
+        return self._workload.outline(self.rig.server.context_limit)
+
+    def begin(self, command: str, own_method: Method) -> RunWriter:
+        calibrate(self.rig, self._listen)
+        # An engine that loads its model on demand knows its limit only now.
+        self.outline = self._outline()
+        info = describe(self.rig, command)
+        info.method = self._method() | own_method
+        self._listen(Remark(f"{self.outline.description}."))
+        return RunWriter.create(self._settings.out, info, self.rig.server.client.secrets.scrub)
+
+    def _method(self) -> Method:
+        settings = self._settings
+        apart = f", {show_duration(settings.think_time)} apart" if settings.think_time else ""
+        return {
+            "Workload": self.outline.description,
+            "Turns": f"Up to {settings.turns}{apart}" if settings.turns > 1 else None,
+            "Warm-up": f"{show_duration(settings.warmup)}, left out" if settings.warmup else None,
+            "Objectives": ", ".join(map(str, settings.slo)) or None,
+        }
+
+    def _spec(self, schedule: Schedule, stop: SendUntil) -> Spec:
+        place = _place_of(schedule)
+        # A cell that is measured again needs prompts that no cache has seen.
+        name = f"{place.cell_id}/{self._cells_measured + 1}"
+        lane = Lane(
+            traffic=self._workload.traffic(
+                self.rig.server.context_limit, name, self._conversations
+            ),
+            schedule=schedule,
+            longest_prompt=self.outline.longest_prompt,
+            seed=self._settings.seed,
+        )
+        return Spec(
+            place=place,
+            lane=lane,
+            stop=stop,
+            objectives=tuple(self._settings.slo),
+            price_per_hour=self._settings.price_per_hour,
+        )
+
+    def measure(self, writer: RunWriter, schedule: Schedule, stop: SendUntil) -> Cell:
+        bench = Bench(self.rig, writer, self._listen)
+        cell, seen = bench.measure_and_keep(self._spec(schedule, stop))
+        self._cells_measured += 1
+        self._conversations += seen.course.conversations
+        too_long = (
+            sum(map(is_too_long, seen.records.errors())) if seen.course.failed_requests else 0
+        )
+        if too_long:
+            refused = show_count(too_long, "request")
+            self._listen(Note(f"The server refused {refused} as too long for the model."))
+        raise_if_stopped(seen.course)
+        self._listen(CellEnded(cell))
+        return cell

@@ -1,0 +1,219 @@
+"""Measures a plan's cells, row by row."""
+
+import math
+from dataclasses import dataclass
+
+from llmload.analysis.judge import refusal
+from llmload.base.errors import LlmloadError, ServerUnreachable
+from llmload.experiments.bench import Bench
+from llmload.experiments.rounds import add_round
+from llmload.measure.cell import raise_if_stopped
+from llmload.measure.rig import Rig
+from llmload.model.cell import Cell, Finding, Status
+from llmload.model.events import CellEnded, Listener
+from llmload.model.observation import Observation
+from llmload.model.plan import Plan, Point
+from llmload.model.records import median
+from llmload.model.settings.sweep import SweepSettings
+from llmload.model.spec import ClosedLoop, EachOnce, HoldWindow, Lane, RowTraffic, Spec
+from llmload.store.writer import RunWriter
+
+#: A resumed sweep measures cells of any other status again.
+_FINAL: tuple[Status, ...] = ("valid", "suspect", "over_capacity", "too_long")
+#: A server that only hangs may come back. After this many cells in a row, it is given up.
+_MOST_UNANSWERED = 2
+
+
+@dataclass
+class _Row:
+    context: int
+    prompt_tokens: int
+    #: How many of its prompts the server's cache has been given.
+    warmed: int = 0
+    cold_ttft_s: float | None = None
+
+
+class Matrix:
+    def __init__(
+        self, settings: SweepSettings, plan: Plan, rig: Rig, writer: RunWriter, listen: Listener
+    ) -> None:
+        self._settings = settings
+        self._plan = plan
+        self._rig = rig
+        self._writer = writer
+        self._listen = listen
+        self._bench = Bench(rig, writer, listen)
+        final = {cell.place for cell in writer.cells.values() if cell.status in _FINAL}
+        self.pending = [point for point in plan.runnable if point.place not in final]
+        self._row = _Row(context=-1, prompt_tokens=0)
+        self._prefill_tok_s = math.inf
+        self._has_answered = False
+        self._unanswered = 0
+
+    def measure_all(self, *, has_answered: bool) -> None:
+        """`has_answered` says whether any request so far has succeeded."""
+        self._has_answered = has_answered
+        points = self._plan.points
+        self._writer.put(
+            *(one.place.cell(one.skipped, one.reason) for one in points if one.skipped)
+        )
+        while self.pending:
+            point = self.pending[0]
+            try:
+                self._measure(point)
+            except ServerUnreachable as error:
+                self._put_failed(point, str(error))
+                self._stop_if_dead(point)
+            except KeyboardInterrupt:
+                self._put_if_absent(point.place.cell("interrupted"))
+                raise
+            if point in self.pending:
+                self.pending.remove(point)
+
+    def _measure(self, point: Point) -> None:
+        if point.context != self._row.context:
+            is_exact = self._rig.maker.prompts.is_exact
+            self._row = _Row(point.context, self._plan.prompt_tokens(point.context, exact=is_exact))
+        if self._plan.prompts_for(point) > self._row.warmed:
+            self._warm(point)
+        if point.is_decode and point in self.pending:
+            self._decode(point)
+
+    def _left_s(self) -> float:
+        warmed_tokens = self._row.warmed * self._row.prompt_tokens
+        prefill_tokens = max(0, self._plan.prefill_tokens(self.pending) - warmed_tokens)
+        return self._plan.decode_s(self.pending) + prefill_tokens / self._prefill_tok_s
+
+    def _warming_spec(self, point: Point) -> Spec:
+        row = self._row
+        traffic = RowTraffic(
+            context=row.context,
+            prompt_tokens=row.prompt_tokens,
+            reply_tokens=1,
+            first=row.warmed,
+            count=self._plan.prompts_for(point) - row.warmed,
+        )
+        return Spec(
+            place=Point.prefill(row.context).place,
+            lane=Lane(traffic=traffic, schedule=ClosedLoop(1), longest_prompt=row.prompt_tokens),
+            stop=EachOnce(),
+            price_per_hour=self._settings.price_per_hour,
+        )
+
+    def _decode_spec(self, point: Point) -> Spec:
+        row = self._row
+        prompts = self._plan.prompts_for(point)
+        traffic = RowTraffic(
+            context=row.context,
+            prompt_tokens=row.prompt_tokens,
+            reply_tokens=self._plan.max_tokens,
+            count=prompts,
+            copies=point.streams // prompts,
+        )
+        schedule = ClosedLoop(point.streams, repeats=True)
+        # An uncertain pool holds at least one request of full length.
+        kv_tokens = point.streams * (point.context + self._plan.max_tokens)
+        surely_fits = self._rig.server.capacity.certain or kv_tokens <= (self._plan.limit or 0)
+        return Spec(
+            place=point.place,
+            lane=Lane(traffic=traffic, schedule=schedule, longest_prompt=point.context),
+            stop=HoldWindow(
+                duration_s=self._settings.duration,
+                precision=self._settings.precision,
+                cold_ttft_s=row.cold_ttft_s,
+                ends_on_failure=not surely_fits,
+            ),
+            price_per_hour=self._settings.price_per_hour,
+        )
+
+    def _warm(self, point: Point) -> None:
+        """Sends each prompt that `point` adds to its row once, cold and alone: a prefill round."""
+        prefill = Point.prefill(point.context)
+        seen = self._bench.measure_only(self._warming_spec(point), self._left_s())
+        self._row.warmed = self._plan.prompts_for(point)
+        self._note_prefill_speed(seen)
+        refused = refusal(seen)
+        if refused and seen.course.ending != "interrupted":
+            self._skip_from(prefill, refused)
+            return
+        # Before the round is stored: a server's death must not spoil the samples that it had given.
+        if seen.course.ending not in ("complete", "interrupted"):
+            self._put_failed(point, seen.course.problem or "")
+        raise_if_stopped(seen.course)
+        if any(error.startswith("HTTP 401") for error in seen.records.errors()):
+            raise self._rig.server.client.refused_key(401)
+        if seen.course.failed_requests:
+            self._stop_if_dead(point)
+
+        if prefill not in self._plan.runnable:
+            return
+        cell_id = prefill.place.cell_id
+        if prefill in self.pending:
+            self._writer.forget(cell_id)
+        cell = self._bench.keep(add_round(self._writer.files_of(cell_id), seen))
+        if point == prefill:
+            self._announce(point, cell)
+
+    def _note_prefill_speed(self, seen: Observation) -> None:
+        completed = seen.records.where(lambda batch: batch.equals("outcome", "completed"))
+        wait_ns = median(completed.column("end_ns") - completed.column("sent_ns"))
+        if wait_ns:
+            self._row.cold_ttft_s = wait_ns / 1e9
+            self._prefill_tok_s = max(self._row.prompt_tokens, 1) / self._row.cold_ttft_s
+
+    def _decode(self, point: Point) -> None:
+        later_s = self._left_s() - self._settings.duration
+        cell, seen = self._bench.measure_and_keep(self._decode_spec(point), later_s)
+        if cell.status in ("over_capacity", "too_long"):
+            self._skip_from(point, cell)
+            return
+        if cell.status != "interrupted":
+            self._announce(point, cell)
+        raise_if_stopped(seen.course)
+        if cell.status != "failed":
+            self._has_answered = True
+            self._unanswered = 0
+        elif self._has_answered:
+            self._stop_if_dead(point)
+        else:
+            cause = cell.findings[0].message
+            raise LlmloadError(f"No request succeeded, so the sweep stopped. {cause}")
+
+    def _skip_from(self, point: Point, refused: Cell) -> None:
+        """The server refused `point`, so it would refuse every cell that asks for more."""
+
+        def asks_as_much(other: Point) -> bool:
+            has_streams = refused.status == "too_long" or other.streams >= point.streams
+            has_phase = other.is_decode or not point.is_decode
+            return other.context >= point.context and has_streams and has_phase
+
+        skipped = [other.place for other in self.pending if asks_as_much(other)]
+        self.pending = [other for other in self.pending if not asks_as_much(other)]
+        for place in skipped:
+            # The refused decode cell keeps its records, which are the evidence.
+            if not (point.is_decode and place == point.place):
+                self._writer.forget(place.cell_id)
+        self._writer.put(*(place.cell(refused.status, refused.reason) for place in skipped))
+        self._listen(CellEnded(refused, self._left_s()))
+
+    def _stop_if_dead(self, point: Point) -> None:
+        trouble = self._rig.server.client.trouble()
+        self._unanswered = self._unanswered + 1 if trouble else 0
+        if trouble and (trouble.kind != "timeout" or self._unanswered > _MOST_UNANSWERED):
+            self._put_failed(point, str(trouble))
+            where = point.place.phrase
+            raise LlmloadError(f"The server stopped answering at {where}. {trouble.cause}")
+
+    def _put_failed(self, point: Point, cause: str) -> None:
+        cell = point.place.cell("failed")
+        cell.findings = [Finding("request_errors", cause)]
+        self._put_if_absent(cell)
+
+    def _put_if_absent(self, cell: Cell) -> None:
+        """A row that is there stays: it goes with the records that are there."""
+        if cell.cell_id not in self._writer.cells:
+            self._writer.put(cell)
+
+    def _announce(self, point: Point, cell: Cell) -> None:
+        self.pending.remove(point)
+        self._listen(CellEnded(cell, self._left_s()))

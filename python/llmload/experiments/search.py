@@ -1,0 +1,154 @@
+"""The highest load that keeps every objective: double, then bisect."""
+
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from llmload.analysis.search import blames_client, bracket, conclude, so_far, what_broke
+from llmload.base import limits
+from llmload.base.units import show_duration
+from llmload.experiments import loads
+from llmload.model.cell import Cell
+from llmload.model.events import Listener, Remark
+from llmload.model.settings.load import SearchSettings
+from llmload.model.spec import ClosedLoop, OpenLoop, SendUntil
+from llmload.store.writer import RunWriter
+
+_DEFAULT_DURATION_S = 10.0
+_REQUESTS_PER_STREAM = 3
+#: Where the KV capacity is unknown.
+_MOST_STREAMS = 4096
+_MOST_RATE = 10_000.0
+#: A rate is narrowed to this share, and sought no lower than this share of the first.
+_RATE_RESOLUTION = 0.05
+_LOWEST_RATE_SHARE = 1 / 8
+#: Every stream's first request is due at once, as no real users' are. Any warm-up leaves those out.
+FIRST_WAVE_S = 1e-6
+#: An open loop has filled the server after this many lives of a conversation.
+_FILLING_LIVES = 3
+#: A rate in doubt is run again, this many times as long.
+_LONGER = 3
+#: A wait for the first token of this share of the sending may be a queue that has begun to grow.
+_QUEUE_SHARE = 0.05
+
+
+class _Bound(NamedTuple):
+    load: float
+    why: str
+
+
+def next_load(
+    passed: float | None, failed: float | None, start: float, top: float, *, whole: bool
+) -> float | None:
+    """From the highest load that has passed and the lowest that has failed; None at the end."""
+    if passed is None and failed is None:
+        return min(start, top)
+    if failed is None:
+        return min(2 * passed, top) if passed and passed < top else None
+    if passed is None:
+        lower = failed // 2 if whole else failed / 2
+        lowest = 1 if whole else start * _LOWEST_RATE_SHARE
+        return lower if lower >= lowest else None
+    if whole:
+        return (passed + failed) // 2 if failed - passed > 1 else None
+    is_narrow = failed <= passed * (1 + _RATE_RESOLUTION)
+    return None if is_narrow else float(f"{(passed + failed) / 2:.3g}")
+
+
+def longer_duration_s(cell: Cell, rate: float, stop: SendUntil, think_s: float) -> float | None:
+    """How long to run a rate again, if it kept its objectives but may not have been steady."""
+    if not cell.goodput or cell.missed_objectives or "rate_not_reached" in cell.codes:
+        return None
+    turns = len(cell.turns) if cell.turns else 1
+    life_s = turns * (cell.latency("latency").mean or 0) / 1e3 + (turns - 1) * think_s
+    filling_s = _FILLING_LIVES * life_s
+    sending_s = max(stop.duration_s or 0, stop.min_requests / turns / rate)
+    wait_s = (cell.latency("ttft_from_due").p90 or 0) / 1e3
+    may_queue = "overloaded" in cell.codes or wait_s > _QUEUE_SHARE * sending_s
+    never_filled = stop.warmup_s + sending_s < filling_s
+    return _LONGER * max(sending_s, filling_s / 2) if may_queue or never_filled else None
+
+
+class Search:
+    def __init__(self, settings: SearchSettings, listen: Listener) -> None:
+        self._settings = settings
+        self._listen = listen
+        self._loads = loads.Loads(settings, listen)
+        self._by_streams = settings.by == "concurrency"
+        self._duration_s = settings.duration or _DEFAULT_DURATION_S
+        needed = [objective.requests_needed for objective in settings.slo]
+        self._min_requests = max(settings.requests or 0, *needed)
+
+    def _least_in_words(self) -> str:
+        least = f"At least {show_duration(self._duration_s)} and {self._min_requests:,} requests"
+        return f"{least}, and {_REQUESTS_PER_STREAM} for each stream" if self._by_streams else least
+
+    def begin(self) -> RunWriter:
+        schedule = "Closed loop" if self._by_streams else loads.open_loop_in_words(self._settings)
+        method: loads.Method = {"Schedule": schedule, "Each step": self._least_in_words()}
+        return self._loads.begin("search", method)
+
+    def _most_streams(self) -> _Bound:
+        """The most requests that can be open at once."""
+        bounds = [_Bound(limits.most_streams(), "this machine's open-file limit allows")]
+        kv_tokens = self._loads.rig.server.capacity.tokens
+        stated = self._settings.max if self._by_streams else None
+        if kv_tokens:
+            fitting = max(1, kv_tokens // self._loads.outline.typical_tokens)
+            bounds.append(_Bound(fitting, "the KV cache holds"))
+        if stated:
+            bounds.append(_Bound(int(stated), "--max allows"))
+        if not (kv_tokens or stated):
+            bounds.append(_Bound(_MOST_STREAMS, "is tried without --max"))
+        lowest = min(bounds)
+        return _Bound(lowest.load, f"the most that {lowest.why}")
+
+    def _schedule_and_stop(self, load: float) -> tuple[ClosedLoop | OpenLoop, SendUntil]:
+        settings = self._settings
+        stop = SendUntil(
+            warmup_s=settings.warmup or 0,
+            duration_s=self._duration_s,
+            min_requests=self._min_requests,
+        )
+        if not self._by_streams:
+            cap = settings.max_in_flight or int(self._most_streams().load)
+            return loads.open_loop(settings, load, cap), stop
+        streams = int(load)
+        min_requests = max(self._min_requests, _REQUESTS_PER_STREAM * streams)
+        warmup_s = stop.warmup_s or FIRST_WAVE_S
+        return ClosedLoop(streams), replace(stop, warmup_s=warmup_s, min_requests=min_requests)
+
+    def _try(self, writer: RunWriter, load: float) -> Cell:
+        schedule, stop = self._schedule_and_stop(load)
+        cell = self._loads.measure(writer, schedule, stop)
+        think_s = self._settings.think_time or 0
+        longer_s = None if self._by_streams else longer_duration_s(cell, load, stop, think_s)
+        if longer_s:
+            self._listen(Remark(f"  not yet steady, so again for {show_duration(longer_s)}"))
+            stop = replace(stop, duration_s=longer_s)
+            cell = self._loads.measure(writer, schedule, stop)
+        if what_broke(cell) and blames_client(cell):
+            # A passing hiccup of this machine deserves a second try.
+            cell = self._loads.measure(writer, schedule, stop)
+        self._listen(Remark(f"  {what_broke(cell) or 'every objective was kept'}"))
+        return cell
+
+    def measure_all(self, writer: RunWriter) -> None:
+        settings = self._settings
+        top = _Bound(settings.max or _MOST_RATE, "the highest rate tried")
+        if self._by_streams:
+            top = self._most_streams()
+        self._listen(Remark(f"At each load: {self._least_in_words().lower()}."))
+        cells: list[Cell] = []
+        while True:
+            writer.info.search = so_far(settings.by, cells)
+            writer.save_info()
+            passed, failed = bracket(cells)
+            load = next_load(passed, failed, settings.start or 1, top.load, whole=self._by_streams)
+            if load is None:
+                break
+            cells.append(self._try(writer, load))
+        writer.info.search = conclude(settings.by, cells, top.why)
+
+    def way_on(self, writer: RunWriter) -> str:
+        return loads.way_on(writer)

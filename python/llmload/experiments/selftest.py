@@ -1,0 +1,142 @@
+"""What this machine's client can carry, and how exactly it times it, against the simulator."""
+
+import tempfile
+import time
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+
+from llmload.base import limits
+from llmload.experiments.simulator import simulator
+from llmload.measure.cell import measure, raise_if_stopped
+from llmload.measure.core_load import usable_cores
+from llmload.measure.rig import set_up
+from llmload.model.cell import Place
+from llmload.model.events import Listener, Remark, ignore
+from llmload.model.observation import MeterSpan, Observation
+from llmload.model.records import Floats, Records
+from llmload.model.selftest import SelfTest, Stage
+from llmload.model.settings.common import CommonSettings
+from llmload.model.spec import ClosedLoop, Lane, RowTraffic, SendUntil, Spec
+from llmload.store.recording import InMemory
+
+#: Streams, and the milliseconds between each one's tokens.
+_PACED = ((128, 20), (1024, 20), (8192, 200))
+_UNPACED_STREAMS = 64
+_UNPACED_REPLY_TOKENS = 2000
+_STAGE_S = 3.0
+_ROOMY = ("--kv-tokens", "64m")
+#: The simulator logs a request just after its last token.
+_LOGGING_S = 0.1
+
+
+class _Sent(msgspec.Struct):
+    """A line of the simulator's `--send-log`."""
+
+    id: str
+    received_ns: int
+    sent_ns: list[int]
+
+
+@dataclass(frozen=True)
+class TimingErrors:
+    of_tokens_us: Floats
+    of_ttft_us: Floats
+    lost_tokens: int
+
+
+def timing_errors(records: Records, send_log: Path) -> TimingErrors:
+    """Against the simulator's own log."""
+    lines = msgspec.json.Decoder(_Sent).decode_lines(send_log.read_bytes())
+    logged = {line.id: line for line in lines}
+    of_tokens = [np.zeros(0)]
+    of_ttft = []
+    lost_tokens = 0
+    for batch in records:
+        response_ids = batch.arrow["response_id"].to_pylist()
+        sent_ns = batch["sent_ns"]
+        asked = batch["intended_output_tokens"]
+        for row, times in enumerate(np.split(batch.times, np.cumsum(batch.chunks)[:-1])):
+            lost_tokens += int(asked[row]) - len(times)
+            truth = logged.get(response_ids[row])
+            if truth and len(times) == asked[row]:
+                of_tokens.append(times - np.array(truth.sent_ns))
+                true_ttft_ns = truth.sent_ns[0] - truth.received_ns
+                of_ttft.append(times[0] - sent_ns[row] - true_ttft_ns)
+    return TimingErrors(
+        of_tokens_us=np.abs(np.concatenate(of_tokens)) / 1e3,
+        of_ttft_us=np.abs(np.array(of_ttft, float)) / 1e3,
+        lost_tokens=lost_tokens,
+    )
+
+
+class _MeterOnly(InMemory):
+    """Millions of tokens a second would fill the memory."""
+
+    def add(self, batches: list[pa.RecordBatch]) -> None:
+        pass
+
+
+def _load(
+    url: str, streams: int, reply_tokens: int, stop: SendUntil, recording: InMemory
+) -> tuple[Observation, MeterSpan]:
+    traffic = RowTraffic(
+        context=0, prompt_tokens=0, reply_tokens=reply_tokens, count=1, copies=streams
+    )
+    lane = Lane(traffic=traffic, schedule=ClosedLoop(streams, repeats=True), longest_prompt=0)
+    spec = Spec(place=Place("load", concurrency=streams), lane=lane, stop=stop)
+    seen = measure(spec, set_up(CommonSettings(url, api_key="")), recording, ignore)
+    raise_if_stopped(seen.course)
+    assert seen.course.meter
+    return seen, seen.course.meter
+
+
+def _stage(streams: int, tok_s: float, meter: MeterSpan) -> Stage:
+    cpu_ns = meter.last.cpu_ns - meter.first.cpu_ns
+    return Stage(
+        streams=streams,
+        tok_s=tok_s,
+        cpu_us_per_token=cpu_ns / max(meter.last.tokens, 1) / 1e3,
+        kernel_stamped=meter.last.stamped_reads > meter.last.reads / 2,
+    )
+
+
+def _paced_stage(streams: int, pace_ms: int) -> Stage:
+    reply_tokens = int(_STAGE_S * 1000 / pace_ms)
+    stop = SendUntil(max_requests=streams)
+    with tempfile.TemporaryDirectory() as folder:
+        send_log = Path(folder) / "sent.jsonl"
+        with simulator("--pace", pace_ms, "--send-log", send_log, *_ROOMY) as server:
+            seen, meter = _load(server.url, streams, reply_tokens, stop, InMemory())
+            time.sleep(_LOGGING_S)
+        errors = timing_errors(seen.records, send_log)
+    tok_s_each = meter.last.paced_tokens / max(meter.last.paced_ns, 1) * 1e9
+    stage = replace(_stage(streams, streams * tok_s_each, meter), lost_tokens=errors.lost_tokens)
+    if not len(errors.of_tokens_us):
+        return stage
+    p50, p99 = np.quantile(errors.of_tokens_us, [0.5, 0.99]).tolist()
+    return replace(stage, error_p50_us=p50, error_p99_us=p99)
+
+
+def _unpaced_stage(streams: int) -> Stage:
+    stop = SendUntil(duration_s=_STAGE_S)
+    with simulator("--pace", 0, *_ROOMY) as server:
+        _, meter = _load(server.url, streams, _UNPACED_REPLY_TOKENS, stop, _MeterOnly())
+    length_s = (meter.last.now_ns - meter.last.start_ns) / 1e9
+    return _stage(streams, meter.last.tokens / length_s, meter)
+
+
+def selftest(listen: Listener) -> SelfTest:
+    most_streams = max(1, limits.most_streams())
+    paced = []
+    for wanted, pace_ms in _PACED:
+        streams = min(wanted, most_streams)
+        listen(Remark(f"{streams:,} streams, a token every {pace_ms} ms"))
+        paced.append(_paced_stage(streams, pace_ms))
+    streams = min(_UNPACED_STREAMS, most_streams)
+    listen(Remark(f"{streams:,} streams, unpaced"))
+    unpaced = _unpaced_stage(streams)
+    return SelfTest(paced, unpaced, limits.allow_open_files(), most_streams, usable_cores())

@@ -1,0 +1,69 @@
+"""A sweep, from its settings to its run directory."""
+
+from llmload.base import limits
+from llmload.base.secrets import map_strings
+from llmload.experiments import resume
+from llmload.experiments.bench import describe
+from llmload.experiments.matrix import Matrix
+from llmload.experiments.plan import make_plan
+from llmload.measure.calibration import calibrate
+from llmload.measure.rig import set_up
+from llmload.model.events import Listener, Note, Remark
+from llmload.model.info import RunInfo
+from llmload.model.plan import Plan
+from llmload.model.settings.sweep import SweepSettings
+from llmload.store.run import Run
+from llmload.store.writer import RunWriter, check_free
+
+
+class Sweep:
+    def __init__(self, settings: SweepSettings, listen: Listener) -> None:
+        self._settings = settings
+        self._listen = listen
+        self._earlier = Run(settings.out) if settings.resume and settings.out else None
+        if self._earlier is None:
+            check_free(settings.out)
+        self._rig = set_up(settings)
+        self._has_answered = False
+
+    def plan(self) -> Plan:
+        server = self._rig.server
+        return make_plan(self._settings, server.context_limit, server.capacity)
+
+    def info(self) -> RunInfo:
+        info = describe(self._rig, "sweep")
+        info.plan = self.plan().grid
+        # As it will be stored, so that a resumed sweep compares like with like.
+        scrub = self._rig.server.client.secrets.scrub
+        info = RunInfo.from_json(map_strings(info.to_json(), scrub))
+        info.identity = resume.identity(info)
+        return info
+
+    def begin(self) -> RunWriter:
+        plan = self.plan()
+        limits.allow_open_files(max((point.streams for point in plan.runnable), default=0))
+        # An engine that loads its model on demand knows its limit only after the first request.
+        if self._earlier and plan.limit:
+            resume.refuse_changes(self._earlier, self.info())
+        self._has_answered = calibrate(self._rig, self._listen)
+        for text in self.plan().notes:
+            self._listen(Note(text))
+
+        scrub = self._rig.server.client.secrets.scrub
+        if self._earlier is None:
+            return RunWriter.create(self._settings.out, self.info(), scrub)
+        resume.refuse_changes(self._earlier, self.info())
+        return RunWriter.reopen(self._earlier, scrub)
+
+    def measure_all(self, writer: RunWriter) -> None:
+        plan = self.plan()
+        self._rig.next_request_id = writer.next_request_id()
+        matrix = Matrix(self._settings, plan, self._rig, writer, self._listen)
+        model = self._rig.server.engine.facts.model
+        skipped = len(plan.points) - len(plan.runnable)
+        to_run = f"{len(matrix.pending)} cells to run, {skipped} skipped"
+        self._listen(Remark(f"Sweeping {model}: {to_run}."))
+        matrix.measure_all(has_answered=self._has_answered)
+
+    def way_on(self, writer: RunWriter) -> str:
+        return resume.how_to_resume(self._settings, self._rig.server.client.address, writer.path)

@@ -1,1 +1,0 @@
-"""The sweep: prefill by context, and sustained decode by context and concurrency."""

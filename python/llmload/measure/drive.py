@@ -1,0 +1,125 @@
+"""One load, running on the core's threads."""
+
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+import msgspec
+import pyarrow as pa
+
+from llmload import _core
+from llmload.analysis.client import use_between
+from llmload.base.errors import ClientFault
+from llmload.measure.core_load import CoreLoad
+from llmload.measure.feeder import Feeder
+from llmload.model.jobs import Job
+from llmload.model.observation import Meter
+from llmload.net.client import Client
+
+TICK_S = 0.025
+#: With no more jobs to make, only progress and Ctrl-C wait for a tick.
+_FED_TICK_S = 0.1
+#: The workers double when they have been this busy for this long.
+_BUSY_SHARE = 0.75
+_BUSY_SPELL_NS = 200_000_000
+
+
+@contextmanager
+def _as_client_fault() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise ClientFault(
+            f"The load could not run: {error}. Check `ulimit -n` and `ulimit -u`."
+        ) from None
+    except _core.CoreError as error:
+        raise ClientFault(
+            f"llmload's core failed: {error}. That is a bug in llmload, and no fault of the "
+            "server's. Run it again, and please report it."
+        ) from None
+
+
+class Drive:
+    """The load runs inside a `with` block. Leaving it closes every connection.
+
+    Another thread may call `read_meter`, `take_records` and `cancel`.
+    """
+
+    def __init__(self, client: Client, load: CoreLoad, jobs: Iterable[Job]) -> None:
+        self.load = load
+        with _as_client_fault():
+            self._driver = _core.Driver(client.core, msgspec.json.encode(load).decode())
+        self.feeder = Feeder(self._driver, load, jobs)
+        self._workers = load.workers
+        self._feeder_cpu_ns = time.thread_time_ns()
+        #: As of the last tick.
+        self.meter = self.read_meter()
+        #: As of about when the clock started.
+        self.first_meter = self.meter
+        self._spell_began = self.meter
+        self.has_ended = False
+
+    def __enter__(self) -> "Drive":
+        self.feeder.top_up(self.meter, just_started=0)
+        self._update_meter()
+        self.first_meter = self.meter
+        self._spell_began = self.meter
+        self._driver.begin()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._driver.cancel()
+        try:
+            while not self._wait(TICK_S):
+                pass
+        finally:
+            self._update_meter()
+
+    def _wait(self, seconds: float) -> bool:
+        with _as_client_fault():
+            return self._driver.wait(max(seconds, 0))
+
+    def tick(self, seconds: float | None = None) -> Meter:
+        """Waits, with the GIL free, for that long or until the load ends. Then feeds it."""
+        is_connecting = not self.first_meter.start_ns
+        if seconds is None:
+            seconds = TICK_S if self.feeder.has_more or is_connecting else _FED_TICK_S
+        started_before = self.meter.started
+        self.has_ended = self._wait(seconds)
+        self._update_meter()
+        if is_connecting and not self.has_ended:
+            self.first_meter = self.meter
+        self._add_workers_if_busy()
+        self.feeder.top_up(self.meter, self.meter.started - started_before)
+        return self.meter
+
+    def _add_workers_if_busy(self) -> None:
+        if self.meter.now_ns - self._spell_began.now_ns < _BUSY_SPELL_NS:
+            return
+        if use_between(self._spell_began, self.meter).cpu_share > _BUSY_SHARE:
+            self._workers = min(2 * self._workers, self.load.max_workers)
+            self._driver.set_workers(self._workers)
+        self._spell_began = self.meter
+
+    def _update_meter(self) -> None:
+        self._feeder_cpu_ns = time.thread_time_ns()
+        self.meter = self.read_meter()
+
+    def read_meter(self) -> Meter:
+        counts = self._driver.meter()
+        counts["cpu_ns"] += self._feeder_cpu_ns
+        counts["workers"] = self._workers
+        return msgspec.convert(counts, Meter)
+
+    def take_records(self) -> list[pa.RecordBatch]:
+        """Of the requests that have ended since the last call."""
+        with _as_client_fault():
+            return list(iter(self._driver.take, None))
+
+    def stop_sending(self) -> None:
+        """Open requests finish."""
+        self.feeder.has_more = False
+        self._driver.stop_sending()
+
+    def cancel(self) -> None:
+        self._driver.cancel()

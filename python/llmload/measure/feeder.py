@@ -1,0 +1,68 @@
+"""Makes jobs ahead of the core's need, but not so far ahead that they fill the memory."""
+
+import os
+from collections.abc import Iterable
+
+from llmload import _core
+from llmload.base.errors import LlmloadError
+from llmload.measure.core_load import CoreLoad
+from llmload.model.jobs import Job
+from llmload.model.observation import Meter
+
+#: How far ahead: in time for an open loop, in number for a closed one, and in bytes for both.
+_LEAD_NS = 1_000_000_000
+_LEAD_JOBS = 256
+_LEAD_BYTES = 64 << 20
+#: A fast closed loop gets jobs for this many ticks at its latest pace.
+_LEAD_TICKS = 16
+_FEWEST_SCHEDULED_JOBS = 8
+_MOST_SCHEDULED_JOBS = 20_000
+
+
+class Feeder:
+    def __init__(self, driver: _core.Driver, load: CoreLoad, jobs: Iterable[Job]) -> None:
+        self._driver = driver
+        self._load = load
+        self._jobs = iter(jobs)
+        self._last_offset_ns = 0
+        self.has_more = True
+        #: A fault in the source of jobs. It ends the sending, and the open requests still finish.
+        self.source_error: LlmloadError | None = None
+
+    def _wanted(self, just_started: int) -> tuple[int, int]:
+        """The jobs to have queued: however large they are, and if they are small."""
+        if self._load.scheduled:
+            return _FEWEST_SCHEDULED_JOBS, _MOST_SCHEDULED_JOBS
+        # Every stream gets its first job, and one is ready to follow.
+        least = (self._load.streams or 1) + 1
+        return least, least + max(_LEAD_JOBS, _LEAD_TICKS * just_started)
+
+    def top_up(self, meter: Meter, just_started: int) -> None:
+        least, most = self._wanted(just_started)
+        queued_jobs = meter.queued_jobs
+        queued_bytes = meter.queued_bytes
+        elapsed_ns = meter.now_ns - meter.start_ns if meter.start_ns else 0
+        while self.has_more:
+            lead_ns = self._last_offset_ns - elapsed_ns
+            is_ahead = queued_jobs >= most or queued_bytes >= _LEAD_BYTES or lead_ns >= _LEAD_NS
+            if is_ahead and queued_jobs >= least:
+                return
+            if meter.start_ns and lead_ns > _LEAD_NS // 2 and hasattr(os, "sched_yield"):
+                # On a shared core, a request that is due must not wait for jobs that are not.
+                os.sched_yield()
+            job = self._next_job()
+            if job is None:
+                self.has_more = False
+                self._driver.close()
+                return
+            self._driver.submit(job.offset_ns, job.turns)
+            self._last_offset_ns = job.offset_ns or 0
+            queued_jobs += 1
+            queued_bytes += sum(len(piece) for turn in job.turns for piece in turn.pieces)
+
+    def _next_job(self) -> Job | None:
+        try:
+            return next(self._jobs, None)
+        except LlmloadError as error:
+            self.source_error = error
+            return None

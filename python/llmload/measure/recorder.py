@@ -1,0 +1,64 @@
+"""Moves records to a recording as they come.
+
+It has a thread of its own, so that a slow disk holds up no request, and a slow source of jobs no
+record.
+"""
+
+import threading
+import time
+from collections.abc import Callable
+
+from llmload.measure.drive import Drive
+from llmload.store.recording import Recording
+
+#: A record is promised to be on the disk 2 s after its request ended. This leaves time to write it.
+_RECORDS_EVERY_S = 0.5
+#: A checkpoint writes all of the cell's samples again, so they get rarer as the cell goes on.
+_CHECKPOINT_EVERY_S = 5.0
+_CHECKPOINT_SHARE_OF_AGE = 0.01
+
+
+class Recorder:
+    """Leaving its block moves the last records, and raises what stopped it, if anything did."""
+
+    def __init__(self, drive: Drive, recording: Recording, checkpoint: Callable[[], None]) -> None:
+        self._drive = drive
+        self._recording = recording
+        self._checkpoint = checkpoint
+        self._began = time.monotonic()
+        self._checkpoint_due = self._began
+        self._stopping = threading.Event()
+        self._error: Exception | None = None
+        self._thread = threading.Thread(target=self._run, name="llmload-recorder", daemon=True)
+
+    def __enter__(self) -> "Recorder":
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stopping.set()
+        self._thread.join()
+        if self._error:
+            raise self._error
+
+    def _run(self) -> None:
+        try:
+            while not self._stopping.wait(_RECORDS_EVERY_S):
+                self._move_records()
+            self._move_records()
+        except Exception as error:
+            # Load that cannot be recorded is of no use.
+            self._error = error
+            self._drive.cancel()
+
+    def _move_records(self) -> None:
+        batches = self._drive.take_records()
+        if not batches:
+            return
+        # Records mean nothing without the time at which the clock started, so that goes first.
+        now = time.monotonic()
+        if now >= self._checkpoint_due:
+            self._checkpoint()
+            age_s = now - self._began
+            self._checkpoint_due = now + max(_CHECKPOINT_EVERY_S, _CHECKPOINT_SHARE_OF_AGE * age_s)
+        self._recording.add(batches)

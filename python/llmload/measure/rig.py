@@ -1,0 +1,61 @@
+"""A server, with what it takes to send it requests."""
+
+from dataclasses import dataclass, field
+
+from llmload.base import limits
+from llmload.model.observation import Calibration, Conditions
+from llmload.model.settings.common import CommonSettings
+from llmload.observe.monitor import Monitor
+from llmload.observe.server import Server, discover
+from llmload.protocols.openai import OpenAiApi, endpoint_named_by
+from llmload.workloads.prompts.text import Corpus, Prose
+from llmload.workloads.prompts.tokenizer import local_counter
+from llmload.workloads.prompts.writer import PromptWriter, TokenCounter
+from llmload.workloads.requests import RequestMaker
+
+#: With no --timeout, a token is awaited for this long, and a second more for each 50 prompt tokens.
+_PATIENCE_S = 300.0
+_SLOWEST_PREFILL_TOK_S = 50
+
+
+@dataclass
+class Rig:
+    server: Server
+    monitor: Monitor
+    maker: RequestMaker
+    #: From `--tokenizer`.
+    local_counter: TokenCounter | None
+    calibration: Calibration = field(default_factory=Calibration)
+    next_request_id: int = 0
+
+    @property
+    def conditions(self) -> Conditions:
+        gpus = self.server.gpus
+        return Conditions(
+            engine=self.server.traits,
+            calibration=self.calibration,
+            gpus_are_the_servers=gpus is None or gpus.are_the_servers,
+        )
+
+    def timeout_s(self, prompt_tokens: int) -> float:
+        """The longest wait for a token."""
+        default_s = round(_PATIENCE_S + prompt_tokens / _SLOWEST_PREFILL_TOK_S)
+        return self.server.settings.timeout or default_s
+
+
+def set_up(settings: CommonSettings) -> Rig:
+    """It sends no load. The user's own files are read first, as their faults need no server."""
+    text = Corpus(settings.corpus) if settings.corpus else Prose(settings.seed)
+    counter = local_counter(settings.tokenizer) if settings.tokenizer else None
+    limits.allow_open_files()
+    server = discover(settings)
+    address = server.client.address
+    api = OpenAiApi(
+        endpoint=settings.endpoint or endpoint_named_by(address.path),
+        model=server.engine.facts.model,
+        optional=server.engine.optional_fields,
+        extra_body=settings.extra_body,
+        path_of=lambda route: address.with_query(address.api + route),
+    )
+    maker = RequestMaker(api, PromptWriter(text, settings.seed))
+    return Rig(server, Monitor(server), maker, counter)

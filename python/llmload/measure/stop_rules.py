@@ -1,0 +1,79 @@
+"""Follows a running load until its stop rule ends it."""
+
+from collections.abc import Callable
+
+from llmload.measure.drive import Drive
+from llmload.measure.window import WindowKeeper
+from llmload.model.observation import Course, Meter
+from llmload.model.spec import EachOnce, HoldWindow, SendUntil, StopRule
+from llmload.net.client import Client
+from llmload.observe.sampler import PATIENCE_S, Sampler, SamplingPace
+
+#: Gets the seconds that are left, if they are known.
+Show = Callable[[float | None], None]
+_SAMPLES_IN_A_WINDOW = 10
+#: While requests fail and none decodes, the server is asked this often whether it is there.
+_PULSE_EVERY_NS = 2_000_000_000
+_PULSE_PATIENCE_S = 0.25
+
+
+def sampling_pace(stop: StopRule) -> SamplingPace:
+    match stop:
+        case EachOnce():
+            # A scrape during a prefill would be in its time.
+            return SamplingPace(0.25, counters_throughout=False)
+        case HoldWindow():
+            return SamplingPace(min(max(stop.duration_s / _SAMPLES_IN_A_WINDOW, 0.1), 1.0))
+        case SendUntil():
+            return SamplingPace(0.5, later_interval_s=2.0)
+
+
+def follow(
+    stop: StopRule, drive: Drive, sampler: Sampler, client: Client, course: Course, show: Show
+) -> None:
+    """Notes a window in `course`, if the rule holds one."""
+    if isinstance(stop, HoldWindow):
+        held = WindowKeeper(stop, drive, sampler, show).hold()
+        if held:
+            course.window, course.meter = held
+        return
+    if isinstance(stop, SendUntil):
+        _send_until(stop, drive, client, show)
+    else:
+        _send_each_once(drive, show)
+    sampler.sample_now(PATIENCE_S)
+
+
+def _send_each_once(drive: Drive, show: Show) -> None:
+    while not drive.has_ended:
+        if drive.tick().failed:
+            drive.stop_sending()
+        show(None)
+
+
+def _send_until(stop: SendUntil, drive: Drive, client: Client, show: Show) -> None:
+    last_pulse = Meter()
+    while not drive.has_ended:
+        meter = drive.tick()
+        show(_left_s(stop, meter))
+        # A dead server would otherwise be sent the whole of a long schedule.
+        looks_dead = meter.failed > last_pulse.failed and not meter.decoding
+        if looks_dead and meter.now_ns - last_pulse.now_ns > _PULSE_EVERY_NS:
+            last_pulse = meter
+            trouble = client.trouble(_PULSE_PATIENCE_S)
+            if trouble and trouble.kind == "connect":
+                drive.stop_sending()
+
+
+def _left_s(stop: SendUntil, meter: Meter) -> float | None:
+    if not meter.start_ns:
+        return None
+    elapsed_s = (meter.now_ns - meter.start_ns) / 1e9
+    estimates = []
+    if stop.duration_s:
+        estimates.append(max(stop.warmup_s + stop.duration_s - elapsed_s, 0))
+    requests = stop.max_requests or stop.min_requests
+    if requests and meter.ended:
+        estimates.append(elapsed_s * max(requests - meter.ended, 0) / meter.ended)
+    whichever = min if stop.max_requests else max
+    return whichever(estimates, default=None)

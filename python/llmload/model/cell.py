@@ -1,0 +1,217 @@
+"""A cell: one row of `cells.arrow`. A field added here is a new column."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from llmload.base.units import show_count, show_ms, show_size
+
+Phase = Literal["prefill", "decode", "load"]
+Status = Literal["valid", "suspect", "over_capacity", "too_long", "failed", "interrupted"]
+MEASURED: tuple[Status, ...] = ("valid", "suspect")
+
+#: Each has a column for each field of `Percentiles`, named like `ttft_p99_ms`.
+LATENCIES = (
+    "ttft",
+    "answer",
+    "itl",
+    "gap",
+    "latency",
+    "ttft_from_due",
+    "latency_from_due",
+    "send_lag",
+)
+
+
+class Place(Struct, frozen=True):
+    """Which cell. A load with neither a concurrency nor a rate is a trace on its own schedule."""
+
+    phase: Phase
+    context: int | None = None
+    concurrency: int | None = None
+    rate: float | None = None
+
+    @property
+    def cell_id(self) -> str:
+        if self.phase == "prefill":
+            return f"prefill-{self.context}"
+        if self.phase == "decode":
+            return f"decode-{self.context}-{self.concurrency}"
+        if self.rate:
+            return f"load-rate-{self.rate:g}"
+        return f"load-{self.concurrency or 'trace'}"
+
+    @property
+    def label(self) -> str:
+        """As a report names it."""
+        if self.phase == "prefill":
+            return f"Prefill {show_size(self.context or 0)}"
+        if self.phase == "decode":
+            return f"{show_size(self.context or 0)} × {self.concurrency}"
+        if self.rate:
+            return f"{self.rate:g} req/s"
+        return f"{self.concurrency:,} at once" if self.concurrency else "Trace"
+
+    @property
+    def phrase(self) -> str:
+        """As a sentence or a line of progress names it."""
+        if self.phase == "prefill":
+            return f"prefill {show_size(self.context or 0)}"
+        return f"decode {self.label}" if self.phase == "decode" else self.label
+
+    def cell(self, status: Status, reason: str | None = None) -> "Cell":
+        """A cell here, with no figures."""
+        return Cell(
+            cell_id=self.cell_id,
+            phase=self.phase,
+            context=self.context,
+            concurrency=self.concurrency,
+            rate=self.rate,
+            status=status,
+            reason=reason,
+        )
+
+
+class Finding(Struct, frozen=True):
+    code: str
+    message: str
+
+
+class Percentiles(Struct, frozen=True):
+    """In milliseconds."""
+
+    mean: float | None = None
+    p50: float | None = None
+    p90: float | None = None
+    p99: float | None = None
+    max: float | None = None
+
+
+STATISTICS: tuple[str, ...] = Percentiles.__struct_fields__
+
+
+class ErrorCount(Struct, frozen=True):
+    kind: str
+    count: int
+
+
+class ObjectiveResult(Struct, frozen=True):
+    objective: str
+    limit_ms: float
+    #: None if failed requests make it endless, or if no request has such a value.
+    value_ms: float | None
+    met: bool
+
+
+class TurnFigures(Struct, frozen=True):
+    turn: int
+    requests: int
+    prompt_tokens: float
+    cached_share: float | None
+    ttft_p50_ms: float | None
+    ttft_p99_ms: float | None
+    itl_p50_ms: float | None
+    latency_p50_ms: float | None
+
+
+class Cell(Struct, kw_only=True):
+    """docs/run-directory.md explains each column. None is a figure that was not measured."""
+
+    cell_id: str
+    phase: Phase
+    context: int | None = None
+    concurrency: int | None = None
+    status: Status
+    findings: list[Finding] = []
+
+    prompt_tokens: int | None = None
+    total_tok_s: float | None = None
+    total_tok_s_low: float | None = None
+    total_tok_s_high: float | None = None
+    per_request_tok_s: float | None = None
+    ttft_ms: float | None = None
+    itl_ms: float | None = None
+    active_requests: float | None = None
+    completed_requests: int | None = None
+    output_tokens: int | None = None
+    measured_s: float | None = None
+    server_tok_s: float | None = None
+    window_start_ns: int | None = None
+    window_end_ns: int | None = None
+    reason: str | None = None
+    failed_requests: int | None = None
+    server_tokens: int | None = None
+    client_tokens: int | None = None
+    acceptance: float | None = None
+    #: By the names in `LATENCIES`.
+    latencies: dict[str, Percentiles] = {}
+
+    rate: float | None = None
+    offered_rate: float | None = None
+    achieved_rate: float | None = None
+    request_rate: float | None = None
+    prompt_tok_s: float | None = None
+    goodput: float | None = None
+    cached_share: float | None = None
+    intended_cached_share: float | None = None
+    errors: list[ErrorCount] | None = None
+    objectives: list[ObjectiveResult] | None = None
+    turns: list[TurnFigures] | None = None
+
+    watts: float | None = None
+    tokens_per_joule: float | None = None
+    gpu_utilization: float | None = None
+    gpu_temperature_c: float | None = None
+    cost_per_million_tokens: float | None = None
+
+    clock: str | None = None
+    merged_chunks: int | None = None
+    client_cpu: float | None = None
+    client_stalled_s: float | None = None
+    client_read_wait_ms: float | None = None
+    client_workers: int | None = None
+
+    #: The checks that could not be run. None where no check was tried, or none was told apart.
+    unchecked: list[Finding] | None = None
+
+    @property
+    def place(self) -> Place:
+        return Place(self.phase, self.context, self.concurrency, self.rate)
+
+    @property
+    def label(self) -> str:
+        return self.place.label
+
+    @property
+    def codes(self) -> list[str]:
+        return [finding.code for finding in self.findings]
+
+    @property
+    def margin(self) -> float | None:
+        """Half the width of the total's 95% interval, as a share of it."""
+        if self.total_tok_s_high is None or not self.total_tok_s:
+            return None
+        return self.total_tok_s_high / self.total_tok_s - 1
+
+    @property
+    def missed_objectives(self) -> list[ObjectiveResult]:
+        return [result for result in self.objectives or [] if not result.met]
+
+    def latency(self, name: str) -> Percentiles:
+        return self.latencies.get(name) or Percentiles()
+
+    def set_total(self, tok_s: float, margin: float | None) -> None:
+        self.total_tok_s = tok_s
+        if margin is not None:
+            self.total_tok_s_low = max(0.0, tok_s * (1 - margin))
+            self.total_tok_s_high = tok_s * (1 + margin)
+
+    def measured_text(self, result: ObjectiveResult) -> str:
+        """What was measured against an objective, or why nothing was."""
+        if result.value_ms is not None:
+            return show_ms(result.value_ms)
+        if self.failed_requests:
+            return f"{show_count(self.failed_requests, 'request')} failed"
+        if self.completed_requests:
+            return "unknown: each reply came all at once"
+        return "unknown: no request completed"

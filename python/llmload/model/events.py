@@ -1,0 +1,62 @@
+"""What a run tells whoever listens. Measuring code prints nothing."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
+
+from llmload.model.cell import Cell, Place
+
+
+@dataclass(frozen=True)
+class RunBegan:
+    """The run directory exists."""
+
+    kind: ClassVar[str] = "began"
+    path: Path
+    #: How to go on, should the run stop early.
+    way_on: str
+
+
+@dataclass(frozen=True)
+class Remark:
+    """A line that matters only while the run goes on."""
+
+    kind: ClassVar[str] = "remark"
+    text: str
+
+
+@dataclass(frozen=True)
+class Note:
+    """A line that the report keeps."""
+
+    kind: ClassVar[str] = "note"
+    text: str
+
+
+@dataclass(frozen=True)
+class Tick:
+    """Comes many times a second while a cell is measured."""
+
+    kind: ClassVar[str] = "tick"
+    place: Place
+    #: Its prompts are still being written, and nothing has been sent.
+    writing_prompts: bool = False
+    tokens: int = 0
+    requests_ended: int = 0
+    left_s: float | None = None
+
+
+@dataclass(frozen=True)
+class CellEnded:
+    kind: ClassVar[str] = "cell"
+    cell: Cell
+    left_s: float | None = None
+
+
+Event = RunBegan | Remark | Note | Tick | CellEnded
+Listener = Callable[[Event], None]
+
+
+def ignore(event: Event) -> None:
+    """The listener of a caller who wants silence."""

@@ -1,0 +1,150 @@
+"""`run.json`. Its keys are public: add to them, and never rename one."""
+
+from datetime import datetime, timezone
+
+import msgspec
+from msgspec import Struct
+
+from llmload import _core
+from llmload.base.jsonvalue import JsonObject
+from llmload.model.server import Capacity
+
+
+def timestamp() -> str:
+    return datetime.now(timezone.utc).isoformat(timespec="seconds")
+
+
+class Tool(Struct, frozen=True):
+    name: str
+    version: str
+
+
+class Hardware(Struct, omit_defaults=True):
+    type: str | None = None
+    gpu: str | None = None
+    vram: str | None = None
+    cpu: str | None = None
+    os: str | None = None
+
+
+class EngineInfo(Struct, omit_defaults=True):
+    name: str | None = None
+    version: str | None = None
+    quantization: str | None = None
+    backend: str | None = None
+    repository: str | None = None
+    build: str | None = None
+    commit: str | None = None
+    simulated: bool | None = None
+
+
+class ModelInfo(Struct, omit_defaults=True):
+    #: The name that the server answers to.
+    name: str | None = None
+    #: The name of the weights.
+    title: str | None = None
+    revision: str | None = None
+    context_limit: int | None = None
+
+
+class CapacityInfo(Struct, frozen=True):
+    ranks: tuple[int, ...] = ()
+    source: str | None = None
+    block: int = 1
+    slots: int | None = None
+    certain: bool = True
+    shares_prefix: bool = True
+    tokens: int | None = None
+
+    @classmethod
+    def of(cls, capacity: Capacity) -> "CapacityInfo":
+        source = capacity.source if capacity.tokens else None
+        fields = msgspec.structs.asdict(capacity) | {"source": source}
+        return cls(**fields, tokens=capacity.tokens)
+
+
+class Grid(Struct):
+    contexts: list[int] = []
+    prefill_contexts: list[int] = []
+    concurrency: list[int] = []
+    max_tokens: int | None = None
+
+
+class TriedLoad(Struct):
+    load: int | float
+    cell_id: str
+    passed: bool
+
+
+class SearchResult(Struct, kw_only=True):
+    by: str
+    best: int | float | None = None
+    #: The loads that were tried, in order.
+    steps: list[TriedLoad] = []
+    first_failing: int | float | None = None
+    #: `objective`, `bound` or `client`.
+    limited_by: str | None = None
+    #: None until the search has ended.
+    answer: str | None = None
+
+
+class StoredSettings(Struct):
+    """Those of a run's settings that its readers use."""
+
+    endpoint: str | None = None
+    extra_body: JsonObject = {}
+    corpus: str | None = None
+    gpus: list[str] | None = None
+    price_per_hour: float | None = None
+    duration: float | None = None
+    precision: float | None = None
+    prompts: str | None = None
+    warmup: float | None = None
+    slo: list[str] = []
+
+
+class RunInfo(Struct, kw_only=True):
+    #: The writer fills this in.
+    format_version: int = 0
+    tool: Tool = Tool("llmload", _core.VERSION)
+    started: str | None = msgspec.field(default_factory=timestamp)
+    #: `running`, `complete`, `interrupted` or `failed`.
+    state: str = "running"
+    command: str | None = None
+    imported_from: Tool | None = None
+    hardware: Hardware
+    engine: EngineInfo
+    model: ModelInfo
+    launch_command: str | None = None
+    url: str | None = None
+    proxy: str | None = None
+    capacity: CapacityInfo
+    #: By their Python names, in a form that each setting can read again.
+    settings: JsonObject
+    plan: Grid | None = None
+    #: What a resumed sweep must find unchanged.
+    identity: dict[str, str | int | None] | None = None
+    #: Facts for the report, by their headings.
+    method: dict[str, str | None] | None = None
+    search: SearchResult | None = None
+    meta: dict[str, str] | None = None
+    ended: str | None = None
+    notes: list[str] = []
+
+    @classmethod
+    def from_json(cls, stored: JsonObject) -> "RunInfo":
+        return msgspec.convert(stored, cls)
+
+    def to_json(self) -> JsonObject:
+        stored: JsonObject = msgspec.json.decode(msgspec.json.encode(self))
+        for key in ("imported_from", "plan", "identity", "method", "search", "meta", "ended"):
+            if stored[key] is None:
+                del stored[key]
+        return stored
+
+    @property
+    def stored_settings(self) -> StoredSettings:
+        return msgspec.convert(self.settings, StoredSettings)
+
+    def add_notes(self, *notes: str) -> None:
+        self.notes = list(dict.fromkeys([*self.notes, *notes]))

@@ -1,0 +1,121 @@
+"""An observation: all that was seen in one cell. A verdict needs nothing else.
+
+`Log` is stored as JSON, so a field may be added, with a default, but never renamed.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from msgspec import Struct
+
+from llmload.model.records import Records
+from llmload.model.server import EngineTraits, Sample
+from llmload.model.spec import Spec
+
+#: `unfinished` stays if llmload never got to say more, as after `kill -9`.
+Ending = Literal[
+    "unfinished", "complete", "interrupted", "server_died", "bad_input", "client_fault"
+]
+
+
+class Calibration(Struct, frozen=True, kw_only=True):
+    """What the probes before the first cell showed."""
+
+    #: The tokens of a prompt with no text of its own: our frame and the chat template.
+    template_tokens: int = 0
+    #: Whether anything counted a prompt, so that sizes are more than a guess.
+    prompts_calibrated: bool = True
+    #: Where the server gives no running count: the tokens in a chunk of a reply that completed...
+    tokens_per_chunk: float | None = None
+    #: ...and the text in each of those tokens.
+    bytes_per_token: float | None = None
+
+
+class Conditions(Struct, frozen=True, kw_only=True):
+    """What was known before the cell began."""
+
+    engine: EngineTraits = EngineTraits()
+    #: None if it was not stored.
+    calibration: Calibration | None = Calibration()
+    #: False if the GPU readings may include idle neighbours.
+    gpus_are_the_servers: bool = True
+
+
+class Meter(Struct, frozen=True, kw_only=True):
+    """The client's running counts at one moment. The core's meter explains its own."""
+
+    now_ns: int = 0
+    start_ns: int = 0
+    queued_jobs: int = 0
+    queued_bytes: int = 0
+    conversations: int = 0
+    started: int = 0
+    completed: int = 0
+    failed: int = 0
+    decoding: int = 0
+    streams_heard: int = 0
+    tokens: int = 0
+    paced_tokens: int = 0
+    paced_ns: int = 0
+    reads: int = 0
+    stamped_reads: int = 0
+    read_wait_ns: int = 0
+    stalled_ns: int = 0
+    #: Of the core's threads and the one that feeds them; never of the program that called us.
+    cpu_ns: int = 0
+    workers: int = 1
+
+    @property
+    def ended(self) -> int:
+        return self.completed + self.failed
+
+
+class MeterSpan(Struct, frozen=True):
+    first: Meter
+    last: Meter
+
+
+class Window(Struct, frozen=True):
+    start_ns: int
+    end_ns: int
+    #: Whether `--precision` ended it.
+    stopped_early: bool = False
+
+
+class Course(Struct, kw_only=True):
+    """How the cell went."""
+
+    ending: Ending = "unfinished"
+    #: What went wrong, for the endings that are errors.
+    problem: str | None = None
+    #: When the first request was due.
+    start_ns: int = 0
+    #: None if the stop rule has no window, or none could be held.
+    window: Window | None = None
+    #: Over the window, or else the whole cell. None if it was not stored.
+    meter: MeterSpan | None = None
+    conversations: int = 0
+    failed_requests: int = 0
+
+
+class Log(Struct, frozen=True):
+    """The part of an observation that is not a table."""
+
+    spec: Spec
+    conditions: Conditions
+    course: Course
+    #: The rows of the cell's file in `server/`, so that its loss is noticed.
+    sample_count: int = 0
+
+
+@dataclass(frozen=True)
+class Observation:
+    spec: Spec
+    conditions: Conditions
+    course: Course
+    samples: list[Sample]
+    records: Records
+
+    @property
+    def log(self) -> Log:
+        return Log(self.spec, self.conditions, self.course, len(self.samples))

@@ -1,0 +1,81 @@
+"""A sweep's plan: its grid, and which cells are skipped."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from llmload.model.cell import Place, Status
+from llmload.model.info import Grid
+
+#: The longest prefill stays this far under the limit: servers want room for a token, SGLang for six.
+_PREFILL_ROOM = 32
+#: And one part in this many, where a prompt's size cannot be counted beforehand.
+_INEXACT_ROOM = 200
+#: Starting, settling and stopping a cell, as a share of its window.
+_OVERHEAD_SHARE = 0.1
+
+
+@dataclass(frozen=True)
+class Point:
+    place: Place
+    context: int
+    streams: int
+    #: `over_capacity` or `too_long`, if it is not to be run.
+    skipped: Status | None = None
+    reason: str | None = None
+
+    @classmethod
+    def prefill(cls, context: int) -> "Point":
+        return cls(Place("prefill", context, 1), context, 1)
+
+    @classmethod
+    def decode(cls, context: int, streams: int) -> "Point":
+        return cls(Place("decode", context, streams), context, streams)
+
+    @property
+    def is_decode(self) -> bool:
+        return self.place.phase == "decode"
+
+
+@dataclass(frozen=True)
+class Plan:
+    contexts: list[int]
+    prefill_contexts: list[int]
+    concurrency: list[int]
+    max_tokens: int
+    duration_s: float
+    limit: int | None
+    #: Whether all streams send one prompt.
+    shared: bool
+    #: In the order of measuring.
+    points: list[Point] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def grid(self) -> Grid:
+        return Grid(self.contexts, self.prefill_contexts, self.concurrency, self.max_tokens)
+
+    @property
+    def runnable(self) -> list[Point]:
+        return [point for point in self.points if not point.skipped]
+
+    def prompt_tokens(self, context: int, *, exact: bool = True) -> int:
+        if self.limit is None:
+            return context
+        room = _PREFILL_ROOM if exact else max(_PREFILL_ROOM, self.limit // _INEXACT_ROOM)
+        return min(context, self.limit - room)
+
+    def prompts_for(self, point: Point) -> int:
+        return 1 if self.shared else point.streams
+
+    def prefill_tokens(self, points: Iterable[Point]) -> int:
+        """The prompt tokens that warming these points sends."""
+        prompts_by_context: dict[int, int] = {}
+        for point in points:
+            so_far = prompts_by_context.get(point.context, 0)
+            prompts_by_context[point.context] = max(so_far, self.prompts_for(point))
+        return sum(context * prompts for context, prompts in prompts_by_context.items())
+
+    def decode_s(self, points: Iterable[Point]) -> float:
+        """The time that these points take, apart from warming."""
+        windows = sum(point.is_decode for point in points)
+        return windows * self.duration_s * (1 + _OVERHEAD_SHARE)

@@ -1,0 +1,147 @@
+"""Request records as numpy arrays, a batch at a time, so that memory does not grow with a run."""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+Ints = NDArray[np.int64]
+Floats = NDArray[np.float64]
+Mask = NDArray[np.bool_]
+
+
+class Batch:
+    """Some requests. `batch["name"]` is a column of whole numbers, with 0 for null."""
+
+    def __init__(self, arrow: pa.RecordBatch) -> None:
+        self.arrow = arrow
+
+    def __len__(self) -> int:
+        return int(self.arrow.num_rows)
+
+    def __getitem__(self, name: str) -> Ints:
+        return np.asarray(self.arrow[name].fill_null(0), np.int64)
+
+    def has(self, name: str) -> Mask:
+        return np.asarray(self.arrow[name].is_valid(), np.bool_)
+
+    def equals(self, name: str, value: str) -> Mask:
+        import pyarrow.compute as pc
+
+        return np.asarray(pc.equal(self.arrow[name], value).fill_null(False), np.bool_)
+
+    def where(self, mask: Mask) -> "Batch":
+        return self if mask.all() else Batch(self.arrow.filter(mask))
+
+    def completed(self) -> "Batch":
+        return self.where(self.equals("outcome", "completed"))
+
+    def texts(self, name: str) -> list[str]:
+        """The values of a column of text, without its nulls."""
+        return list(self.arrow[name].drop_null().to_pylist())
+
+    @cached_property
+    def times(self) -> Ints:
+        """The arrival of every chunk, request after request."""
+        return np.asarray(self.arrow["chunk_ns"].flatten(), np.int64)
+
+    @cached_property
+    def tokens(self) -> Ints:
+        """The tokens of every chunk."""
+        return np.asarray(self.arrow["chunk_tokens"].flatten(), np.int64)
+
+    @cached_property
+    def chunks(self) -> Ints:
+        """How many chunks each request has."""
+        return np.asarray(self.arrow["chunk_ns"].value_lengths(), np.int64)
+
+    @cached_property
+    def owners(self) -> Ints:
+        """The row of each chunk's request."""
+        return np.repeat(np.arange(len(self)), self.chunks)
+
+    @cached_property
+    def follows(self) -> Mask:
+        """Whether each chunk has one before it in its request."""
+        return np.diff(self.owners, prepend=-1) < 1
+
+    @cached_property
+    def gaps(self) -> Ints:
+        """The time since the request's previous chunk; 0 for its first."""
+        return np.where(self.follows, np.diff(self.times, prepend=0), 0)
+
+    def per_request(self, values: Ints | Floats | Mask) -> Floats:
+        """Sums a value of each chunk."""
+        return np.bincount(self.owners, values, len(self)).astype(np.float64)
+
+    def token_gap_ns(self, among: Mask | None = None) -> Floats:
+        """Each request's (last - first arrival) / tokens after the first arrival.
+
+        NaN if it has no two arrivals. With `among`, only those chunks count.
+        """
+        later = self.follows
+        if among is not None:
+            later = later & among & np.roll(among, 1)
+        gaps = self.gaps * later
+        if (later & (gaps == 0)).any():
+            # Chunks that share the first one's time are part of the first arrival.
+            elapsed = np.cumsum(gaps)
+            elapsed_at_first = np.maximum.accumulate(np.where(self.follows, 0, elapsed))
+            later = later & (elapsed > elapsed_at_first)
+        return ratios(self.per_request(gaps), self.per_request(self.tokens * later))
+
+
+class Records:
+    """One cell's records. Each iteration reads them anew."""
+
+    def __init__(self, read: Callable[[], Iterable[pa.RecordBatch]]) -> None:
+        self._read = read
+
+    def __iter__(self) -> Iterator[Batch]:
+        return (Batch(arrow) for arrow in self._read() if arrow.num_rows)
+
+    def is_empty(self) -> bool:
+        return next(iter(self), None) is None
+
+    def followed_by(self, later: "Records") -> "Records":
+        return Records(lambda: (batch.arrow for part in (self, later) for batch in part))
+
+    def where(self, pick: Callable[[Batch], Mask]) -> "Records":
+        return Records(lambda: (batch.where(pick(batch)).arrow for batch in self))
+
+    def gather(self, pick: Callable[[Batch], NDArray[Any]]) -> NDArray[Any]:
+        """A value for each request. Only for cells whose requests are few beside their tokens."""
+        return np.concatenate([pick(batch) for batch in self] or [np.zeros(0, np.int64)])
+
+    def column(self, name: str) -> Ints:
+        return self.gather(lambda batch: batch[name])
+
+    def errors(self) -> Iterator[str]:
+        """The message of each request that failed."""
+        return (error for batch in self for error in batch.texts("error"))
+
+    def tokens_by(self, moments: Ints) -> Ints:
+        """How many tokens had arrived by each moment."""
+        order = np.argsort(moments)
+        between_moments = np.zeros(len(moments) + 1)
+        for batch in self:
+            places = np.searchsorted(moments[order], batch.times)
+            between_moments += np.bincount(places, batch.tokens, len(between_moments))
+        arrived = np.empty(len(moments), np.int64)
+        arrived[order] = np.cumsum(between_moments)[:-1]
+        return arrived
+
+
+def median(values: Floats | Ints) -> float | None:
+    known = values[np.isfinite(values)]
+    return float(np.median(known)) if len(known) else None
+
+
+def ratios(numerators: Floats | Ints, denominators: Floats | Ints) -> Floats:
+    """NaN where the denominator is not positive."""
+    result = np.full(len(numerators), np.nan)
+    np.divide(numerators, denominators, out=result, where=denominators > 0)
+    return result

@@ -1,0 +1,138 @@
+"""The settings of every command that sends load."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, ClassVar
+
+from llmload.base import limits
+from llmload.base.jsonvalue import JsonObject
+from llmload.model.settings import kinds
+from llmload.model.settings.declare import (
+    Count,
+    File,
+    Number,
+    Pairs,
+    PathLike,
+    Setting,
+    Settings,
+    Switch,
+    Text,
+    Time,
+    setting,
+)
+
+DEFAULT_URL = "http://localhost:8000"
+#: Whether to show progress on stderr, or a function to call with each event.
+Progress = bool | Callable[[Any], None]
+
+
+@dataclass(kw_only=True)
+class Switches(Settings):
+    """Flags that only the command line has: they decide what it prints, and its exit status."""
+
+    strict: Switch = setting(kinds.SWITCH, "Exit 1 if any cell is suspect.", default=False)
+
+
+@dataclass
+class CommonSettings(Settings):
+    switches: ClassVar[type[Switches]] = Switches
+
+    url: Setting[str, str] = setting(
+        kinds.text("URL"),
+        f"An OpenAI-compatible server.  [default: {DEFAULT_URL}]",
+        default=DEFAULT_URL,
+        positional=True,
+        stored=False,
+    )
+    _: KW_ONLY
+    config: File = setting(
+        kinds.path("FILE.toml"),
+        "Read flags from this file. Those given here replace its values.",
+        stored=False,
+    )
+    out: File = setting(
+        kinds.path("DIR"),
+        "The run directory.  [default: a new folder under llmload-runs/]",
+        stored=False,
+    )
+    model: Text = setting(
+        kinds.text("NAME"),
+        "The model, if the server has several.",
+        # A resumed sweep compares the model that was found, by whatever name it was asked for.
+        shapes_figures=False,
+    )
+    endpoint: Text = setting(
+        kinds.one_of("chat", "completions"), "Which API to call.  [default: chat]"
+    )
+    api_key: Text = setting(kinds.KEY, "Else LLMLOAD_API_KEY, else OPENAI_API_KEY.", stored=False)
+    headers: Pairs = setting(
+        kinds.pairs(":=", "'NAME: VALUE'"),
+        "An extra request header. Repeatable.",
+        default={},
+        key="header",
+        stored=False,
+    )
+    extra_body: Setting[Mapping[str, Any] | str, JsonObject] = setting(
+        kinds.BODY_FIELDS, """Extra request fields, such as '{"temperature": 0}'.""", default={}
+    )
+    timeout: Time = setting(
+        kinds.time(),
+        "The longest wait for a token.  [default: 5m, more for long prompts]",
+        shapes_figures=False,
+    )
+    ca_cert: File = setting(
+        kinds.path("FILE"), "Trust this certificate or CA (PEM).", shapes_figures=False
+    )
+    insecure: Switch = setting(
+        kinds.SWITCH, "Do not check the server's certificate.", default=False, shapes_figures=False
+    )
+    proxy: Text = setting(
+        kinds.text("URL"), "Go through this HTTP proxy. Proxy variables are ignored.", stored=False
+    )
+    seed: Setting[int | str, int] = setting(
+        kinds.count(least=0, most=2**53),
+        "The seed of prompts, lengths and arrivals.  [default: 0]",
+        default=0,
+    )
+    corpus: File = setting(kinds.path("FILE"), "Your own text, to make prompts from.")
+    tokenizer: Setting[PathLike, str | None] = setting(
+        kinds.NAME_OR_PATH, "Count tokens with this, for a server that cannot."
+    )
+    context_limit: Count = setting(
+        kinds.count(least=128), "The model's context limit.  [default: discovered]"
+    )
+    kv_tokens: Count = setting(
+        kinds.count(most=2**40), "The server's KV capacity.  [default: discovered]"
+    )
+    meta: Pairs = setting(
+        kinds.pairs("=", "KEY=VALUE"),
+        "Add or replace a fact in the report, such as gpu=H200. Repeatable.",
+        default={},
+        stored=False,
+    )
+    launch_command: Text = setting(
+        kinds.text("TEXT"), "How the server was started. Secrets in it are redacted.", stored=False
+    )
+    gpu_metrics: Text = setting(
+        kinds.text("URL"), "A DCGM exporter that watches the server's GPUs.", stored=False
+    )
+    gpus: Setting[str | int | Iterable[int | str], list[str] | None] = setting(
+        kinds.NAMES,
+        "The server's GPUs, by index or UUID.  [default: discovered]",
+        shapes_figures=False,
+    )
+    price_per_hour: Number = setting(
+        kinds.PRICE, "What the server costs, for the cost per million tokens."
+    )
+    workers: Count = setting(
+        kinds.count(most=limits.MAX_WORKERS),
+        "Client threads.  [default: one, and more when it is busy]",
+        shapes_figures=False,
+    )
+    progress: Setting[Progress, Progress] = setting(
+        kinds.PROGRESS,
+        "False for silence on stderr, or a function to call with each event.  [default: True]",
+        default=True,
+        stored=False,
+        python_only=True,
+    )

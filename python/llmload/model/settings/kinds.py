@@ -1,0 +1,251 @@
+"""The kinds of value that a setting can have. Each reads text, or a value from Python or TOML."""
+
+import json
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+from llmload.base import limits, units
+from llmload.base.jsonvalue import JsonObject
+from llmload.model.lengths import Length
+from llmload.model.objectives import Objective
+
+_TRUE = ("true", "yes", "on", "1")
+_FALSE = ("false", "no", "off", "0", "")
+_OURS_TO_SET = {"messages", "prompt", "stream", "max_tokens", "max_completion_tokens", "n"}
+_JSON_EXAMPLE = """'{"temperature": 0}'"""
+#: Nobody means a margin this wide, so a bare fraction from here up may be a percentage.
+_DOUBTFUL_FRACTION = 0.1
+#: No chat template leaves room for a prompt under this size.
+_SMALLEST_LIKELY_CONTEXT = 64
+
+
+def _no_doubt(value: Any) -> str | None:
+    return None
+
+
+def _as_written(value: Any, folder: Path) -> Any:
+    return value
+
+
+@dataclass(frozen=True)
+class Kind:
+    #: Raises ValueError, with a cause and an example.
+    read: Callable[[Any], Any]
+    metavar: str = ""
+    #: Why a value that can be read may not be the one that was meant.
+    doubt: Callable[[Any], str | None] = _no_doubt
+    #: What a value means when it stands in a config file in that folder.
+    from_file: Callable[[Any, Path], Any] = _as_written
+    is_switch: bool = False
+    is_repeatable: bool = False
+
+
+def _wrong_type(value: object, wanted: str) -> ValueError:
+    # The value is not quoted back: it may be a key.
+    kinds = {bool: "true or false", int: "a number", float: "a number", dict: "a table"}
+    given = kinds.get(type(value), f"a {type(value).__name__}")
+    return ValueError(f"it takes {wanted}, not {given}")
+
+
+def _read_text(value: object) -> str:
+    if isinstance(value, bool | list | tuple | set | Mapping):
+        raise _wrong_type(value, "text")
+    return str(value)
+
+
+def _quoted(value: object, folder: Path) -> str:
+    """As a number, the model 3.10 would become 3.1."""
+    if not isinstance(value, str):
+        raise _wrong_type(value, "text in quotes")
+    return value
+
+
+def text(metavar: str) -> Kind:
+    return Kind(_read_text, metavar, from_file=_quoted)
+
+
+def _read_path(value: object) -> Path:
+    if not isinstance(value, str | os.PathLike):
+        raise _wrong_type(value, "a path")
+    if "\0" in str(value):
+        raise ValueError("a path cannot hold a null character")
+    # Unlike Path.expanduser, this leaves `~nobody` as it is.
+    return Path(os.path.expanduser(value))  # noqa: PTH111
+
+
+def _beside_file(value: object, folder: Path) -> Path:
+    return folder / _read_path(value)
+
+
+def path(metavar: str) -> Kind:
+    return Kind(_read_path, metavar, from_file=_beside_file)
+
+
+def _name_or_beside_file(value: object, folder: Path) -> str:
+    name = _quoted(value, folder)
+    local = _beside_file(name, folder)
+    is_path = local.exists() or name.startswith(".") or name.endswith(".json")
+    return str(local.absolute()) if is_path else name
+
+
+def _read_switch(value: object) -> bool:
+    word = str(value).strip().lower()
+    if word not in _TRUE + _FALSE:
+        raise ValueError(f"cannot read {str(value)!r}; write true or false")
+    return word in _TRUE
+
+
+def _read_progress(value: object) -> object:
+    return value if callable(value) else _read_switch(value)
+
+
+def one_of(*choices: str) -> Kind:
+    def read(value: object) -> str:
+        word = str(value).lower()
+        if word not in choices:
+            raise ValueError(f"{value!r} is not a choice; use {' or '.join(choices)}")
+        return word
+
+    return Kind(read, "|".join(choices))
+
+
+def count(least: int = 1, most: int = limits.MAX_TOKENS) -> Kind:
+    return Kind(partial(units.size, least=least, most=most), "N")
+
+
+def time(least: float = 1e-6, most: float = limits.MAX_SECONDS) -> Kind:
+    return Kind(partial(units.seconds, least=least, most=most), "TIME")
+
+
+def number(metavar: str, most: float = limits.MAX_RATE) -> Kind:
+    return Kind(partial(units.positive, most=most), metavar)
+
+
+def _read_price(value: object) -> float:
+    return units.positive(str(value).lstrip("$"))
+
+
+def _read_share_above_zero(value: object) -> float:
+    fraction = units.share(value)
+    if not fraction:
+        raise ValueError("it must be above 0, like 1%")
+    return fraction
+
+
+def _doubt_share(value: object) -> str | None:
+    fraction = units.share(value)
+    was_read_as_fraction = "%" not in str(value) and units.share(f"{value}%") != fraction
+    if not was_read_as_fraction or fraction < _DOUBTFUL_FRACTION:
+        return None
+    return f"{value} is read as {fraction * 100:g}%. If you meant {fraction:g}%, write that"
+
+
+def _items(value: object) -> list[object]:
+    if isinstance(value, Mapping):
+        raise _wrong_type(value, "a list")
+    if not isinstance(value, str):
+        return list(value) if isinstance(value, Iterable) else [value]
+    with_thousands = re.search(r"\b\d{1,3},0\d\d\b", value)
+    if with_thousands:
+        number = with_thousands[0]
+        raise ValueError(f"commas separate the values of a list; write {number} without one")
+    with_units_attached = re.sub(r"(?<=\d)\s+(?=[a-zA-Z]\b)", "", value)
+    return list(re.split(r"[,;\s]+", with_units_attached))
+
+
+def _may_be_one_number(thousands: int, rest: int, smallest_likely: int) -> bool:
+    """32,768 and 1,500 may. 64,128 and 10,100 are lists."""
+    joined = thousands * 1000 + rest
+    is_round = joined % units.K == 0 or joined % 500 == 0
+    return is_round or thousands < smallest_likely
+
+
+def list_of(item: Kind, *, smallest_likely: int = 0) -> Kind:
+    """Sorted, with no value twice."""
+
+    def read(value: object) -> list[Any]:
+        values = {item.read(one) for one in _items(value) if one != ""}
+        if not values:
+            raise ValueError("the list is empty; write it like 1,2,4")
+        return sorted(values)
+
+    def doubt(value: object) -> str | None:
+        words = re.split(r"[,;]", value) if isinstance(value, str) else []
+        for left, right in pairwise(words):
+            if not re.fullmatch(r"[1-9]\d{0,2},\d{3}", f"{left.strip()},{right.rstrip()}"):
+                continue
+            if _may_be_one_number(int(left), int(right), smallest_likely):
+                return (
+                    f"{int(left)},{int(right)} is read as two values, {int(left)} and "
+                    f"{int(right)}. If you meant {int(left)}{int(right)}, write it with no comma"
+                )
+        return None
+
+    return Kind(read, "LIST", doubt)
+
+
+def _texts(value: object, example: str) -> list[str]:
+    """The values of a flag that may be repeated."""
+    if isinstance(value, str):
+        return [value]
+    if isinstance(value, Mapping) or not isinstance(value, Iterable):
+        raise _wrong_type(value, f"text like {example}, or a list of such")
+    return [_read_text(item) for item in value]
+
+
+def pairs(separators: str, example: str) -> Kind:
+    def read(value: object) -> dict[str, str]:
+        if isinstance(value, Mapping):
+            return {str(key): str(item) for key, item in value.items()}
+        found = {}
+        for pair in _texts(value, example):
+            key, *item = re.split(f"[{separators}]", pair, maxsplit=1)
+            if not (item and key.strip()):
+                # The value is not quoted back: it may be a key.
+                raise ValueError(f"write each one like {example}")
+            found[key.strip()] = item[0].strip()
+        return found
+
+    return Kind(read, example, is_repeatable=True)
+
+
+def _read_objectives(value: object) -> list[Objective]:
+    texts = [part for one in _texts(value, "'ttft.p99<2s'") for part in one.split(",")]
+    return list(dict.fromkeys(map(Objective.parse, texts)))
+
+
+def _read_body_fields(value: object) -> JsonObject:
+    try:
+        parsed = json.loads(value) if isinstance(value, str) else value
+        fields = json.loads(json.dumps(parsed, allow_nan=False))
+    except (ValueError, TypeError, RecursionError) as error:
+        raise ValueError(f"it is not JSON ({error}); write it like {_JSON_EXAMPLE}") from None
+    if not isinstance(fields, dict):
+        raise ValueError(f"it must be a JSON object, like {_JSON_EXAMPLE}")
+    taken = sorted(fields.keys() & _OURS_TO_SET)
+    if taken:
+        raise ValueError(
+            f"llmload sets {taken[0]!r} itself; leave it out (the output length is --max-tokens)"
+        )
+    return fields
+
+
+SWITCH = Kind(_read_switch, is_switch=True)
+PROGRESS = Kind(_read_progress)
+KEY = replace(text("KEY"), read=lambda key: _read_text(key).strip())
+NAME_OR_PATH = replace(text("NAME|PATH"), from_file=_name_or_beside_file)
+STREAMS = count(most=limits.MAX_STREAMS)
+CONTEXTS = list_of(count(least=0), smallest_likely=_SMALLEST_LIKELY_CONTEXT)
+NAMES = replace(list_of(text("NAME")), doubt=_no_doubt)
+LENGTH = Kind(Length.parse, "LENGTH")
+PRICE = Kind(_read_price, "PRICE")
+SHARE = Kind(units.share, "PERCENT", _doubt_share)
+SHARE_ABOVE_ZERO = replace(SHARE, read=_read_share_above_zero)
+OBJECTIVES = Kind(_read_objectives, "OBJECTIVE", is_repeatable=True)
+BODY_FIELDS = Kind(_read_body_fields, "JSON")

@@ -1,0 +1,66 @@
+"""The settings of the commands that read stored results."""
+
+from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
+
+from llmload.model.settings import kinds
+from llmload.model.settings.common import Switches
+from llmload.model.settings.declare import (
+    Choice,
+    File,
+    Number,
+    PathLike,
+    Setting,
+    Settings,
+    Text,
+    setting,
+)
+from llmload.model.settings.load import Objectives
+
+COMPARISON_FORMATS = ("text", "md", "html", "json")
+REPORT_FORMATS = (*COMPARISON_FORMATS, "csv")
+_FORMAT_HELP = "[default: by the ending of --out, else text]"
+_OUT_HELP = "Write the report to this file."
+
+
+@dataclass(kw_only=True)
+class ReportSettings(Settings):
+    format: Text = setting(kinds.one_of(*REPORT_FORMATS), _FORMAT_HELP)
+    out: File = setting(kinds.path("FILE"), _OUT_HELP)
+
+
+@dataclass(kw_only=True)
+class CompareSettings(Settings):
+    fail_on_regression: Number = setting(
+        kinds.SHARE, "Fail on a slowdown beyond this and the noise, or a cell no longer valid."
+    )
+    format: Text = setting(kinds.one_of(*COMPARISON_FORMATS), _FORMAT_HELP)
+    out: File = setting(kinds.path("FILE"), _OUT_HELP)
+
+
+@dataclass
+class AnalyseSettings(Settings):
+    directory: Setting[PathLike, Path | None] = setting(
+        kinds.path("DIR"), "A run directory, or a `Run`. It is never changed.", positional=True
+    )
+    _: KW_ONLY
+    out: File = setting(
+        kinds.path("DIR2"), "Write the result here as a whole run directory, records included."
+    )
+    slo: Objectives = setting(
+        kinds.OBJECTIVES, "Judge by these objectives, not the run's own. Repeatable.", default=[]
+    )
+
+
+@dataclass(kw_only=True)
+class AnalyseSwitches(Switches):
+    format: Choice = setting(
+        kinds.one_of(*REPORT_FORMATS), "Of the report on stdout.  [default: text]", default="text"
+    )
+
+
+@dataclass(kw_only=True)
+class ImportSettings(Settings):
+    out: File = setting(
+        kinds.path("DIR"), "The run directory to make.  [default: a new folder under llmload-runs/]"
+    )

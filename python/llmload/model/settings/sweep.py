@@ -1,0 +1,53 @@
+"""The settings of `sweep`."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from llmload.model.settings import kinds
+from llmload.model.settings.common import CommonSettings, Switches
+from llmload.model.settings.declare import Choice, Count, Number, Setting, Sizes, Switch, setting
+
+
+@dataclass(kw_only=True)
+class SweepSwitches(Switches):
+    demo: Switch = setting(
+        kinds.SWITCH, "Start a simulated server and sweep it, in about a minute.", default=False
+    )
+    dry_run: Switch = setting(
+        kinds.SWITCH,
+        "Print the grid, the skipped cells and the time it would take. Sends no load.",
+        default=False,
+    )
+
+
+@dataclass(kw_only=True)
+class SweepSettings(CommonSettings):
+    switches: ClassVar[type[Switches]] = SweepSwitches
+
+    contexts: Setting[Sizes, list[int] | None] = setting(
+        kinds.CONTEXTS, "Prompt sizes, such as 8k,32k.  [default: from 8k, doubling to the limit]"
+    )
+    prefill_contexts: Setting[Sizes, list[int] | None] = setting(
+        kinds.CONTEXTS, "Prompt sizes for prefill.  [default: the contexts]"
+    )
+    concurrency: Setting[Sizes, list[int]] = setting(
+        kinds.list_of(kinds.STREAMS),
+        "Simultaneous requests.  [default: 1,2,4,...,128]",
+        default=[1, 2, 4, 8, 16, 32, 64, 128],
+    )
+    duration: Setting[float | str, float] = setting(
+        kinds.time(), "The window of each decode cell.  [default: 30s]", default=30.0
+    )
+    max_tokens: Count = setting(kinds.count(), "The length of each reply.  [default: 4096]")
+    prompts: Choice = setting(
+        kinds.one_of("distinct", "shared"),
+        "A prompt for each stream, or one for all.  [default: distinct]",
+        default="distinct",
+    )
+    precision: Number = setting(
+        kinds.SHARE_ABOVE_ZERO,
+        "End a window early once its 95% interval is this tight, such as 1%.",
+    )
+    resume: Switch = setting(
+        kinds.SWITCH, "Measure only what the run in --out lacks.", default=False, stored=False
+    )

@@ -1,0 +1,149 @@
+"""A spec: all that is meant to happen in one cell, as plain data.
+
+A sweep, a load and a search differ only in the specs that they make. Each spec is stored with
+what was seen, so a field may be added, with a default, but never renamed.
+"""
+
+from msgspec import Struct
+
+from llmload.model.cell import Place
+from llmload.model.lengths import Length
+from llmload.model.objectives import Objective
+
+
+class RowTraffic(Struct, frozen=True, kw_only=True, tag="row"):
+    """The prompts of a sweep's row. Each has a number, and is the same in every cell of the row."""
+
+    context: int
+    prompt_tokens: int
+    reply_tokens: int
+    first: int = 0
+    count: int
+    #: How many streams send each prompt.
+    copies: int = 1
+
+
+class SyntheticTraffic(Struct, frozen=True, kw_only=True, tag="synthetic"):
+    #: Traffic of another name shares no prompt with this.
+    name: str
+    prompt_tokens: Length
+    reply_tokens: Length
+    prefix_tokens: int
+    prefix_groups: int
+    turns: int
+    turn_tokens: int
+    think_s: float
+    context_limit: int
+
+
+class DatasetTraffic(Struct, frozen=True, kw_only=True, tag="dataset"):
+    path: str
+    turns: int
+    think_s: float
+    #: The length of a reply whose row gives none.
+    reply_cap: Length
+    #: Whether that also caps the lengths that rows give.
+    caps_every_row: bool
+    #: The rows that earlier cells sent.
+    rows_used: int
+
+
+class TraceTraffic(Struct, frozen=True, kw_only=True, tag="trace"):
+    name: str
+    path: str
+    unit: str | None
+    speed: float
+    start_offset_s: float
+    block_tokens: int
+    reply_cap: Length | None
+    context_limit: int
+
+
+Traffic = RowTraffic | SyntheticTraffic | DatasetTraffic | TraceTraffic
+
+
+class ClosedLoop(Struct, frozen=True, tag="closed"):
+    """Each stream sends its next request when its last has ended."""
+
+    streams: int
+    #: Whether a stream sends its first request again and again.
+    repeats: bool = False
+
+
+class OpenLoop(Struct, frozen=True, tag="open"):
+    """Conversations start on a schedule, whatever the server does."""
+
+    rate: float
+    arrivals: str = "poisson"
+    #: The gaps' standard deviation over their mean, for `gamma`.
+    burstiness: float = 2.0
+    max_in_flight: int | None = None
+
+
+class Replay(Struct, frozen=True, tag="replay"):
+    """An open loop on a trace's own times."""
+
+    max_in_flight: int | None = None
+
+
+Schedule = ClosedLoop | OpenLoop | Replay
+
+
+class Lane(Struct, frozen=True, kw_only=True):
+    """What to send, and when."""
+
+    #: None if it was not stored.
+    traffic: Traffic | None
+    schedule: Schedule
+    #: The longest prompt to expect, which sets the default wait for a token.
+    longest_prompt: int
+    seed: int = 0
+
+
+class EachOnce(Struct, frozen=True, tag="once"):
+    """Stop when every request has been sent, or one has failed."""
+
+
+class HoldWindow(Struct, frozen=True, kw_only=True, tag="window"):
+    """Wait until the streams decode steadily, hold a window open, then cut them."""
+
+    duration_s: float
+    #: The window ends early once its 95% interval is this tight.
+    precision: float | None = None
+    #: How long one of the prompts took when no cache held it.
+    cold_ttft_s: float | None = None
+    #: Where the cell may not fit the KV cache, one failed request ends it.
+    ends_on_failure: bool = False
+
+
+class SendUntil(Struct, frozen=True, kw_only=True, tag="until"):
+    """Stop sending, and let open requests finish. With no limit, send the whole file."""
+
+    #: Requests due this early count towards none of the limits below.
+    warmup_s: float = 0.0
+    #: Sending stops this long after the warm-up...
+    duration_s: float | None = None
+    #: ...but not before this many requests...
+    min_requests: int = 0
+    #: ...and in any case after this many.
+    max_requests: int | None = None
+
+    @property
+    def warmup_ns(self) -> int:
+        return int(self.warmup_s * 1e9)
+
+
+StopRule = EachOnce | HoldWindow | SendUntil
+
+
+class Spec(Struct, frozen=True, kw_only=True):
+    place: Place
+    lane: Lane
+    stop: StopRule
+    objectives: tuple[Objective, ...] = ()
+    price_per_hour: float | None = None
+
+    @property
+    def limits(self) -> SendUntil:
+        """The limits on sending. The other stop rules have none."""
+        return self.stop if isinstance(self.stop, SendUntil) else SendUntil()

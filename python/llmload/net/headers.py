@@ -1,0 +1,66 @@
+"""The headers of every request, and which of their values are secrets."""
+
+import os
+import re
+from base64 import b64encode
+from collections.abc import Mapping
+
+from llmload import _core
+from llmload.base.errors import UsageError
+from llmload.base.secrets import is_secret_name
+from llmload.model.settings.common import CommonSettings
+from llmload.net.address import Address
+
+_FRAMING = ("content-length", "transfer-encoding")
+_LEGAL_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+#: Headers whose values name the server or the model, which the report shows anyway.
+_ROUTING = re.compile(r"^host$|\bmodel(-name)?$", re.I)
+#: Any header of the user's may be a key, but a shorter value is only taken for one by its name.
+_LIKELY_KEY_LENGTH = 12
+
+
+def basic(credentials: str) -> str:
+    return "Basic " + b64encode(credentials.encode()).decode()
+
+
+def _authorization(api_key: str | None, address: Address) -> str | None:
+    if api_key is None and not address.credentials:
+        api_key = os.environ.get("LLMLOAD_API_KEY") or os.environ.get("OPENAI_API_KEY") or ""
+        api_key = api_key.strip()
+    if api_key:
+        return f"Bearer {api_key}"
+    return basic(address.credentials) if address.credentials else None
+
+
+def request_headers(settings: CommonSettings, address: Address) -> dict[str, str]:
+    """By their names in lower case."""
+    headers = {
+        "host": address.host_header,
+        "user-agent": f"llmload/{_core.VERSION}",
+        "accept": "*/*",
+        "accept-encoding": "identity",
+        "content-type": "application/json",
+    }
+    authorization = _authorization(settings.api_key, address)
+    if authorization:
+        headers["authorization"] = authorization
+    for name, value in settings.headers.items():
+        if name.lower() in _FRAMING:
+            raise UsageError(f"--header: llmload sets {name} itself. Leave it out.")
+        headers[name.lower()] = value
+    for name, value in headers.items():
+        if not (_LEGAL_NAME.fullmatch(name) and value.isprintable()):
+            raise UsageError(
+                "A header or the key holds a character that HTTP forbids. "
+                "Check --header and --api-key."
+            )
+    return headers
+
+
+def header_secrets(sent: Mapping[str, str], users_own: Mapping[str, str]) -> list[str]:
+    values = [value for name, value in sent.items() if is_secret_name(name)]
+    for name, value in users_own.items():
+        if len(value) >= _LIKELY_KEY_LENGTH and not _ROUTING.search(name):
+            values.append(value)
+    without_scheme = [value.split()[-1] for value in values if value.strip()]
+    return values + without_scheme

@@ -1,0 +1,1 @@
+"""The server's facts, its counters and its GPUs."""

@@ -1,0 +1,106 @@
+"""OpenAI's chat and completions routes, with only the fields that this server accepts."""
+
+import json
+from collections.abc import Callable, Sequence
+
+from llmload.base.jsonvalue import JsonObject
+from llmload.model.server import OptionalFields
+
+#: Marks where the server's own reply goes in a later turn's body.
+REPLY = "\x00reply\x00"
+_REPLY_IN_JSON = json.dumps(REPLY)[1:-1]
+_CHAT_ROUTE = "/chat/completions"
+_COMPLETIONS_ROUTE = "/completions"
+_encode = json.JSONEncoder(separators=(",", ":")).encode
+
+
+def endpoint_named_by(url_path: str) -> str:
+    is_completions = url_path.endswith(_COMPLETIONS_ROUTE) and not url_path.endswith(_CHAT_ROUTE)
+    return "completions" if is_completions else "chat"
+
+
+class OpenAiApi:
+    def __init__(
+        self,
+        endpoint: str,
+        model: str,
+        optional: OptionalFields,
+        extra_body: JsonObject,
+        path_of: Callable[[str], str],
+    ) -> None:
+        """`path_of` gives the server's path for one of this API's routes."""
+        self.endpoint = endpoint
+        #: Whether the server wraps a prompt in a chat template.
+        self.has_template = endpoint == "chat"
+        #: The optional fields that the server refused.
+        self.refused: set[str] = set()
+        self._model = model
+        self._optional = optional
+        self._extra_body = extra_body
+        self._chat_path = path_of(_CHAT_ROUTE)
+        self._completions_path = path_of(_COMPLETIONS_ROUTE)
+
+    def prompt_fields(
+        self, messages: Sequence[JsonObject], chat_fields: JsonObject | None = None
+    ) -> JsonObject:
+        """`chat_fields`, such as tools, go only where there are messages."""
+        if self.has_template:
+            return {**(chat_fields or {}), "messages": messages}
+        return {"prompt": "\n\n".join(str(message["content"]) for message in messages)}
+
+    def body(self, own: JsonObject, max_tokens: int, *, forced: bool) -> JsonObject:
+        """`own` holds the prompt, and any other fields that the request brings."""
+        optional = dict(self._optional.counting)
+        if forced:
+            optional |= self._optional.forcing
+        # One token cannot go missing, and the cure can be costly: vLLM's echoes the whole prompt.
+        if forced and max_tokens > 1 and "messages" in own:
+            optional |= self._optional.revealing
+        length_field = "max_completion_tokens" if "max_tokens" in self.refused else "max_tokens"
+        ours = {"model": self._model, length_field: max_tokens, "stream": True}
+        ours |= self._accepted(optional)
+
+        body = {**own, **ours, **self._extra_body}
+        users_options = self._extra_body.get("stream_options")
+        if "stream_options" in ours and isinstance(users_options, dict):
+            body["stream_options"] = self._accepted(optional)["stream_options"] | users_options
+        # A null in --extra-body takes a field out.
+        return {name: value for name, value in body.items() if value is not None}
+
+    def _accepted(self, fields: JsonObject) -> JsonObject:
+        return {
+            name: self._accepted(value) if isinstance(value, dict) else value
+            for name, value in fields.items()
+            if name not in self.refused
+        }
+
+    def path(self, body: JsonObject) -> str:
+        """A batch file's bodies go each to its own route, whatever the endpoint."""
+        return self._chat_path if "messages" in body else self._completions_path
+
+    @staticmethod
+    def pieces(body: JsonObject) -> list[str]:
+        """The body as text, cut where each earlier reply goes."""
+        return _encode(body).split(_REPLY_IN_JSON)
+
+    def droppable_fields(self) -> list[str]:
+        """Those that we would miss least come first. The user's own are never dropped."""
+        own_counts = [name for name in self._optional.counting if name != "stream_options"]
+        names = [
+            *self._optional.revealing,
+            *own_counts,
+            "continuous_usage_stats",
+            *self._optional.forcing,
+            "stream_options",
+            "max_tokens",
+        ]
+        return [name for name in names if name not in self._extra_body]
+
+    def refusal_notes(self) -> list[str]:
+        notes = []
+        if "max_tokens" in self.refused:
+            notes.append("The server refuses max_tokens, so requests have max_completion_tokens.")
+        dropped = sorted(self.refused - {"max_tokens"})
+        if dropped:
+            notes.append(f"The server refuses {', '.join(dropped)}, so requests go without.")
+        return notes

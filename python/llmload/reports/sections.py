@@ -1,0 +1,173 @@
+"""The parts that the reports of all runs share."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+from llmload.base.units import show_number, show_percent
+from llmload.model.cell import MEASURED, Cell
+from llmload.model.info import CapacityInfo, RunInfo
+from llmload.reports.cells import Columns, show_rate, show_whole, table_of_known
+from llmload.reports.document import Block, Code, Facts, Note, Section
+
+_SIMULATED = (
+    "The server is simulated: these figures come from its settings, not from a real model or GPU."
+)
+_STATES = {
+    "running": "This run has not ended, or was killed. Cells that are missing were not run; "
+    "`llmload analyse` shows what it had recorded of the last.",
+    "interrupted": "This run was interrupted. Cells that are missing were not run.",
+    "failed": "This run stopped on an error. Cells that are missing were not run.",
+}
+_MOST_LISTED = 6
+
+
+def capacity_text(capacity: CapacityInfo) -> str:
+    slots = f"; {capacity.slots:,} sequence slots" if capacity.slots else ""
+    if not capacity.tokens:
+        return f"unknown (--kv-tokens sets it){slots}"
+    bound = "" if capacity.certain else "at most "
+    return f"{bound}{capacity.tokens:,} tokens, from {capacity.source}{slots}"
+
+
+def _machine(info: RunInfo) -> str | None:
+    if info.engine.simulated:
+        return "a simulated server"
+    hardware = info.hardware
+    vram = (hardware.vram or "").replace(" ", "")
+    return " ".join(filter(None, [hardware.gpu, vram])) or hardware.cpu
+
+
+def subtitles(info: RunInfo) -> list[str]:
+    name = info.model.title or info.model.name or "Unknown model"
+    machine = _machine(info)
+    engine = info.engine
+    build = " · ".join(filter(None, [engine.name, engine.version, engine.quantization]))
+    return list(filter(None, [f"{name} on {machine}" if machine else name, build]))
+
+
+def warnings(info: RunInfo) -> list[str]:
+    found = [_SIMULATED] if info.engine.simulated else []
+    if info.state in _STATES:
+        found.append(_STATES[info.state])
+    return found
+
+
+def hardware_facts(info: RunInfo) -> dict[str, str | None]:
+    hardware = info.hardware
+    return {
+        "Type": hardware.type,
+        "GPU": hardware.gpu,
+        "CPU": hardware.cpu,
+        "VRAM": hardware.vram,
+        "OS": hardware.os,
+    }
+
+
+def engine_facts(info: RunInfo) -> dict[str, str | None]:
+    engine = info.engine
+    return {
+        "Engine": engine.name,
+        "Version": engine.version,
+        "Quantization": engine.quantization,
+        "Backend": engine.backend,
+        "Repository": engine.repository,
+        "Build": engine.build,
+        "Commit": engine.commit,
+    }
+
+
+def _token_times(cells: Sequence[Cell]) -> str | None:
+    clocks = {cell.clock for cell in cells if cell.clock}
+    if not clocks:
+        return None
+    return "user-space clock" if "user" in clocks else "kernel receive stamps"
+
+
+def provenance(
+    info: RunInfo, cells: Sequence[Cell], method: Mapping[str, str | None]
+) -> list[Section]:
+    """What was measured, and how. `method` holds the facts that depend on the kind of run."""
+    tool = info.imported_from or info.tool
+    settings = info.stored_settings
+    limit = info.model.context_limit
+    run = {
+        "Served model": info.model.name,
+        "Revision": info.model.revision,
+        "Benchmark tool": f"{tool.name} v{tool.version}",
+        **method,
+        "Endpoint": settings.endpoint,
+        "Context limit": f"{limit:,} tokens" if limit else None,
+        "KV capacity": capacity_text(info.capacity),
+        "Token times": _token_times(cells),
+        "Proxy": info.proxy,
+        "Price": f"{settings.price_per_hour:g} an hour" if settings.price_per_hour else None,
+        "Started": info.started,
+        **(info.meta or {}),
+    }
+    return [
+        Section("Hardware", [Facts(hardware_facts(info))]),
+        Section("Engine", [Facts(engine_facts(info))]),
+        Section("Run", [Facts(run)]),
+        Section("Launch command", [Code(info.launch_command)] if info.launch_command else []),
+    ]
+
+
+def _listed(labels: Sequence[str]) -> str:
+    more = f" and {len(labels) - _MOST_LISTED} more" if len(labels) > _MOST_LISTED else ""
+    return ", ".join(labels[:_MOST_LISTED]) + more
+
+
+def findings(cells: Sequence[Cell]) -> Section:
+    """Those of valid cells come last. A message that many cells share is given once."""
+    notes: list[Block] = []
+    for is_valid in (False, True):
+        labels_by_finding = defaultdict(list)
+        for cell in cells:
+            if (cell.status == "valid") == is_valid:
+                for finding in cell.findings:
+                    labels_by_finding[finding].append(cell.label)
+        for finding, labels in labels_by_finding.items():
+            notes.append(Note(f"{_listed(labels)}: {finding.code}: {finding.message}"))
+    return Section("Findings", notes)
+
+
+def unchecked(cells: Sequence[Cell]) -> Section:
+    """A line for each reason why checks could not be run."""
+    codes: dict[str, dict[str, None]] = defaultdict(dict)
+    labels: dict[str, dict[str, None]] = defaultdict(dict)
+    for cell in cells:
+        for check in cell.unchecked or []:
+            codes[check.message][check.code] = None
+            labels[check.message][cell.label] = None
+    measured = {cell.label for cell in cells if cell.status in MEASURED}
+    notes: list[Block] = []
+    for message in codes:
+        is_everywhere = len(measured) > 1 and labels[message].keys() == measured
+        where = "Every measured cell" if is_everywhere else _listed(list(labels[message]))
+        notes.append(Note(f"{where}: {', '.join(codes[message])}: {message}"))
+    return Section("Not checked", notes)
+
+
+def _cost(cell: Cell) -> str:
+    cost = cell.cost_per_million_tokens
+    return show_number(cost, 4 if cost and cost < 1 else 2)
+
+
+_EFFICIENCY: Columns[Cell] = {
+    "Watts": lambda cell: show_whole(cell.watts),
+    "Tokens per joule": lambda cell: show_rate(cell.tokens_per_joule),
+    "GPU use": lambda cell: show_number(cell.gpu_utilization, 0, "%"),
+    "GPU temperature": lambda cell: show_number(cell.gpu_temperature_c, 0, " °C"),
+    "Cost per million tokens": _cost,
+    "Speculative acceptance": lambda cell: show_percent(cell.acceptance),
+}
+CELL_LABEL: Columns[Cell] = {"Cell": lambda cell: cell.label}
+
+
+def efficiency(cells: Sequence[Cell]) -> Section:
+    tables = table_of_known(cells, CELL_LABEL, _EFFICIENCY)
+    return Section("Efficiency", [*tables], "Tokens are output tokens, except in prefill.")
+
+
+def notes(info: RunInfo) -> Section:
+    return Section("Notes", [Note(note) for note in info.notes])

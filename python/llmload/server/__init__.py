@@ -1,1 +1,0 @@
-"""One server: its address, calls to it, and what runs it."""

@@ -1,0 +1,65 @@
+"""From settings to a workload, and from a spec's lane to its jobs."""
+
+from collections.abc import Callable, Iterator
+from itertools import islice
+
+from llmload.model.jobs import Job
+from llmload.model.settings.load import LoadSettings
+from llmload.model.spec import (
+    DatasetTraffic,
+    OpenLoop,
+    Replay,
+    RowTraffic,
+    Spec,
+    SyntheticTraffic,
+    TraceTraffic,
+)
+from llmload.workloads.arrivals import offsets_ns, planned_arrivals
+from llmload.workloads.requests import RequestMaker
+from llmload.workloads.sources.base import Source, Workload
+from llmload.workloads.sources.dataset import DatasetSource, DatasetWorkload
+from llmload.workloads.sources.row import RowSource
+from llmload.workloads.sources.synthetic import SyntheticSource, SyntheticWorkload
+from llmload.workloads.sources.trace import TraceSource, TraceWorkload
+
+
+def open_workload(settings: LoadSettings) -> Workload:
+    if settings.dataset:
+        return DatasetWorkload(settings, settings.dataset)
+    if settings.trace:
+        return TraceWorkload(settings, settings.trace)
+    return SyntheticWorkload(settings)
+
+
+def open_source(spec: Spec, maker: RequestMaker, while_writing: Callable[[], None]) -> Source:
+    traffic = spec.lane.traffic
+    assert traffic, "a spec that lacks its traffic can only be judged"
+    seed = spec.lane.seed
+    stop = spec.limits
+    replays = isinstance(spec.lane.schedule, Replay)
+    goes_round = not replays and bool(stop.duration_s or stop.max_requests)
+    match traffic:
+        case RowTraffic():
+            return RowSource(traffic, maker, while_writing)
+        case SyntheticTraffic():
+            return SyntheticSource(traffic, maker, seed)
+        case DatasetTraffic():
+            return DatasetSource(traffic, maker, seed, goes_round=goes_round)
+        case TraceTraffic():
+            until = stop if replays else None
+            return TraceSource(traffic, maker, seed, goes_round=goes_round, replay_until=until)
+
+
+def scheduled_jobs(spec: Spec, source: Source) -> Iterator[Job]:
+    """No more than the stop rule can use; in an open loop, each with its due time."""
+    jobs = source.jobs()
+    stop = spec.limits
+    if stop.max_requests and not stop.warmup_s:
+        jobs = islice(jobs, stop.max_requests)
+    loop = spec.lane.schedule
+    if not isinstance(loop, OpenLoop):
+        return jobs
+    traffic = spec.lane.traffic
+    turns = traffic.turns if isinstance(traffic, SyntheticTraffic | DatasetTraffic) else 1
+    offsets = offsets_ns(loop, spec.lane.seed, planned_arrivals(loop.rate, stop, turns))
+    return (Job(job.turns, offset) for job, offset in zip(jobs, offsets, strict=False))

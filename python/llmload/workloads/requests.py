@@ -1,0 +1,73 @@
+"""Makes requests out of prompts and messages."""
+
+from collections.abc import Iterable, Sequence
+
+from llmload.base.jsonvalue import JsonObject
+from llmload.model.jobs import Turn
+from llmload.protocols.openai import REPLY, OpenAiApi
+from llmload.workloads.prompts.writer import Prompt, PromptWriter
+
+
+def user_says(text: str) -> list[JsonObject]:
+    return [{"role": "user", "content": text}]
+
+
+class RequestMaker:
+    def __init__(self, api: OpenAiApi, prompts: PromptWriter) -> None:
+        self.api = api
+        self.prompts = prompts
+        self._row_context: int | None = None
+        self._row_prompts: dict[int, Prompt] = {}
+
+    def row_prompt(self, context: int, number: int, tokens: int) -> Prompt:
+        """Sizing a long prompt is slow, so those of the current row are kept."""
+        if context != self._row_context:
+            self._row_context = context
+            self._row_prompts = {}
+        if number not in self._row_prompts:
+            name = f"{context}/{number}"
+            self._row_prompts[number] = self.prompts.write(name, tokens, check=True)
+        return self._row_prompts[number]
+
+    def body_to_count(self, text: str) -> JsonObject:
+        """A request's body, for a server to count without running it."""
+        return self.api.body(self.api.prompt_fields(user_says(text)), 1, forced=False)
+
+    def turn(self, prompt: Prompt, reply_tokens: int, cached_tokens: int | None = None) -> Turn:
+        """A request for exactly `reply_tokens`."""
+        own = self.api.prompt_fields(user_says(prompt.text))
+        turn = self.whole_request(own, reply_tokens, forced=True)
+        return turn._replace(prompt_tokens=prompt.tokens, cached_tokens=cached_tokens)
+
+    def whole_request(
+        self, own: JsonObject, max_tokens: int, *, forced: bool, think_s: float = 0
+    ) -> Turn:
+        body = self.api.body(own, max_tokens, forced=forced)
+        return Turn(
+            path=self.api.path(body),
+            pieces=self.api.pieces(body),
+            think_ns=int(think_s * 1e9),
+            prompt_tokens=None,
+            cached_tokens=None,
+            output_tokens=max_tokens if forced else None,
+            max_tokens=max_tokens,
+        )
+
+    def conversation(
+        self,
+        said: Sequence[list[JsonObject]],
+        reply_tokens: Iterable[int],
+        think_s: float,
+        *,
+        forced: bool,
+        chat_fields: JsonObject | None = None,
+    ) -> list[Turn]:
+        """`said` holds the messages that each turn adds. The server's replies go between them."""
+        history: list[JsonObject] = []
+        turns = []
+        for messages, length in zip(said, reply_tokens, strict=False):
+            history += messages
+            own = self.api.prompt_fields(history, chat_fields)
+            turns.append(self.whole_request(own, length, forced=forced, think_s=think_s))
+            history.append({"role": "assistant", "content": REPLY})
+        return turns

@@ -1,0 +1,56 @@
+"""What all sources share."""
+
+import time
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Protocol, TypeVar
+
+from llmload.model.jobs import Job
+from llmload.model.spec import Traffic
+
+T = TypeVar("T")
+DEFAULT_REPLY_TOKENS = 256
+#: Stands for the limit of a model that states none.
+NO_LIMIT = 2**40
+#: A file is checked before any load for this long. A fault further in stops the sending there.
+_CHECK_S = 1.5
+_SAMPLE_ROWS = 1000
+
+
+class Source(Protocol):
+    """The jobs of one cell."""
+
+    def jobs(self) -> Iterator[Job]: ...
+
+    def notes(self, conversations: int) -> list[str]:
+        """What the report should say, once this many of the jobs have been started."""
+
+
+@dataclass(frozen=True)
+class Outline:
+    description: str
+    #: The KV tokens that a typical request needs.
+    typical_tokens: int
+    longest_prompt: int
+
+
+class Workload(Protocol):
+    """The traffic that a run's settings ask for. Making one checks its file."""
+
+    def outline(self, context_limit: int | None) -> Outline:
+        """Settles sizes against the model's limit, and refuses what cannot work."""
+
+    def traffic(self, context_limit: int | None, name: str, rows_used: int) -> Traffic:
+        """For one cell. `name` is new for each; earlier ones started `rows_used` conversations."""
+
+
+def check_start(rows: Iterable[T]) -> list[T]:
+    """Reads a file's start, so that its faults show before any load, and returns its first rows."""
+    deadline = time.monotonic() + _CHECK_S
+    sample: list[T] = []
+    for row in rows:
+        if len(sample) < _SAMPLE_ROWS:
+            sample.append(row)
+        elif time.monotonic() > deadline:
+            break
+    return sample

@@ -1,0 +1,28 @@
+"""The prompts of a sweep's row."""
+
+from collections.abc import Callable, Iterator
+
+from llmload.model.jobs import Job
+from llmload.model.spec import RowTraffic
+from llmload.workloads.requests import RequestMaker
+
+
+class RowSource:
+    def __init__(
+        self, traffic: RowTraffic, maker: RequestMaker, while_writing: Callable[[], None]
+    ) -> None:
+        """Writes every prompt now: sizing one calls the server, which would be in a prefill's time."""
+        self._traffic = traffic
+        self._maker = maker
+        self._prompts = []
+        for number in range(traffic.first, traffic.first + traffic.count):
+            while_writing()
+            self._prompts.append(maker.row_prompt(traffic.context, number, traffic.prompt_tokens))
+
+    def jobs(self) -> Iterator[Job]:
+        reply_tokens = self._traffic.reply_tokens
+        jobs = [Job([self._maker.turn(prompt, reply_tokens)]) for prompt in self._prompts]
+        return iter(jobs * self._traffic.copies)
+
+    def notes(self, conversations: int) -> list[str]:
+        return []
