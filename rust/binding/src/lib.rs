@@ -31,8 +31,8 @@ fn from_json<T: serde::de::DeserializeOwned>(json: &str) -> PyResult<T> {
 
 /// Status, location, body, and the times of sending and of receiving.
 type Fetched = (u16, Option<String>, Vec<u8>, i64, i64);
-/// Path, body pieces, think time, and the intended prompt, cached and output tokens.
-type TurnFields = (String, Vec<PyBackedStr>, i64, Option<i32>, Option<i32>, Option<i32>);
+/// Path, body pieces, think time, and the intended prompt, cached and output tokens, and `max_tokens`.
+type TurnFields = (String, Vec<PyBackedStr>, i64, Option<i32>, Option<i32>, Option<i32>, i64);
 
 #[pyclass(frozen, module = "llmload._core")]
 struct Client(Arc<Target>);
@@ -64,12 +64,14 @@ impl Driver {
     }
 
     fn submit(&self, offset_ns: Option<i64>, turns: Vec<TurnFields>) {
-        let turn = |(path, pieces, think_ns, prompt_tokens, cached_tokens, output_tokens): TurnFields| Turn {
-            path,
-            pieces: pieces.iter().map(|piece| piece.as_bytes().to_vec()).collect(),
-            think_ns,
-            intent: Intent { prompt_tokens, cached_tokens, output_tokens },
-        };
+        let turn =
+            |(path, pieces, think_ns, prompt_tokens, cached_tokens, output_tokens, max_tokens): TurnFields| Turn {
+                path,
+                pieces: pieces.iter().map(|piece| piece.as_bytes().to_vec()).collect(),
+                think_ns,
+                max_tokens,
+                intent: Intent { prompt_tokens, cached_tokens, output_tokens },
+            };
         self.0.submit(Job { offset_ns, turns: turns.into_iter().map(turn).collect() });
     }
 

@@ -37,8 +37,8 @@ pub enum Ended {
 }
 
 impl<'a> Exchange<'a> {
-    pub fn new(shared: &'a Shared, ticket: Ticket, keep_text: bool, stream_heard: &'a mut bool) -> Self {
-        Self { shared, ticket, reply: Reply::new(keep_text), end_ns: None, metered: 0, metered_ns: 0, stream_heard }
+    pub fn new(shared: &'a Shared, ticket: Ticket, reply: Reply, stream_heard: &'a mut bool) -> Self {
+        Self { shared, ticket, reply, end_ns: None, metered: 0, metered_ns: 0, stream_heard }
     }
 
     pub async fn run(&mut self, turn: &Turn, history: &[Vec<u8>]) -> Ended {

@@ -49,6 +49,8 @@ pub struct Turn {
     /// The pause after the turn before.
     pub think_ns: i64,
     pub intent: Intent,
+    /// The length limit that the body asks for.
+    pub max_tokens: i64,
 }
 
 /// What the sender meant a request to be. It is only copied into the record.

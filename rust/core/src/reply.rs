@@ -29,8 +29,8 @@ pub struct Reply {
 }
 
 impl Reply {
-    pub fn new(keep_text: bool) -> Self {
-        let mut reply = Self::default();
+    pub fn new(keep_text: bool, max_tokens: i64) -> Self {
+        let mut reply = Self { tally: Tally::new(max_tokens), ..Self::default() };
         reply.tally.seen.text = keep_text.then(Vec::new);
         reply
     }

@@ -14,6 +14,7 @@ use crate::exchange::{Ended, Exchange};
 use crate::load::Job;
 use crate::prefetch::prefetched;
 use crate::record::Ticket;
+use crate::reply::Reply;
 use crate::timer::Timer;
 
 /// More at once would overflow a server's listen queue.
@@ -144,7 +145,9 @@ async fn run_job(
         ticket.request_id = shared.load.first_request_id + shared.meter.started.add(1);
         (ticket.turn, ticket.intent, ticket.start_ns) = (index as i32 + 1, turn.intent, now_ns());
         let keep_text = index + 1 < job.turns.len();
-        let ended = Exchange::new(&shared, ticket, keep_text, &mut stream.heard).run(turn, &history).await;
+        let ended = Exchange::new(&shared, ticket, Reply::new(keep_text, turn.max_tokens), &mut stream.heard)
+            .run(turn, &history)
+            .await;
         match ended {
             Ended::Completed(text) => {
                 stream.failures_in_a_row = 0;

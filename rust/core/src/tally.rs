@@ -73,9 +73,26 @@ pub struct Tally {
     thinking: bool,
     last_ns: i64,
     last_read_ns: i64,
+    max_tokens: i64,
+    chunks_with_text: i64,
 }
 
 impl Tally {
+    pub fn new(max_tokens: i64) -> Self {
+        Self { max_tokens, ..Self::default() }
+    }
+
+    fn check_length(&self) -> Result<(), Failure> {
+        let max_tokens = self.max_tokens;
+        let bound = max_tokens.max(0).saturating_mul(8).saturating_add(512);
+        if self.seen.output_tokens.max(self.chunks_with_text) <= bound {
+            return Ok(());
+        }
+        Err(Kind::Limit.because(format!(
+            "the reply passes the limit of {bound} tokens (8 x {max_tokens} + 512): the server ignores max_tokens"
+        )))
+    }
+
     pub fn finish(self, tokens_per_chunk: f64) -> Observed {
         let counted = self.total.map(|total| self.streamed_and_hidden(total.into()));
         let Self { mut seen, tail, .. } = self;
@@ -149,7 +166,8 @@ impl Tally {
                 i32::from(std::mem::replace(&mut self.last_read_ns, arrival.read_ns) == arrival.read_ns);
             seen.unstamped_chunks += i32::from(!arrival.by_kernel);
         }
-        Ok(())
+        self.chunks_with_text += i64::from(text.is_some());
+        self.check_length()
     }
 
     fn note_facts(&mut self, chunk: &Chunk, ns: i64) {

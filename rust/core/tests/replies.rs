@@ -12,7 +12,7 @@ const HEAD: &str = "HTTP/1.1 200 OK\r\n\r\n";
 const FINISH: &str = "data: {\"choices\":[{\"delta\":{},\"finish_reason\":\"stop\"}]}\n\n";
 
 fn read_timed<B: AsRef<[u8]>>(reads: impl IntoIterator<Item = (i64, B)>, tokens_per_chunk: f64) -> Observed {
-    let mut reply = Reply::new(true);
+    let mut reply = Reply::new(true, 1000);
     for (ns, bytes) in reads {
         reply.feed(bytes.as_ref(), Arrival { ns, read_ns: ns + 1, by_kernel: true });
     }

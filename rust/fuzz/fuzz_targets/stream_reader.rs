@@ -13,7 +13,7 @@ const OPENINGS: [&str; 4] = [
 ];
 
 fn read(opening: &str, bytes: &[u8], piece: usize) -> Observed {
-    let mut reply = Reply::new(true);
+    let mut reply = Reply::new(true, 16);
     for bytes in [opening.as_bytes()].into_iter().chain(bytes.chunks(piece)) {
         reply.feed(bytes, Arrival::default());
     }
