@@ -103,8 +103,8 @@ impl Driver {
         self.0.meter().read().into_iter().collect()
     }
 
-    fn take(&self, py: Python, partial: bool) -> Option<PyArrowType<RecordBatch>> {
-        py.detach(|| self.0.take(partial)).map(PyArrowType)
+    fn take(&self, py: Python) -> Option<PyArrowType<RecordBatch>> {
+        py.detach(|| self.0.take()).map(PyArrowType)
     }
 }
 

@@ -110,8 +110,8 @@ impl Driver {
         &self.shared.meter
     }
 
-    /// The next batch of finished requests. Unless `partial`, only a full one.
-    pub fn take(&self, partial: bool) -> Option<RecordBatch> {
+    /// The next batch of finished requests.
+    pub fn take(&self) -> Option<RecordBatch> {
         let taken: Vec<_> = {
             let mut records = self.shared.records.lock();
             let mut chunks = 0;
@@ -119,7 +119,7 @@ impl Driver {
                 chunks += record.seen.chunk_ns.len();
                 chunks >= BATCH_CHUNKS || index + 1 == BATCH_RECORDS
             });
-            let last = last.or(records.len().checked_sub(1).filter(|_| partial))?;
+            let last = last.or(records.len().checked_sub(1))?;
             records.drain(..=last).collect()
         };
         Some(record::to_batch(&self.shared.load.cell_id, &taken, &self.shared.target.spec.secrets))
