@@ -59,9 +59,12 @@ impl Driver {
         });
         let ((jobs, queue), (report, ended)) = (unbounded_channel(), channel());
         let for_thread = shared.clone();
-        std::thread::Builder::new()
-            .name("llmload-driver".into())
-            .spawn(move || report.send(drive(for_thread, queue)))?;
+        std::thread::Builder::new().name("llmload-driver".into()).spawn(move || {
+            for_thread.meter.cpu.enter();
+            let result = drive(for_thread.clone(), queue);
+            for_thread.meter.cpu.leave();
+            report.send(result)
+        })?;
         Ok(Self { shared, jobs: Mutex::new(Some(jobs)), ended: Mutex::new(ended) })
     }
 
@@ -135,14 +138,18 @@ impl Drop for Driver {
 fn drive(shared: Arc<Shared>, jobs: UnboundedReceiver<Job>) -> io::Result<()> {
     let alone = shared.load.max_workers <= 1;
     let mut builder = if alone { Builder::new_current_thread() } else { Builder::new_multi_thread() };
-    let (starter, napper) = (shared.clone(), shared.clone());
+    let (starter, stopper, napper) = (shared.clone(), shared.clone(), shared.clone());
     if shared.load.scheduled {
         builder.event_interval(READS_BETWEEN_TIMER_CHECKS);
     }
     let runtime = builder
         .worker_threads(shared.load.max_workers.max(1))
         .thread_name("llmload-worker")
-        .on_thread_start(move || starter.crew.report())
+        .on_thread_start(move || {
+            starter.meter.cpu.enter();
+            starter.crew.report();
+        })
+        .on_thread_stop(move || stopper.meter.cpu.leave())
         .on_thread_park(move || napper.meter.nap())
         .enable_all()
         .build()?;

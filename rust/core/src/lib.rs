@@ -6,6 +6,7 @@
 
 pub mod chunk;
 pub mod clock;
+mod cpu;
 mod crew;
 pub mod driver;
 mod exchange;

@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::time::Duration;
 
 use crate::clock::now_ns;
+use crate::cpu::CpuTime;
 
 const BEAT: Duration = Duration::from_millis(10);
 /// A beat later than this is a stall, not scheduling jitter.
@@ -33,11 +34,11 @@ impl Count {
 macro_rules! meter {
     ($($(#[$doc:meta])* $name:ident),*) => {
         #[derive(Default)]
-        pub struct Meter { $($(#[$doc])* pub $name: Count),* }
+        pub struct Meter { pub(crate) cpu: CpuTime, $($(#[$doc])* pub $name: Count),* }
 
         impl Meter {
             pub fn read(&self) -> Vec<(&'static str, i64)> {
-                vec![("now_ns", now_ns()), $((stringify!($name), self.$name.get())),*]
+                vec![("now_ns", now_ns()), ("cpu_ns", self.cpu.used_ns()), $((stringify!($name), self.$name.get())),*]
             }
         }
     };
@@ -50,6 +51,8 @@ meter!(
     queued_bytes,
     /// Requests after the warm-up that were put to the stop rule.
     admitted,
+    /// Jobs whose first turn was started.
+    conversations,
     started,
     completed,
     failed,

@@ -142,6 +142,7 @@ async fn run_job(
                 break;
             }
         }
+        shared.meter.conversations.add(i64::from(index == 0));
         ticket.request_id = shared.load.first_request_id + shared.meter.started.add(1);
         (ticket.turn, ticket.intent, ticket.start_ns) = (index as i32 + 1, turn.intent, now_ns());
         let keep_text = index + 1 < job.turns.len();
