@@ -6,6 +6,7 @@ import pyarrow as pa
 __all__ = [
     "VERSION",
     "Client",
+    "CoreError",
     "Driver",
     "TransportError",
     "no_records",
@@ -16,6 +17,7 @@ __all__ = [
 
 VERSION: str
 
+class CoreError(Exception): ...
 class TransportError(Exception): ...
 
 @final

@@ -8,6 +8,7 @@ use arrow_array::RecordBatch;
 use arrow_pyarrow::PyArrowType;
 use llmload_core::failure::Failure;
 use llmload_core::load::{Intent, Job, Turn};
+use llmload_core::panics::{self, Panic};
 use llmload_core::target::Target;
 use llmload_core::{driver, fetch};
 use llmload_sim::pace::{Pace, Work};
@@ -20,6 +21,12 @@ use pyo3::pybacked::PyBackedStr;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 pyo3::create_exception!(llmload._core, TransportError, PyException, "Its arguments are a kind and a message.");
+
+pyo3::create_exception!(llmload._core, CoreError, PyException, "The core panicked: a bug in llmload.");
+
+fn core_error(panic: Panic) -> PyErr {
+    CoreError::new_err(panic.to_string())
+}
 
 fn transport_error(failure: Failure) -> PyErr {
     TransportError::new_err((failure.kind.name(), failure.message))
@@ -48,7 +55,10 @@ impl Client {
         let (body, timeout) = (body.map(str::as_bytes), Duration::from_secs_f64(timeout_s));
         // A thread that outlives the interpreter has no signals to check.
         let check_signals = || Python::try_attach(|py| py.check_signals()).unwrap_or(Ok(()));
-        let got = py.detach(|| fetch::fetch(&self.0, path, body, timeout, check_signals))?.map_err(transport_error)?;
+        let got = py
+            .detach(|| panics::catch(|| fetch::fetch(&self.0, path, body, timeout, check_signals)))
+            .map_err(core_error)??
+            .map_err(transport_error)?;
         Ok((got.status, got.location, got.body, got.sent_ns, got.received_ns))
     }
 }
@@ -96,15 +106,18 @@ impl Driver {
     }
 
     fn wait(&self, py: Python, timeout_s: f64) -> PyResult<bool> {
-        Ok(py.detach(|| self.0.wait(Duration::from_secs_f64(timeout_s)))?)
+        py.detach(|| self.0.wait(Duration::from_secs_f64(timeout_s))).map_err(|error| match error {
+            driver::Error::Io(error) => error.into(),
+            driver::Error::Panic(panic) => core_error(panic),
+        })
     }
 
     fn meter(&self) -> HashMap<&'static str, i64> {
         self.0.meter().read().into_iter().collect()
     }
 
-    fn take(&self, py: Python) -> Option<PyArrowType<RecordBatch>> {
-        py.detach(|| self.0.take()).map(PyArrowType)
+    fn take(&self, py: Python) -> PyResult<Option<PyArrowType<RecordBatch>>> {
+        Ok(py.detach(|| panics::catch(|| self.0.take())).map_err(core_error)?.map(PyArrowType))
     }
 }
 
@@ -134,7 +147,7 @@ fn simulated_steps_ns(speeds: &str, decoding: usize, steps: usize) -> PyResult<V
 #[pymodule]
 mod _core {
     #[pymodule_export]
-    use super::{Client, Driver, TransportError, no_records, now_ns, simulated_steps_ns, start_simulator};
+    use super::{Client, CoreError, Driver, TransportError, no_records, now_ns, simulated_steps_ns, start_simulator};
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -15,6 +15,7 @@ use tokio::sync::{Notify, watch};
 use crate::crew::Crew;
 use crate::load::{Job, Load};
 use crate::meter::Meter;
+use crate::panics::{Panic, Panics};
 use crate::pool::Pool;
 use crate::record::{self, Record};
 use crate::schedule;
@@ -32,15 +33,22 @@ pub(crate) struct Shared {
     pub pool: Pool,
     pub records: Mutex<VecDeque<Record>>,
     pub stopping: watch::Sender<bool>,
+    pub panics: Panics,
     crew: Crew,
     begin: Notify,
     cancel: Notify,
 }
 
+#[derive(Debug)]
+pub enum Error {
+    Io(io::Error),
+    Panic(Panic),
+}
+
 pub struct Driver {
     shared: Arc<Shared>,
     jobs: Mutex<Option<UnboundedSender<Job>>>,
-    ended: Mutex<Receiver<io::Result<()>>>,
+    ended: Mutex<Receiver<Result<(), Error>>>,
 }
 
 impl Driver {
@@ -53,6 +61,7 @@ impl Driver {
             meter: Meter::default(),
             pool: Pool::default(),
             records: Mutex::default(),
+            panics: Panics::default(),
             stopping: watch::Sender::new(false),
             begin: Notify::new(),
             cancel: Notify::new(),
@@ -61,9 +70,12 @@ impl Driver {
         let for_thread = shared.clone();
         std::thread::Builder::new().name("llmload-driver".into()).spawn(move || {
             for_thread.meter.cpu.enter();
-            let result = drive(for_thread.clone(), queue);
+            let result = for_thread.panics.guard(|| drive(for_thread.clone(), queue));
             for_thread.meter.cpu.leave();
-            report.send(result)
+            report.send(match for_thread.panics.first() {
+                Some(panic) => Err(Error::Panic(panic)),
+                None => result.unwrap_or(Ok(())).map_err(Error::Io),
+            })
         })?;
         Ok(Self { shared, jobs: Mutex::new(Some(jobs)), ended: Mutex::new(ended) })
     }
@@ -102,7 +114,7 @@ impl Driver {
     }
 
     /// Whether the load has ended, with all its records filed.
-    pub fn wait(&self, timeout: Duration) -> io::Result<bool> {
+    pub fn wait(&self, timeout: Duration) -> Result<bool, Error> {
         match self.ended.lock().recv_timeout(timeout) {
             Ok(result) => result.map(|()| true),
             Err(error) => Ok(error == RecvTimeoutError::Disconnected),
@@ -154,22 +166,33 @@ fn drive(shared: Arc<Shared>, jobs: UnboundedReceiver<Job>) -> io::Result<()> {
         .enable_all()
         .build()?;
     let watched = shared.clone();
-    runtime.spawn(async move { watched.meter.watch(|| !watched.load.scheduled && watched.crew.working() == 1).await });
-    let result = runtime.block_on(async {
-        let load = async {
-            shared.begin.notified().await;
-            let run = schedule::run(shared.clone(), jobs);
-            // Outside the task queue, a schedule does not wait its turn behind a burst of tokens.
-            if shared.load.scheduled { run.await } else { tokio::spawn(run).await? }
-        };
-        tokio::select! {
-            () = shared.cancel.notified() => Ok(()),
-            result = load => result,
-        }
+    runtime.spawn(async move {
+        watched
+            .panics
+            .guard_task(|| watched.meter.watch(|| !watched.load.scheduled && watched.crew.working() == 1))
+            .await
+    });
+    let result = shared.panics.guard(|| {
+        runtime.block_on(async {
+            let load = async {
+                shared.begin.notified().await;
+                let owned = shared.clone();
+                let run = async move {
+                    owned.panics.guard_task(|| schedule::run(owned.clone(), jobs)).await.unwrap_or(Ok(()))
+                };
+                // Outside the task queue, a schedule does not wait its turn behind a burst of tokens.
+                if shared.load.scheduled { run.await } else { tokio::spawn(run).await? }
+            };
+            tokio::select! {
+                () = shared.cancel.notified() => Ok(()),
+                () = shared.panics.happened() => Ok(()),
+                result = load => result,
+            }
+        })
     });
     shared.crew.set_working(usize::MAX);
     // This drops every open request, which files its record and closes its connection.
     runtime.shutdown_timeout(Duration::from_secs(10));
     shared.pool.clear();
-    result
+    result.unwrap_or(Ok(()))
 }

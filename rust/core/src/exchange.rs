@@ -167,7 +167,13 @@ fn cut_short(error: std::io::Error) -> Failure {
 
 impl Drop for Exchange<'_> {
     fn drop(&mut self) {
-        let mut seen = std::mem::take(&mut self.reply).into_observed(self.shared.load.tokens_per_chunk);
+        let reply = std::mem::take(&mut self.reply);
+        let seen = self.shared.panics.guard(|| reply.into_observed(self.shared.load.tokens_per_chunk));
+        let panicked = seen.is_none() || std::thread::panicking();
+        let mut seen = seen.unwrap_or_default();
+        if panicked {
+            seen.failure = Some(Kind::Client.because("llmload's core panicked during this request"));
+        }
         seen.text = None;
         let meter = &self.shared.meter;
         meter.decoding.add(-i64::from(self.metered > 0));

@@ -16,6 +16,7 @@ mod http;
 pub mod link;
 pub mod load;
 pub mod meter;
+pub mod panics;
 mod pool;
 mod prefetch;
 pub mod record;

@@ -101,7 +101,9 @@ async fn send_jobs(
         timer.sleep_until(due_ns).await?;
         let ticket = Ticket { job: number, stream: stream.index as i32, due_ns, held_ns, ..Ticket::default() };
         let (shared, release) = (shared.clone(), release.clone());
-        let job = prefetched(move || run_job(shared, job, ticket, stream, release));
+        let job = prefetched(move || async move {
+            shared.panics.guard_task(|| run_job(shared.clone(), job, ticket, stream, release)).await;
+        });
         if load.scheduled {
             // Its first poll sends the request. As a new task, it would wait behind every ready read.
             let mut job = Box::pin(job);
