@@ -9,8 +9,8 @@ use arrow_pyarrow::PyArrowType;
 use llmload_core::failure::Failure;
 use llmload_core::load::{Intent, Job, Turn};
 use llmload_core::panics::{self, Panic};
-use llmload_core::target::Target;
-use llmload_core::{driver, fetch};
+use llmload_core::transport::target::Target;
+use llmload_core::{driver, transport::fetch};
 use llmload_sim::pace::{Pace, Work};
 use pyo3::exceptions::{PyException, PyValueError};
 use pyo3::prelude::*;
@@ -20,9 +20,19 @@ use pyo3::pybacked::PyBackedStr;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-pyo3::create_exception!(llmload._core, TransportError, PyException, "Its arguments are a kind and a message.");
+pyo3::create_exception!(
+    llmload._core,
+    TransportError,
+    PyException,
+    "Its arguments are a kind and a message."
+);
 
-pyo3::create_exception!(llmload._core, CoreError, PyException, "The core panicked: a bug in llmload.");
+pyo3::create_exception!(
+    llmload._core,
+    CoreError,
+    PyException,
+    "The core panicked: a bug in llmload."
+);
 
 fn core_error(panic: Panic) -> PyErr {
     CoreError::new_err(panic.to_string())
@@ -39,7 +49,15 @@ fn from_json<T: serde::de::DeserializeOwned>(json: &str) -> PyResult<T> {
 /// Status, location, body, and the times of sending and of receiving.
 type Fetched = (u16, Option<String>, Vec<u8>, i64, i64);
 /// Path, body pieces, think time, and the intended prompt, cached and output tokens, and `max_tokens`.
-type TurnFields = (String, Vec<PyBackedStr>, i64, Option<i32>, Option<i32>, Option<i32>, i64);
+type TurnFields = (
+    String,
+    Vec<PyBackedStr>,
+    i64,
+    Option<i32>,
+    Option<i32>,
+    Option<i32>,
+    i64,
+);
 
 #[pyclass(frozen, module = "llmload._core")]
 struct Client(Arc<Target>);
@@ -48,10 +66,18 @@ struct Client(Arc<Target>);
 impl Client {
     #[new]
     fn new(spec: &str) -> PyResult<Self> {
-        Ok(Self(Arc::new(Target::new(from_json(spec)?).map_err(transport_error)?)))
+        Ok(Self(Arc::new(
+            Target::new(from_json(spec)?).map_err(transport_error)?,
+        )))
     }
 
-    fn fetch(&self, py: Python, path: &str, body: Option<&str>, timeout_s: f64) -> PyResult<Fetched> {
+    fn fetch(
+        &self,
+        py: Python,
+        path: &str,
+        body: Option<&str>,
+        timeout_s: f64,
+    ) -> PyResult<Fetched> {
         let (body, timeout) = (body.map(str::as_bytes), Duration::from_secs_f64(timeout_s));
         // A thread that outlives the interpreter has no signals to check.
         let check_signals = || Python::try_attach(|py| py.check_signals()).unwrap_or(Ok(()));
@@ -59,7 +85,13 @@ impl Client {
             .detach(|| panics::catch(|| fetch::fetch(&self.0, path, body, timeout, check_signals)))
             .map_err(core_error)??
             .map_err(transport_error)?;
-        Ok((got.status, got.location, got.body, got.sent_ns, got.received_ns))
+        Ok((
+            got.status,
+            got.location,
+            got.body,
+            got.sent_ns,
+            got.received_ns,
+        ))
     }
 }
 
@@ -70,19 +102,39 @@ struct Driver(driver::Driver);
 impl Driver {
     #[new]
     fn new(client: &Client, load: &str) -> PyResult<Self> {
-        Ok(Self(driver::Driver::new(client.0.clone(), from_json(load)?)?))
+        Ok(Self(driver::Driver::new(
+            client.0.clone(),
+            from_json(load)?,
+        )?))
     }
 
     fn submit(&self, offset_ns: Option<i64>, turns: Vec<TurnFields>) {
-        let turn =
-            |(path, pieces, think_ns, prompt_tokens, cached_tokens, output_tokens, max_tokens): TurnFields| Turn {
-                path,
-                pieces: pieces.iter().map(|piece| piece.as_bytes().to_vec()).collect(),
-                think_ns,
-                max_tokens,
-                intent: Intent { prompt_tokens, cached_tokens, output_tokens },
-            };
-        self.0.submit(Job { offset_ns, turns: turns.into_iter().map(turn).collect() });
+        let turn = |(
+            path,
+            pieces,
+            think_ns,
+            prompt_tokens,
+            cached_tokens,
+            output_tokens,
+            max_tokens,
+        ): TurnFields| Turn {
+            path,
+            pieces: pieces
+                .iter()
+                .map(|piece| piece.as_bytes().to_vec())
+                .collect(),
+            think_ns,
+            max_tokens,
+            intent: Intent {
+                prompt_tokens,
+                cached_tokens,
+                output_tokens,
+            },
+        };
+        self.0.submit(Job {
+            offset_ns,
+            turns: turns.into_iter().map(turn).collect(),
+        });
     }
 
     fn close(&self) {
@@ -106,10 +158,11 @@ impl Driver {
     }
 
     fn wait(&self, py: Python, timeout_s: f64) -> PyResult<bool> {
-        py.detach(|| self.0.wait(Duration::from_secs_f64(timeout_s))).map_err(|error| match error {
-            driver::Error::Io(error) => error.into(),
-            driver::Error::Panic(panic) => core_error(panic),
-        })
+        py.detach(|| self.0.wait(Duration::from_secs_f64(timeout_s)))
+            .map_err(|error| match error {
+                driver::Error::Io(error) => error.into(),
+                driver::Error::Panic(panic) => core_error(panic),
+            })
     }
 
     fn meter(&self) -> HashMap<&'static str, i64> {
@@ -117,7 +170,10 @@ impl Driver {
     }
 
     fn take(&self, py: Python) -> PyResult<Option<PyArrowType<RecordBatch>>> {
-        Ok(py.detach(|| panics::catch(|| self.0.take())).map_err(core_error)?.map(PyArrowType))
+        Ok(py
+            .detach(|| panics::catch(|| self.0.take()))
+            .map_err(core_error)?
+            .map(PyArrowType))
     }
 }
 
@@ -141,13 +197,23 @@ fn start_simulator(config: &str) -> PyResult<u16> {
 #[pyfunction]
 fn simulated_steps_ns(speeds: &str, decoding: usize, steps: usize) -> PyResult<Vec<i64>> {
     let mut pace = Pace::new(from_json(speeds)?);
-    Ok((0..steps).map(|_| pace.step_ns(Work { decoding, ..Work::default() })).collect())
+    Ok((0..steps)
+        .map(|_| {
+            pace.step_ns(Work {
+                decoding,
+                ..Work::default()
+            })
+        })
+        .collect())
 }
 
 #[pymodule]
 mod _core {
     #[pymodule_export]
-    use super::{Client, CoreError, Driver, TransportError, no_records, now_ns, simulated_steps_ns, start_simulator};
+    use super::{
+        Client, CoreError, Driver, TransportError, no_records, now_ns, simulated_steps_ns,
+        start_simulator,
+    };
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -3,63 +3,92 @@
 use std::sync::LazyLock;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
-/// A disagreement with the wall clock beyond this is a step, or a pause between the two readings.
-const STEP_NS: i64 = 200_000;
+/// A larger disagreement with the wall clock is a jump, or a pause between the two readings.
+const JUMP_NS: i64 = 200_000;
+const READING_ATTEMPTS: usize = 5;
 
-static ANCHOR: LazyLock<(Instant, i64)> = LazyLock::new(read_both);
+static ANCHOR: LazyLock<Reading> = LazyLock::new(read_both_clocks);
+
+/// The time of one read from a socket.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Arrival {
+    /// When the bytes arrived, by the best clock there is.
+    pub ns: i64,
+    /// When we read them.
+    pub read_ns: i64,
+    pub by_kernel: bool,
+}
+
+struct Reading {
+    instant: Instant,
+    wall_ns: i64,
+    took: Duration,
+}
 
 fn wall_ns() -> i64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_nanos() as i64)
+    let since_epoch = SystemTime::now().duration_since(UNIX_EPOCH);
+    since_epoch.map_or(0, |since| since.as_nanos() as i64)
 }
 
-/// Both clocks at one moment: the tightest of several tries, as any one may be preempted.
-fn read_both() -> (Instant, i64) {
-    let attempt = |_| {
-        let (before, wall) = (Instant::now(), wall_ns());
-        (before.elapsed(), before, wall)
-    };
-    let (_, instant, wall) = (0..5).map(attempt).min().expect("five attempts");
-    (instant, wall)
+/// The tightest of several attempts, as any one may be preempted.
+fn read_both_clocks() -> Reading {
+    let attempts = (0..READING_ATTEMPTS).map(|_| {
+        let instant = Instant::now();
+        let wall_ns = wall_ns();
+        Reading {
+            instant,
+            wall_ns,
+            took: instant.elapsed(),
+        }
+    });
+    attempts
+        .min_by_key(|reading| reading.took)
+        .expect("there is an attempt")
 }
 
-fn at(instant: Instant) -> i64 {
-    ANCHOR.1 + instant.saturating_duration_since(ANCHOR.0).as_nanos() as i64
+fn ns_at(instant: Instant) -> i64 {
+    let since_anchor = instant.saturating_duration_since(ANCHOR.instant);
+    ANCHOR.wall_ns + since_anchor.as_nanos() as i64
 }
 
 pub fn now_ns() -> i64 {
     LazyLock::force(&ANCHOR);
-    at(Instant::now())
+    ns_at(Instant::now())
 }
 
 pub fn until(ns: i64) -> Duration {
-    Duration::from_nanos((ns - now_ns()).max(0) as u64)
+    let left_ns = ns.saturating_sub(now_ns());
+    Duration::from_nanos(left_ns.max(0) as u64)
 }
 
-/// Moves the kernel's wall-clock stamps onto our clock, through steps of the wall clock.
+/// Moves the kernel's wall-clock stamps onto our clock, through jumps of the wall clock.
 #[derive(Default, Clone, Copy)]
 pub struct StampConverter {
     offset: i64,
-    offset_before_step: i64,
+    offset_before_jump: i64,
 }
 
 impl StampConverter {
     pub fn convert(&mut self, stamp: i64, now: i64) -> Option<i64> {
-        if (wall_ns() - now - self.offset).abs() > STEP_NS {
-            let (instant, wall) = read_both();
-            self.observe(wall - at(instant));
+        let disagreement = wall_ns() - now - self.offset;
+        if disagreement.abs() > JUMP_NS {
+            let reading = read_both_clocks();
+            self.observe(reading.wall_ns - ns_at(reading.instant));
         }
         self.place(stamp, now)
     }
 
     fn observe(&mut self, offset: i64) {
-        if (offset - self.offset).abs() > STEP_NS / 2 {
-            *self = Self { offset, offset_before_step: self.offset };
+        if (offset - self.offset).abs() > JUMP_NS / 2 {
+            self.offset_before_jump = self.offset;
+            self.offset = offset;
         }
     }
 
-    /// A stamp may date from either side of a step. The right reading is the latest that is not in the future.
+    /// A stamp may date from either side of a jump. The latest reading not in the future is right.
     fn place(&self, stamp: i64, now: i64) -> Option<i64> {
-        [stamp - self.offset, stamp - self.offset_before_step].into_iter().filter(|&ns| ns <= now).max()
+        let readings = [stamp - self.offset, stamp - self.offset_before_jump];
+        readings.into_iter().filter(|&ns| ns <= now).max()
     }
 }
 
@@ -68,14 +97,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_wall_clock_step_moves_no_stamp() {
+    fn a_jump_of_the_wall_clock_moves_no_stamp() {
         let second = 1_000_000_000;
-        for step in [3600 * second, -3600 * second, second, -second] {
+        let now = 10_000 * second;
+        for jump in [3600 * second, -3600 * second, second, -second] {
             let mut converter = StampConverter::default();
-            converter.observe(step);
-            let now = 10_000 * second;
-            assert_eq!(converter.place(now - 700, now), Some(now - 700), "stamped before the step");
-            assert_eq!(converter.place(now - 300 + step, now), Some(now - 300), "stamped after it");
+            converter.observe(jump);
+            let stamped_before = now - 700;
+            let stamped_after = now - 300 + jump;
+            assert_eq!(converter.place(stamped_before, now), Some(now - 700));
+            assert_eq!(converter.place(stamped_after, now), Some(now - 300));
         }
     }
 }

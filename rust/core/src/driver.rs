@@ -1,5 +1,7 @@
 //! Runs one load on threads of its own. The caller feeds it jobs and takes its records.
 
+mod crew;
+
 use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
@@ -12,14 +14,14 @@ use tokio::runtime::Builder;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::{Notify, watch};
 
-use crate::crew::Crew;
+use crate::driver::crew::Crew;
 use crate::load::{Job, Load};
-use crate::meter::Meter;
 use crate::panics::{Panic, Panics};
-use crate::pool::Pool;
+use crate::record::meter::Meter;
 use crate::record::{self, Record};
 use crate::schedule;
-use crate::target::Target;
+use crate::transport::pool::Pool;
+use crate::transport::target::Target;
 
 /// Bounds on one batch, which keep the memory of whoever reads it flat.
 const BATCH_CHUNKS: usize = 100_000;
@@ -68,16 +70,22 @@ impl Driver {
         });
         let ((jobs, queue), (report, ended)) = (unbounded_channel(), channel());
         let for_thread = shared.clone();
-        std::thread::Builder::new().name("llmload-driver".into()).spawn(move || {
-            for_thread.meter.cpu.enter();
-            let result = for_thread.panics.guard(|| drive(for_thread.clone(), queue));
-            for_thread.meter.cpu.leave();
-            report.send(match for_thread.panics.first() {
-                Some(panic) => Err(Error::Panic(panic)),
-                None => result.unwrap_or(Ok(())).map_err(Error::Io),
-            })
-        })?;
-        Ok(Self { shared, jobs: Mutex::new(Some(jobs)), ended: Mutex::new(ended) })
+        std::thread::Builder::new()
+            .name("llmload-driver".into())
+            .spawn(move || {
+                for_thread.meter.cpu.enter();
+                let result = for_thread.panics.guard(|| drive(for_thread.clone(), queue));
+                for_thread.meter.cpu.leave();
+                report.send(match for_thread.panics.first() {
+                    Some(panic) => Err(Error::Panic(panic)),
+                    None => result.unwrap_or(Ok(())).map_err(Error::Io),
+                })
+            })?;
+        Ok(Self {
+            shared,
+            jobs: Mutex::new(Some(jobs)),
+            ended: Mutex::new(ended),
+        })
     }
 
     pub fn submit(&self, job: Job) {
@@ -100,7 +108,9 @@ impl Driver {
 
     /// Puts more threads to work. They take over streams from the busy ones.
     pub fn set_workers(&self, workers: usize) {
-        self.shared.crew.set_working(workers.max(self.shared.crew.working()));
+        self.shared
+            .crew
+            .set_working(workers.max(self.shared.crew.working()));
     }
 
     /// Starts no more requests, and lets the open ones finish.
@@ -137,7 +147,11 @@ impl Driver {
             let last = last.or(records.len().checked_sub(1))?;
             records.drain(..=last).collect()
         };
-        Some(record::to_batch(&self.shared.load.cell_id, &taken, &self.shared.target.spec.secrets))
+        Some(record::to_batch(
+            &self.shared.load.cell_id,
+            &taken,
+            &self.shared.target.spec.secrets,
+        ))
     }
 }
 
@@ -149,7 +163,11 @@ impl Drop for Driver {
 
 fn drive(shared: Arc<Shared>, jobs: UnboundedReceiver<Job>) -> io::Result<()> {
     let alone = shared.load.max_workers <= 1;
-    let mut builder = if alone { Builder::new_current_thread() } else { Builder::new_multi_thread() };
+    let mut builder = if alone {
+        Builder::new_current_thread()
+    } else {
+        Builder::new_multi_thread()
+    };
     let (starter, stopper, napper) = (shared.clone(), shared.clone(), shared.clone());
     if shared.load.scheduled {
         builder.event_interval(READS_BETWEEN_TIMER_CHECKS);
@@ -169,7 +187,11 @@ fn drive(shared: Arc<Shared>, jobs: UnboundedReceiver<Job>) -> io::Result<()> {
     runtime.spawn(async move {
         watched
             .panics
-            .guard_task(|| watched.meter.watch(|| !watched.load.scheduled && watched.crew.working() == 1))
+            .guard_task(|| {
+                watched
+                    .meter
+                    .watch(|| !watched.load.scheduled && watched.crew.working() == 1)
+            })
             .await
     });
     let result = shared.panics.guard(|| {
@@ -178,10 +200,18 @@ fn drive(shared: Arc<Shared>, jobs: UnboundedReceiver<Job>) -> io::Result<()> {
                 shared.begin.notified().await;
                 let owned = shared.clone();
                 let run = async move {
-                    owned.panics.guard_task(|| schedule::run(owned.clone(), jobs)).await.unwrap_or(Ok(()))
+                    owned
+                        .panics
+                        .guard_task(|| schedule::run(owned.clone(), jobs))
+                        .await
+                        .unwrap_or(Ok(()))
                 };
                 // Outside the task queue, a schedule does not wait its turn behind a burst of tokens.
-                if shared.load.scheduled { run.await } else { tokio::spawn(run).await? }
+                if shared.load.scheduled {
+                    run.await
+                } else {
+                    tokio::spawn(run).await?
+                }
             };
             tokio::select! {
                 () = shared.cancel.notified() => Ok(()),

@@ -43,7 +43,10 @@ impl Kind {
     }
 
     pub fn because(self, message: impl Into<String>) -> Failure {
-        Failure { kind: self, message: message.into() }
+        Failure {
+            kind: self,
+            message: message.into(),
+        }
     }
 }
 
@@ -71,7 +74,10 @@ impl Failure {
 pub fn message_in(body: &[u8]) -> String {
     let parsed = serde_json::from_slice::<Value>(body).unwrap_or_default();
     let places = ["/error/message", "/error", "/message", "/detail", ""];
-    match places.iter().find_map(|place| parsed.pointer(place)?.as_str()) {
+    match places
+        .iter()
+        .find_map(|place| parsed.pointer(place)?.as_str())
+    {
         Some(message) => message.to_owned(),
         None => String::from_utf8_lossy(body).into_owned(),
     }
@@ -80,7 +86,12 @@ pub fn message_in(body: &[u8]) -> String {
 /// A server's text made fit to store: no secret, no control character, bounded. Secrets go first,
 /// so that the cut cannot leave half of one.
 pub fn sanitize(text: &str, secrets: &[String]) -> String {
-    let text = secrets.iter().fold(text.to_owned(), |text, secret| text.replace(secret, "<redacted>"));
-    let printable = text.trim().chars().map(|c| if c.is_control() { ' ' } else { c });
+    let text = secrets.iter().fold(text.to_owned(), |text, secret| {
+        text.replace(secret, "<redacted>")
+    });
+    let printable = text
+        .trim()
+        .chars()
+        .map(|c| if c.is_control() { ' ' } else { c });
     printable.take(MAX_TEXT_CHARS).collect()
 }

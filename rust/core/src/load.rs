@@ -63,6 +63,10 @@ pub struct Intent {
 
 impl Job {
     pub fn bytes(&self) -> i64 {
-        self.turns.iter().flat_map(|turn| &turn.pieces).map(|piece| piece.len() as i64).sum()
+        self.turns
+            .iter()
+            .flat_map(|turn| &turn.pieces)
+            .map(|piece| piece.len() as i64)
+            .sum()
     }
 }

@@ -18,7 +18,9 @@ pub async fn prefetched<F: Future>(make: impl FnOnce() -> F) -> F::Output {
 
 pub fn prefetch_all<T>(value: &T) {
     let start = std::ptr::from_ref(value).cast::<i8>();
-    (0..size_of::<T>()).step_by(CACHE_LINE).for_each(|offset| prefetch(start.wrapping_add(offset)));
+    (0..size_of::<T>())
+        .step_by(CACHE_LINE)
+        .for_each(|offset| prefetch(start.wrapping_add(offset)));
 }
 
 /// The place where a push would write.

@@ -1,14 +1,19 @@
 //! One flat record a request, and its Arrow form.
 
+mod cpu;
+pub mod meter;
+
 use std::sync::Arc;
 
 use arrow_array::builder::{ListBuilder, PrimitiveBuilder};
 use arrow_array::types::{Int32Type, Int64Type};
-use arrow_array::{ArrayRef, ArrowPrimitiveType, Float32Array, Int32Array, Int64Array, RecordBatch, StringArray};
+use arrow_array::{
+    ArrayRef, ArrowPrimitiveType, Float32Array, Int32Array, Int64Array, RecordBatch, StringArray,
+};
 
 use crate::failure::{Kind, sanitize};
 use crate::load::Intent;
-use crate::reply::{CountedBy, Observed};
+use crate::wire::reply::{CountedBy, Observed};
 
 /// What is known of a request before its reply.
 #[derive(Clone, Copy, Debug, Default)]
@@ -59,9 +64,13 @@ impl Record {
     }
 }
 
-fn lists<T: ArrowPrimitiveType>(records: &[Record], values: fn(&Record) -> &[T::Native]) -> ArrayRef {
+fn lists<T: ArrowPrimitiveType>(
+    records: &[Record],
+    values: fn(&Record) -> &[T::Native],
+) -> ArrayRef {
     let total = records.iter().map(|record| values(record).len()).sum();
-    let mut builder = ListBuilder::with_capacity(PrimitiveBuilder::<T>::with_capacity(total), records.len());
+    let mut builder =
+        ListBuilder::with_capacity(PrimitiveBuilder::<T>::with_capacity(total), records.len());
     for record in records {
         builder.values().append_slice(values(record));
         builder.append(true);
@@ -80,32 +89,79 @@ pub fn to_batch(cell_id: &str, records: &[Record], secrets: &[String]) -> Record
         ("cell_id", column!(StringArray, |_| Some(cell_id))),
         ("request_id", column!(Int64Array, |r| r.ticket.request_id)),
         ("stream", column!(Int32Array, |r| r.ticket.stream)),
-        ("response_id", column!(StringArray, |r| safe(r.seen.response_id.as_ref()))),
+        (
+            "response_id",
+            column!(StringArray, |r| safe(r.seen.response_id.as_ref())),
+        ),
         ("due_ns", column!(Int64Array, |r| r.ticket.due_ns)),
         ("sent_ns", column!(Int64Array, |r| r.ticket.sent_ns)),
-        ("first_token_ns", column!(Int64Array, |r| r.seen.chunk_ns.first().copied())),
+        (
+            "first_token_ns",
+            column!(Int64Array, |r| r.seen.chunk_ns.first().copied()),
+        ),
         ("end_ns", column!(Int64Array, |r| r.end_ns)),
-        ("chunk_ns", lists::<Int64Type>(records, |r| &r.seen.chunk_ns)),
-        ("chunk_tokens", lists::<Int32Type>(records, |r| &r.seen.chunk_tokens)),
-        ("prompt_tokens", column!(Int32Array, |r| r.seen.prompt_tokens)),
-        ("cached_tokens", column!(Int32Array, |r| r.seen.cached_tokens)),
-        ("output_tokens", column!(Int64Array, |r| r.seen.output_tokens)),
+        (
+            "chunk_ns",
+            lists::<Int64Type>(records, |r| &r.seen.chunk_ns),
+        ),
+        (
+            "chunk_tokens",
+            lists::<Int32Type>(records, |r| &r.seen.chunk_tokens),
+        ),
+        (
+            "prompt_tokens",
+            column!(Int32Array, |r| r.seen.prompt_tokens),
+        ),
+        (
+            "cached_tokens",
+            column!(Int32Array, |r| r.seen.cached_tokens),
+        ),
+        (
+            "output_tokens",
+            column!(Int64Array, |r| r.seen.output_tokens),
+        ),
         ("outcome", column!(StringArray, |r| Some(r.outcome()))),
-        ("finish_reason", column!(StringArray, |r| safe(r.seen.finish_reason.as_ref()))),
-        ("error", column!(StringArray, |r| safe(r.seen.failure.as_ref().map(|failure| &failure.message)))),
+        (
+            "finish_reason",
+            column!(StringArray, |r| safe(r.seen.finish_reason.as_ref())),
+        ),
+        (
+            "error",
+            column!(StringArray, |r| safe(
+                r.seen.failure.as_ref().map(|failure| &failure.message)
+            )),
+        ),
         ("repetition", column!(Float32Array, |r| r.seen.repetition)),
         ("error_kind", column!(StringArray, Record::error_kind)),
         ("conversation", column!(Int64Array, |r| r.ticket.job)),
         ("turn", column!(Int32Array, |r| r.ticket.turn)),
         ("held_ns", column!(Int64Array, |r| r.ticket.held_ns)),
         ("start_ns", column!(Int64Array, |r| r.ticket.start_ns)),
-        ("first_answer_ns", column!(Int64Array, |r| r.seen.first_answer_ns)),
+        (
+            "first_answer_ns",
+            column!(Int64Array, |r| r.seen.first_answer_ns),
+        ),
         ("counted_by", column!(StringArray, |r| Some(r.counted_by()))),
-        ("merged_chunks", column!(Int32Array, |r| r.seen.merged_chunks)),
-        ("unstamped_chunks", column!(Int32Array, |r| r.seen.unstamped_chunks)),
-        ("intended_prompt_tokens", column!(Int32Array, |r| r.ticket.intent.prompt_tokens)),
-        ("intended_cached_tokens", column!(Int32Array, |r| r.ticket.intent.cached_tokens)),
-        ("intended_output_tokens", column!(Int32Array, |r| r.ticket.intent.output_tokens)),
+        (
+            "merged_chunks",
+            column!(Int32Array, |r| r.seen.merged_chunks),
+        ),
+        (
+            "unstamped_chunks",
+            column!(Int32Array, |r| r.seen.unstamped_chunks),
+        ),
+        (
+            "intended_prompt_tokens",
+            column!(Int32Array, |r| r.ticket.intent.prompt_tokens),
+        ),
+        (
+            "intended_cached_tokens",
+            column!(Int32Array, |r| r.ticket.intent.cached_tokens),
+        ),
+        (
+            "intended_output_tokens",
+            column!(Int32Array, |r| r.ticket.intent.output_tokens),
+        ),
         ("text_bytes", column!(Int64Array, |r| r.seen.text_bytes)),
     ];
     RecordBatch::try_from_iter_with_nullable(columns.map(|(name, array)| (name, array, true)))

@@ -1,5 +1,8 @@
 //! The one send loop: take a free stream, take a job, wait until it is due, start it.
 
+mod exchange;
+pub mod timer;
+
 use std::io;
 use std::sync::Arc;
 use std::task::{Context, Waker};
@@ -10,12 +13,12 @@ use tokio::task::JoinSet;
 
 use crate::clock::{self, now_ns};
 use crate::driver::Shared;
-use crate::exchange::{Ended, Exchange};
 use crate::load::Job;
 use crate::prefetch::prefetched;
 use crate::record::Ticket;
-use crate::reply::Reply;
-use crate::timer::Timer;
+use crate::schedule::exchange::{Ended, Exchange};
+use crate::schedule::timer::Timer;
+use crate::wire::reply::Reply;
 
 /// More at once would overflow a server's listen queue.
 const CONNECTING_AT_ONCE: usize = 64;
@@ -32,7 +35,7 @@ struct Stream {
     repeats: Option<Arc<Job>>,
 }
 
-pub async fn run(shared: Arc<Shared>, jobs: UnboundedReceiver<Job>) -> io::Result<()> {
+pub(crate) async fn run(shared: Arc<Shared>, jobs: UnboundedReceiver<Job>) -> io::Result<()> {
     let timer = Timer::new()?;
     open_connections(&shared).await;
     shared.meter.start_ns.set(now_ns());
@@ -55,7 +58,9 @@ async fn open_connections(shared: &Arc<Shared>) {
         openers.spawn(async move {
             for _ in (first..shared.load.connections).step_by(CONNECTING_AT_ONCE) {
                 // The request that lacks a connection will meet the same failure, and record it.
-                let Ok(link) = shared.target.connect().await else { break };
+                let Ok(link) = shared.target.connect().await else {
+                    break;
+                };
                 shared.pool.put(link);
             }
         });
@@ -81,7 +86,11 @@ async fn send_jobs(
         };
         let mut stream = reused.unwrap_or_else(|| {
             streams += 1;
-            Stream { index: streams - 1, free_since_ns: start_ns, ..Stream::default() }
+            Stream {
+                index: streams - 1,
+                free_since_ns: start_ns,
+                ..Stream::default()
+            }
         });
         let job = match &stream.repeats {
             Some(job) => job.clone(),
@@ -93,21 +102,38 @@ async fn send_jobs(
             }
         };
         stream.repeats = load.repeat.then(|| job.clone());
-        let due_ns = job.offset_ns.map_or(stream.free_since_ns, |offset| start_ns + offset);
-        let held_ns = load.streams.map_or(0, |_| (stream.free_since_ns - due_ns).max(0));
+        let due_ns = job
+            .offset_ns
+            .map_or(stream.free_since_ns, |offset| start_ns + offset);
+        let held_ns = load
+            .streams
+            .map_or(0, |_| (stream.free_since_ns - due_ns).max(0));
         if !admit(shared, due_ns + held_ns) {
             break;
         }
         timer.sleep_until(due_ns).await?;
-        let ticket = Ticket { job: number, stream: stream.index as i32, due_ns, held_ns, ..Ticket::default() };
+        let ticket = Ticket {
+            job: number,
+            stream: stream.index as i32,
+            due_ns,
+            held_ns,
+            ..Ticket::default()
+        };
         let (shared, release) = (shared.clone(), release.clone());
         let job = prefetched(move || async move {
-            shared.panics.guard_task(|| run_job(shared.clone(), job, ticket, stream, release)).await;
+            shared
+                .panics
+                .guard_task(|| run_job(shared.clone(), job, ticket, stream, release))
+                .await;
         });
         if load.scheduled {
             // Its first poll sends the request. As a new task, it would wait behind every ready read.
             let mut job = Box::pin(job);
-            if job.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending() {
+            if job
+                .as_mut()
+                .poll(&mut Context::from_waker(Waker::noop()))
+                .is_pending()
+            {
                 tokio::spawn(job);
             }
         } else {
@@ -140,7 +166,8 @@ async fn run_job(
     for (index, turn) in job.turns.iter().enumerate() {
         if index > 0 {
             (ticket.due_ns, ticket.held_ns) = (now_ns() + turn.think_ns, 0);
-            if !admit(&shared, ticket.due_ns) || !pause(&shared, clock::until(ticket.due_ns)).await {
+            if !admit(&shared, ticket.due_ns) || !pause(&shared, clock::until(ticket.due_ns)).await
+            {
                 break;
             }
         }
@@ -148,9 +175,14 @@ async fn run_job(
         ticket.request_id = shared.load.first_request_id + shared.meter.started.add(1);
         (ticket.turn, ticket.intent, ticket.start_ns) = (index as i32 + 1, turn.intent, now_ns());
         let keep_text = index + 1 < job.turns.len();
-        let ended = Exchange::new(&shared, ticket, Reply::new(keep_text, turn.max_tokens), &mut stream.heard)
-            .run(turn, &history)
-            .await;
+        let ended = Exchange::new(
+            &shared,
+            ticket,
+            Reply::new(keep_text, turn.max_tokens),
+            &mut stream.heard,
+        )
+        .run(turn, &history)
+        .await;
         match ended {
             Ended::Completed(text) => {
                 stream.failures_in_a_row = 0;
@@ -159,8 +191,12 @@ async fn run_job(
             Ended::Failed { retry_after_s } => {
                 // A closed loop would otherwise hammer a server that refuses at once.
                 if !shared.load.scheduled {
-                    let backoff = (FIRST_PAUSE_S * 2f64.powi(stream.failures_in_a_row)).min(MAX_PAUSE_S);
-                    let asked = retry_after_s.filter(|s| s.is_finite()).unwrap_or(0.0).min(MAX_RETRY_AFTER_S);
+                    let backoff =
+                        (FIRST_PAUSE_S * 2f64.powi(stream.failures_in_a_row)).min(MAX_PAUSE_S);
+                    let asked = retry_after_s
+                        .filter(|s| s.is_finite())
+                        .unwrap_or(0.0)
+                        .min(MAX_RETRY_AFTER_S);
                     pause(&shared, Duration::from_secs_f64(backoff.max(asked))).await;
                     stream.failures_in_a_row += 1;
                 }
@@ -179,5 +215,7 @@ async fn pause(shared: &Shared, length: Duration) -> bool {
     if length.is_zero() {
         return !*stopping.borrow();
     }
-    tokio::time::timeout(length, stopping.wait_for(|&stop| stop)).await.is_err()
+    tokio::time::timeout(length, stopping.wait_for(|&stop| stop))
+        .await
+        .is_err()
 }

@@ -1,6 +1,6 @@
 //! The fast parser gives the answers of a full JSON parser, on valid chunks and on damaged ones.
 
-use llmload_core::chunk::{Chunk, ChunkParser, Field};
+use llmload_core::wire::chunk::{Chunk, ChunkParser, Field};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
@@ -12,21 +12,39 @@ const PLACES: [(Field, &str); 17] = [
     (Field::Content, "/choices/0/delta/content"),
     (Field::Text, "/choices/0/text"),
     (Field::Reasoning, "/choices/0/delta/reasoning"),
-    (Field::ReasoningContent, "/choices/0/delta/reasoning_content"),
-    (Field::ToolName, "/choices/0/delta/tool_calls/0/function/name"),
-    (Field::ToolArguments, "/choices/0/delta/tool_calls/0/function/arguments"),
+    (
+        Field::ReasoningContent,
+        "/choices/0/delta/reasoning_content",
+    ),
+    (
+        Field::ToolName,
+        "/choices/0/delta/tool_calls/0/function/name",
+    ),
+    (
+        Field::ToolArguments,
+        "/choices/0/delta/tool_calls/0/function/arguments",
+    ),
     (Field::TokenIds, "/choices/0/token_ids"),
     (Field::CompletionTokens, "/usage/completion_tokens"),
-    (Field::ReasoningTokens, "/usage/completion_tokens_details/reasoning_tokens"),
+    (
+        Field::ReasoningTokens,
+        "/usage/completion_tokens_details/reasoning_tokens",
+    ),
     (Field::PromptTokens, "/usage/prompt_tokens"),
-    (Field::CachedTokens, "/usage/prompt_tokens_details/cached_tokens"),
+    (
+        Field::CachedTokens,
+        "/usage/prompt_tokens_details/cached_tokens",
+    ),
     (Field::PredictedN, "/timings/predicted_n"),
     (Field::PromptN, "/timings/prompt_n"),
     (Field::CacheN, "/timings/cache_n"),
 ];
 
 fn fields(chunk: Chunk) -> Vec<Vec<u8>> {
-    PLACES.iter().map(|(field, _)| chunk.raw(*field).to_vec()).collect()
+    PLACES
+        .iter()
+        .map(|(field, _)| chunk.raw(*field).to_vec())
+        .collect()
 }
 
 fn chunk(shape: u8, text: &str, count: u32, ms: f64, ids: &[u32]) -> Value {
@@ -54,7 +72,12 @@ fn chunk(shape: u8, text: &str, count: u32, ms: f64, ids: &[u32]) -> Value {
 
 fn values() -> impl Strategy<Value = (String, u32, f64, Vec<u32>)> {
     let text = prop_oneof!["[ a-z]{0,8}", "[\"\\\\/\n\t\u{1}é😀{}:,0-9]{0,8}"];
-    (text, 0..200_000u32, prop_oneof![0.0..1e4, -1e30..1e30], prop::collection::vec(0..99_999u32, 0..4))
+    (
+        text,
+        0..200_000u32,
+        prop_oneof![0.0..1e4, -1e30..1e30],
+        prop::collection::vec(0..99_999u32, 0..4),
+    )
 }
 
 proptest! {

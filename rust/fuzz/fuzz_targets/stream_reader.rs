@@ -1,8 +1,8 @@
 //! No bytes may panic the stream reader, and how they are cut into reads may change nothing.
 #![no_main]
 
-use llmload_core::link::Arrival;
-use llmload_core::reply::{Observed, Reply};
+use llmload_core::clock::Arrival;
+use llmload_core::wire::reply::{Observed, Reply};
 
 const OPENINGS: [&str; 4] = [
     "",
@@ -24,6 +24,9 @@ fn read(opening: &str, bytes: &[u8], piece: usize) -> Observed {
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     if let [choice, bytes @ ..] = data {
         let opening = OPENINGS[usize::from(choice % 4)];
-        assert_eq!(read(opening, bytes, usize::MAX), read(opening, bytes, 1 + usize::from(choice / 4)));
+        assert_eq!(
+            read(opening, bytes, usize::MAX),
+            read(opening, bytes, 1 + usize::from(choice / 4))
+        );
     }
 });

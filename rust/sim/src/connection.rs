@@ -7,7 +7,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 
-use llmload_core::link::Link;
+use llmload_core::transport::link::Link;
 use tokio::net::TcpStream;
 
 use crate::engine::Engine;
@@ -69,7 +69,10 @@ struct Incoming {
 
 impl Incoming {
     fn poll_more(&mut self, client: &Client, cx: &mut std::task::Context) -> Poll<io::Result<()>> {
-        let received = client.link.borrow_mut().poll_receive(cx, &mut |bytes, _| self.bytes.extend_from_slice(bytes));
+        let received = client
+            .link
+            .borrow_mut()
+            .poll_receive(cx, &mut |bytes, _| self.bytes.extend_from_slice(bytes));
         received.map(|received| match received? {
             Some(arrival) if self.bytes.len() <= MAX_REQUEST_BYTES => {
                 self.received_ns = arrival.ns;
@@ -82,18 +85,33 @@ impl Incoming {
     fn take_request(&mut self) -> io::Result<Option<Request>> {
         let mut headers = [httparse::EMPTY_HEADER; 64];
         let mut head = httparse::Request::new(&mut headers);
-        let httparse::Status::Complete(start) = head.parse(&self.bytes).map_err(io::Error::other)? else {
+        let httparse::Status::Complete(start) =
+            head.parse(&self.bytes).map_err(io::Error::other)?
+        else {
             return Ok(None);
         };
         let header = |name: &str| {
-            let found = head.headers.iter().find(|header| header.name.eq_ignore_ascii_case(name))?;
+            let found = head
+                .headers
+                .iter()
+                .find(|header| header.name.eq_ignore_ascii_case(name))?;
             str::from_utf8(found.value).ok()
         };
-        let end = start.saturating_add(header("content-length").and_then(|length| length.parse().ok()).unwrap_or(0));
-        let Some(body) = self.bytes.get(start..end) else { return Ok(None) };
+        let end = start.saturating_add(
+            header("content-length")
+                .and_then(|length| length.parse().ok())
+                .unwrap_or(0),
+        );
+        let Some(body) = self.bytes.get(start..end) else {
+            return Ok(None);
+        };
         let request = Request {
             method: head.method.unwrap_or_default().to_owned(),
-            path: head.path.and_then(|path| path.split('?').next()).unwrap_or_default().to_owned(),
+            path: head
+                .path
+                .and_then(|path| path.split('?').next())
+                .unwrap_or_default()
+                .to_owned(),
             authorization: header("authorization").map(str::to_owned),
             body: body.to_vec(),
             received_ns: self.received_ns,
@@ -103,14 +121,29 @@ impl Incoming {
     }
 }
 
-pub async fn serve(engine: Rc<Engine>, tcp: TcpStream, tls: Option<Arc<rustls::ServerConfig>>) -> io::Result<()> {
+pub async fn serve(
+    engine: Rc<Engine>,
+    tcp: TcpStream,
+    tls: Option<Arc<rustls::ServerConfig>>,
+) -> io::Result<()> {
     let (mut link, mut incoming) = (Link::new(tcp)?, Incoming::default());
     if let Some(config) = tls {
-        incoming.bytes = link.secure(rustls::ServerConnection::new(config).map_err(io::Error::other)?.into()).await?;
+        incoming.bytes = link
+            .secure(
+                rustls::ServerConnection::new(config)
+                    .map_err(io::Error::other)?
+                    .into(),
+            )
+            .await?;
         incoming.received_ns = llmload_core::clock::now_ns();
     }
     let (streaming, gone, waker) = Default::default();
-    let client = Rc::new(Client { link: RefCell::new(link), streaming, gone, waker });
+    let client = Rc::new(Client {
+        link: RefCell::new(link),
+        streaming,
+        gone,
+        waker,
+    });
     let result = converse(&engine, &client, incoming).await;
     client.gone.set(true);
     if client.streaming.get() {
@@ -126,15 +159,22 @@ async fn converse(engine: &Engine, client: &Rc<Client>, mut incoming: Incoming) 
             continue;
         };
         match routes::answer(engine, client, request) {
-            Answer::Whole { status, content_type, body } => {
+            Answer::Whole {
+                status,
+                content_type,
+                body,
+            } => {
                 let length = body.len();
-                let head =
-                    format!("HTTP/1.1 {status} \r\ncontent-type: {content_type}\r\ncontent-length: {length}\r\n\r\n");
+                let head = format!(
+                    "HTTP/1.1 {status} \r\ncontent-type: {content_type}\r\ncontent-length: {length}\r\n\r\n"
+                );
                 client.write((head + &body).as_bytes()).await?;
             }
             Answer::Streaming => client.streamed(&mut incoming).await?,
             Answer::Endless { opening } => {
-                client.write(format!("HTTP/1.1 200 OK\r\n\r\n{opening}").as_bytes()).await?;
+                client
+                    .write(format!("HTTP/1.1 200 OK\r\n\r\n{opening}").as_bytes())
+                    .await?;
                 loop {
                     client.write(&vec![b'x'; 1 << 16]).await?;
                     tokio::task::yield_now().await;

@@ -6,7 +6,7 @@ use std::io;
 use std::rc::Rc;
 
 use llmload_core::clock::now_ns;
-use llmload_core::timer::Timer;
+use llmload_core::schedule::timer::Timer;
 use tokio::sync::Notify;
 
 use crate::config::Config;
@@ -40,7 +40,12 @@ impl Engine {
         Ok(Self {
             scheduler: RefCell::new(scheduler),
             requests: Cell::new(0),
-            send_log: config.send_log.as_ref().map(File::create).transpose()?.map(Rc::new),
+            send_log: config
+                .send_log
+                .as_ref()
+                .map(File::create)
+                .transpose()?
+                .map(Rc::new),
             lost_a_client: Cell::new(false),
             arrived: Notify::new(),
             config,
@@ -65,7 +70,9 @@ impl Engine {
         let mut buffer = Vec::new();
         loop {
             if self.lost_a_client.take() {
-                self.scheduler.borrow_mut().abort(|owner| owner.as_ref().is_some_and(Stream::is_abandoned));
+                self.scheduler
+                    .borrow_mut()
+                    .abort(|owner| owner.as_ref().is_some_and(Stream::is_abandoned));
             }
             if self.scheduler.borrow().running.is_empty() {
                 let next = self.scheduler.borrow().next_ready_ns();
@@ -80,9 +87,16 @@ impl Engine {
                 }
                 time = time.max(ready_ns);
             }
-            time = if unpaced { now_ns() } else { time.max(now_ns() - MAX_CATCH_UP_NS) };
+            time = if unpaced {
+                now_ns()
+            } else {
+                time.max(now_ns() - MAX_CATCH_UP_NS)
+            };
             if !(unpaced && self.is_ahead_of_a_reader()) {
-                let work = self.scheduler.borrow_mut().plan(time, if unpaced { UNPACED_STEPS } else { 1 });
+                let work = self
+                    .scheduler
+                    .borrow_mut()
+                    .plan(time, if unpaced { UNPACED_STEPS } else { 1 });
                 time += pace.step_ns(work);
                 timer.sleep_until(time).await?;
                 self.deliver(&mut buffer);
@@ -92,17 +106,28 @@ impl Engine {
     }
 
     fn is_ahead_of_a_reader(&self) -> bool {
-        self.scheduler.borrow().running.iter().any(|sequence| sequence.owner.as_ref().is_some_and(Stream::is_backed_up))
+        self.scheduler
+            .borrow()
+            .running
+            .iter()
+            .any(|sequence| sequence.owner.as_ref().is_some_and(Stream::is_backed_up))
     }
 
     fn deliver(&self, buffer: &mut Vec<u8>) {
-        self.scheduler.borrow_mut().finish_step(|sequence, gained| match &mut sequence.owner {
-            Some(stream) => {
-                let span = sequence.generated - gained..sequence.generated;
-                stream.send(span, sequence.cached_tokens, self.config.capacity.tokens_per_step, buffer);
-            }
-            // The stranger's request starts over for ever, so that it never fills the cache.
-            None => sequence.generated = 1,
-        });
+        self.scheduler
+            .borrow_mut()
+            .finish_step(|sequence, gained| match &mut sequence.owner {
+                Some(stream) => {
+                    let span = sequence.generated - gained..sequence.generated;
+                    stream.send(
+                        span,
+                        sequence.cached_tokens,
+                        self.config.capacity.tokens_per_step,
+                        buffer,
+                    );
+                }
+                // The stranger's request starts over for ever, so that it never fills the cache.
+                None => sequence.generated = 1,
+            });
     }
 }

@@ -15,7 +15,10 @@ impl FaultPlan {
     /// `request` counts from 0.
     pub fn strikes(&self, request: u64) -> bool {
         request.checked_sub(self.fault_after).is_some_and(|since| {
-            since % self.fault_every == 0 && self.fault_count.is_none_or(|most| since / self.fault_every < most)
+            since % self.fault_every == 0
+                && self
+                    .fault_count
+                    .is_none_or(|most| since / self.fault_every < most)
         })
     }
 }

@@ -20,7 +20,10 @@ pub struct KvCache {
 
 impl KvCache {
     pub fn new(total: usize) -> Self {
-        Self { total, ..Self::default() }
+        Self {
+            total,
+            ..Self::default()
+        }
     }
 
     fn used(&self) -> usize {
@@ -32,7 +35,10 @@ impl KvCache {
     }
 
     pub fn cached_prefix(&self, hashes: &[u64]) -> usize {
-        hashes.iter().take_while(|hash| self.shared.contains_key(hash)).count()
+        hashes
+            .iter()
+            .take_while(|hash| self.shared.contains_key(hash))
+            .count()
     }
 
     /// Takes private blocks, evicting cached ones to make room.
@@ -42,7 +48,10 @@ impl KvCache {
         }
         self.private += blocks;
         while self.private + self.shared.len() > self.total {
-            let (_, hash) = self.idle.pop_first().expect("blocks beyond those in use are idle");
+            let (_, hash) = self
+                .idle
+                .pop_first()
+                .expect("blocks beyond those in use are idle");
             self.shared.remove(&hash);
         }
         true
@@ -63,7 +72,10 @@ impl KvCache {
     /// Last block first, so that a prompt is evicted from its end.
     pub fn unshare(&mut self, hashes: &[u64]) {
         for hash in hashes.iter().rev() {
-            let block = self.shared.get_mut(hash).expect("a block in use is never evicted");
+            let block = self
+                .shared
+                .get_mut(hash)
+                .expect("a block in use is never evicted");
             block.users -= 1;
             if block.users == 0 {
                 self.ticks += 1;

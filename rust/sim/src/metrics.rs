@@ -19,21 +19,39 @@ pub fn render(engine: &Engine) -> String {
         // Each step drafts as many tokens as it yields, and all but one of them are accepted.
         series.extend([
             ("spec_decode_num_drafts_total", counters.decode_steps as f64),
-            ("spec_decode_num_draft_tokens_total", (counters.decode_steps * capacity.tokens_per_step) as f64),
+            (
+                "spec_decode_num_draft_tokens_total",
+                (counters.decode_steps * capacity.tokens_per_step) as f64,
+            ),
             (
                 "spec_decode_num_accepted_tokens_total",
-                counters.decoded_tokens.saturating_sub(counters.decode_steps) as f64,
+                counters
+                    .decoded_tokens
+                    .saturating_sub(counters.decode_steps) as f64,
             ),
         ]);
     }
     let model = serde_json::Value::from(engine.config.model.as_str());
     let mut text = String::new();
     for (name, value) in series {
-        let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
-        text += &format!("# TYPE vllm:{name} {kind}\nvllm:{name}{{engine=\"0\",model_name={model}}} {value}\n");
+        let kind = if name.ends_with("_total") {
+            "counter"
+        } else {
+            "gauge"
+        };
+        text += &format!(
+            "# TYPE vllm:{name} {kind}\nvllm:{name}{{engine=\"0\",model_name={model}}} {value}\n"
+        );
     }
-    let (block_size, blocks) = (capacity.block_size, capacity.kv_tokens / capacity.block_size);
-    let caching = if capacity.prefix_cache { "True" } else { "False" };
+    let (block_size, blocks) = (
+        capacity.block_size,
+        capacity.kv_tokens / capacity.block_size,
+    );
+    let caching = if capacity.prefix_cache {
+        "True"
+    } else {
+        "False"
+    };
     text + &format!(
         "# TYPE vllm:cache_config_info gauge\nvllm:cache_config_info{{block_size=\"{block_size}\",engine=\"0\",\
          enable_prefix_caching=\"{caching}\",kv_cache_size_tokens=\"{}\",num_gpu_blocks=\"{blocks}\"}} 1\n",

@@ -36,7 +36,11 @@ pub struct Pace {
 
 impl Pace {
     pub fn new(speeds: Speeds) -> Self {
-        Self { speeds, random: fastrand::Rng::with_seed(speeds.seed), wobble: 0.0 }
+        Self {
+            speeds,
+            random: fastrand::Rng::with_seed(speeds.seed),
+            wobble: 0.0,
+        }
     }
 
     pub fn step_ns(&mut self, work: Work) -> i64 {
@@ -47,7 +51,11 @@ impl Pace {
             ms += s.step_ms_per_ktoken * work.context as f64 / 1024.0;
         }
         if s.prefill_tok_s > 0.0 {
-            let attention = if s.prefill_halves_at > 0.0 { work.prefill_depth / s.prefill_halves_at } else { 0.0 };
+            let attention = if s.prefill_halves_at > 0.0 {
+                work.prefill_depth / s.prefill_halves_at
+            } else {
+                0.0
+            };
             ms += 1e3 * (work.prefill_tokens as f64 + attention) / s.prefill_tok_s;
         }
         (ms * self.noise_factor() * 1e6) as i64
@@ -55,8 +63,13 @@ impl Pace {
 
     /// Log-normal with a mean of 1, so that noise leaves the true rate as it is.
     fn noise_factor(&mut self) -> f64 {
-        let Speeds { noise, noise_correlation: kept, .. } = self.speeds;
-        let normal = (-2.0 * (1.0 - self.random.f64()).ln()).sqrt() * (std::f64::consts::TAU * self.random.f64()).cos();
+        let Speeds {
+            noise,
+            noise_correlation: kept,
+            ..
+        } = self.speeds;
+        let normal = (-2.0 * (1.0 - self.random.f64()).ln()).sqrt()
+            * (std::f64::consts::TAU * self.random.f64()).cos();
         self.wobble = kept * self.wobble + (1.0 - kept * kept).sqrt() * normal;
         (noise * self.wobble - noise * noise / 2.0).exp()
     }

@@ -23,8 +23,15 @@ pub struct Sequence<T> {
 }
 
 impl<T> Sequence<T> {
-    pub fn new(owner: T, prompt_tokens: usize, hashes: Vec<u64>, max_tokens: usize, ready_ns: i64) -> Self {
-        let (generated, cached_tokens, shared_blocks, private_blocks, to_prefill, gains) = Default::default();
+    pub fn new(
+        owner: T,
+        prompt_tokens: usize,
+        hashes: Vec<u64>,
+        max_tokens: usize,
+        ready_ns: i64,
+    ) -> Self {
+        let (generated, cached_tokens, shared_blocks, private_blocks, to_prefill, gains) =
+            Default::default();
         Self {
             owner,
             prompt_tokens,
@@ -50,7 +57,9 @@ impl<T> Sequence<T> {
     }
 
     fn grow_to(&mut self, tokens: usize, block_size: usize, kv: &mut KvCache) -> bool {
-        let missing = tokens.div_ceil(block_size).saturating_sub(self.shared_blocks + self.private_blocks);
+        let missing = tokens
+            .div_ceil(block_size)
+            .saturating_sub(self.shared_blocks + self.private_blocks);
         let granted = missing == 0 || kv.allocate(missing);
         self.private_blocks += if granted { missing } else { 0 };
         granted
@@ -78,11 +87,19 @@ pub struct Scheduler<T> {
 impl<T> Scheduler<T> {
     pub fn new(capacity: Capacity) -> Self {
         let kv = KvCache::new(capacity.kv_tokens / capacity.block_size);
-        Self { capacity, kv, waiting: VecDeque::new(), running: Vec::new(), counters: Counters::default() }
+        Self {
+            capacity,
+            kv,
+            waiting: VecDeque::new(),
+            running: Vec::new(),
+            counters: Counters::default(),
+        }
     }
 
     pub fn add(&mut self, sequence: Sequence<T>) {
-        let place = self.waiting.partition_point(|other| other.ready_ns <= sequence.ready_ns);
+        let place = self
+            .waiting
+            .partition_point(|other| other.ready_ns <= sequence.ready_ns);
         self.waiting.insert(place, sequence);
     }
 
@@ -92,7 +109,9 @@ impl<T> Scheduler<T> {
 
     pub fn abort(&mut self, gone: impl Fn(&T) -> bool) {
         self.waiting.retain(|sequence| !gone(&sequence.owner));
-        self.running.extract_if(.., |sequence| gone(&sequence.owner)).for_each(|mut s| s.release(&mut self.kv));
+        self.running
+            .extract_if(.., |sequence| gone(&sequence.owner))
+            .for_each(|mut s| s.release(&mut self.kv));
     }
 
     /// Plans the step that starts at `now_ns`. `steps` above 1 runs that many decode steps as one.
@@ -100,18 +119,27 @@ impl<T> Scheduler<T> {
         let mut work = Work::default();
         let mut index = 0;
         let preemptions = self.counters.preemptions;
-        while index < self.running.len() || (preemptions == self.counters.preemptions && self.admit(now_ns, work)) {
+        while index < self.running.len()
+            || (preemptions == self.counters.preemptions && self.admit(now_ns, work))
+        {
             let sequence = &mut self.running[index];
             if sequence.to_prefill > 0 {
-                let tokens = sequence.to_prefill.min(self.capacity.batch_tokens - work.prefill_tokens);
+                let tokens = sequence
+                    .to_prefill
+                    .min(self.capacity.batch_tokens - work.prefill_tokens);
                 let position = sequence.length() - sequence.to_prefill;
                 work.prefill_tokens += tokens;
                 work.prefill_depth += tokens as f64 * (position as f64 + tokens as f64 / 2.0);
                 sequence.to_prefill -= tokens;
                 sequence.gains = usize::from(sequence.to_prefill == 0);
             } else {
-                sequence.gains = (self.capacity.tokens_per_step * steps).min(sequence.max_tokens - sequence.generated);
-                if !sequence.grow_to(sequence.length() + sequence.gains, self.capacity.block_size, &mut self.kv) {
+                sequence.gains = (self.capacity.tokens_per_step * steps)
+                    .min(sequence.max_tokens - sequence.generated);
+                if !sequence.grow_to(
+                    sequence.length() + sequence.gains,
+                    self.capacity.block_size,
+                    &mut self.kv,
+                ) {
                     self.preempt_newest();
                     continue;
                 }
@@ -126,13 +154,25 @@ impl<T> Scheduler<T> {
     }
 
     fn admit(&mut self, now_ns: i64, work: Work) -> bool {
-        let Capacity { max_seqs, batch_tokens, block_size, .. } = self.capacity;
+        let Capacity {
+            max_seqs,
+            batch_tokens,
+            block_size,
+            ..
+        } = self.capacity;
         let has_room = self.running.len() < max_seqs && work.prefill_tokens < batch_tokens;
-        let Some(next) = self.waiting.front_mut().filter(|next| has_room && next.ready_ns <= now_ns) else {
+        let Some(next) = self
+            .waiting
+            .front_mut()
+            .filter(|next| has_room && next.ready_ns <= now_ns)
+        else {
             return false;
         };
         // The last prompt token is always computed: the first output comes from it.
-        next.shared_blocks = self.kv.cached_prefix(&next.hashes).min((next.prompt_tokens - 1) / block_size);
+        next.shared_blocks = self
+            .kv
+            .cached_prefix(&next.hashes)
+            .min((next.prompt_tokens - 1) / block_size);
         self.kv.share(&next.hashes[..next.shared_blocks]);
         if !next.grow_to(next.length() + 1, block_size, &mut self.kv) {
             next.release(&mut self.kv);
@@ -147,7 +187,10 @@ impl<T> Scheduler<T> {
     }
 
     fn preempt_newest(&mut self) {
-        let mut victim = self.running.pop().expect("the sequence that needs room is running");
+        let mut victim = self
+            .running
+            .pop()
+            .expect("the sequence that needs room is running");
         victim.release(&mut self.kv);
         self.waiting.push_front(victim);
         self.counters.preemptions += 1;
@@ -155,7 +198,12 @@ impl<T> Scheduler<T> {
 
     /// Ends the planned step. `deliver` gets each sequence that gained tokens, and how many.
     pub fn finish_step(&mut self, mut deliver: impl FnMut(&mut Sequence<T>, usize)) {
-        let Self { kv, counters, running, .. } = self;
+        let Self {
+            kv,
+            counters,
+            running,
+            ..
+        } = self;
         running.retain_mut(|sequence| {
             let gains = std::mem::take(&mut sequence.gains);
             if gains == 0 {
@@ -189,7 +237,14 @@ mod tests {
 
     fn scheduler(kv_tokens: usize, max_seqs: usize) -> Scheduler<u32> {
         let (block_size, prefix_cache, batch_tokens, tokens_per_step) = (16, true, 100, 1);
-        Scheduler::new(Capacity { kv_tokens, block_size, max_seqs, prefix_cache, batch_tokens, tokens_per_step })
+        Scheduler::new(Capacity {
+            kv_tokens,
+            block_size,
+            max_seqs,
+            prefix_cache,
+            batch_tokens,
+            tokens_per_step,
+        })
     }
 
     fn add(scheduler: &mut Scheduler<u32>, word: u32, prompt_tokens: usize, max_tokens: usize) {
@@ -212,7 +267,10 @@ mod tests {
         let mut scheduler = scheduler(1024, 8);
         let mut prefills = || {
             add(&mut scheduler, 1, 250, 1);
-            run_out(&mut scheduler).iter().map(|work| work.prefill_tokens).collect::<Vec<_>>()
+            run_out(&mut scheduler)
+                .iter()
+                .map(|work| work.prefill_tokens)
+                .collect::<Vec<_>>()
         };
         assert_eq!(prefills(), [100, 100, 50]);
         assert_eq!(prefills(), [10]);
@@ -222,7 +280,13 @@ mod tests {
     fn sequences_beyond_the_slots_wait() {
         let mut scheduler = scheduler(1024, 2);
         (0..5).for_each(|word| add(&mut scheduler, word, 10, 5));
-        assert_eq!(run_out(&mut scheduler).iter().map(|work| work.decoding).max(), Some(2));
+        assert_eq!(
+            run_out(&mut scheduler)
+                .iter()
+                .map(|work| work.decoding)
+                .max(),
+            Some(2)
+        );
         assert_eq!(scheduler.counters.generated_tokens, 25);
     }
 

@@ -13,9 +13,10 @@ use crate::engine::Engine;
 use crate::faults::Faults;
 
 const WORDS: [&str; 32] = [
-    " the", " river", " ran", " past", " old", " stone", " walls", " and", " under", " a", " bridge", " where",
-    " people", " met", " to", " trade", " news", " of", " distant", " towns", " while", " boats", " came", " in",
-    " with", " salt", " fish", " timber", " every", " spring", " morning", " again",
+    " the", " river", " ran", " past", " old", " stone", " walls", " and", " under", " a",
+    " bridge", " where", " people", " met", " to", " trade", " news", " of", " distant", " towns",
+    " while", " boats", " came", " in", " with", " salt", " fish", " timber", " every", " spring",
+    " morning", " again",
 ];
 const BACKED_UP_BYTES: usize = 1 << 20;
 
@@ -77,17 +78,40 @@ impl Stream {
         wanted: Wanted,
         faults: Faults,
     ) -> Self {
-        let (kind, object) =
-            if wanted.chat { ("chatcmpl", "chat.completion.chunk") } else { ("cmpl", "text_completion") };
+        let (kind, object) = if wanted.chat {
+            ("chatcmpl", "chat.completion.chunk")
+        } else {
+            ("cmpl", "text_completion")
+        };
         let id = format!("{kind}-{number:016x}");
         let (created, model) = (received_ns / 1_000_000_000, json!(engine.config.model));
-        let opening = format!(r#"{{"id":"{id}","object":"{object}","created":{created},"model":{model},"choices":"#);
-        let log = engine.send_log.clone().map(|file| SendLog { file, received_ns, sent_ns: Vec::new() });
+        let opening = format!(
+            r#"{{"id":"{id}","object":"{object}","created":{created},"model":{model},"choices":"#
+        );
+        let log = engine.send_log.clone().map(|file| SendLog {
+            file,
+            received_ns,
+            sent_ns: Vec::new(),
+        });
         let random = fastrand::Rng::with_seed(number);
-        let stream = Self { client, id, opening, wanted, faults, random, held: Vec::new(), text: Vec::new(), log };
+        let stream = Self {
+            client,
+            id,
+            opening,
+            wanted,
+            faults,
+            random,
+            held: Vec::new(),
+            text: Vec::new(),
+            log,
+        };
         stream.client.streaming.set(true);
         if stream.wanted.stream {
-            let content_type = if stream.faults.text_plain { "text/plain" } else { "text/event-stream" };
+            let content_type = if stream.faults.text_plain {
+                "text/plain"
+            } else {
+                "text/event-stream"
+            };
             let mut out = Vec::new();
             out.put("HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\ncontent-type: ")
                 .put(content_type)
@@ -111,8 +135,18 @@ impl Stream {
     }
 
     /// Sends the tokens numbered `tokens`, `per_chunk` to a chunk. `out` is scratch space.
-    pub fn send(&mut self, tokens: Range<usize>, cached_tokens: usize, per_chunk: usize, out: &mut Vec<u8>) {
-        let cached_tokens = if self.faults.always_cached { self.wanted.prompt_tokens - 1 } else { cached_tokens };
+    pub fn send(
+        &mut self,
+        tokens: Range<usize>,
+        cached_tokens: usize,
+        per_chunk: usize,
+        out: &mut Vec<u8>,
+    ) {
+        let cached_tokens = if self.faults.always_cached {
+            self.wanted.prompt_tokens - 1
+        } else {
+            cached_tokens
+        };
         if self.faults.hang.is_some_and(|after| tokens.end > after) || self.is_abandoned() {
             return;
         }
@@ -121,7 +155,11 @@ impl Stream {
         out.append(&mut self.held);
         if !self.wanted.stream {
             self.words(tokens.len(), out);
-            return if last { self.send_whole(out, cached_tokens) } else { self.held.append(out) };
+            return if last {
+                self.send_whole(out, cached_tokens)
+            } else {
+                self.held.append(out)
+            };
         }
         if tokens.start == 0 && !self.faults.early_role {
             self.role(out);
@@ -132,7 +170,11 @@ impl Stream {
         }
         if last {
             self.ending(cached_tokens, out);
-        } else if self.faults.buffer.is_some_and(|size| tokens.start / size.max(1) == tokens.end / size.max(1)) {
+        } else if self
+            .faults
+            .buffer
+            .is_some_and(|size| tokens.start / size.max(1) == tokens.end / size.max(1))
+        {
             return self.held.append(out);
         }
         self.queue(out);
@@ -152,12 +194,21 @@ impl Stream {
 
     fn words(&mut self, count: usize, out: &mut Vec<u8>) {
         for _ in 0..count {
-            out.put(WORDS[if self.faults.looping { 1 } else { self.random.usize(..WORDS.len()) }]);
+            out.put(
+                WORDS[if self.faults.looping {
+                    1
+                } else {
+                    self.random.usize(..WORDS.len())
+                }],
+            );
         }
     }
 
     fn send_whole(&self, text: &[u8], cached_tokens: usize) {
-        let (text, mut body) = (String::from_utf8_lossy(text), self.opening.replace(".chunk", "").into_bytes());
+        let (text, mut body) = (
+            String::from_utf8_lossy(text),
+            self.opening.replace(".chunk", "").into_bytes(),
+        );
         let mut choice = match self.wanted.chat {
             true => json!({"index": 0, "message": {"role": "assistant", "content": text}}),
             false => json!({"index": 0, "text": text}),
@@ -166,8 +217,10 @@ impl Stream {
         body.put(&json!([choice]).to_string());
         self.usage(self.wanted.length, Some(cached_tokens), &mut body);
         body.put("}");
-        let head =
-            format!("HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: {}\r\n\r\n", body.len());
+        let head = format!(
+            "HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: {}\r\n\r\n",
+            body.len()
+        );
         self.queue(&[head.as_bytes(), &body].concat());
         self.client.streaming.set(false);
         self.client.flush();
@@ -191,7 +244,13 @@ impl Stream {
     }
 
     fn event(&self, out: &mut Vec<u8>, data: impl FnOnce(&mut Vec<u8>)) {
-        self.frame(out, |out| data(out.put(if self.faults.no_space { "data:" } else { "data: " })));
+        self.frame(out, |out| {
+            data(out.put(if self.faults.no_space {
+                "data:"
+            } else {
+                "data: "
+            }))
+        });
     }
 
     fn plain_event(&self, out: &mut Vec<u8>, parts: &[&str]) {
@@ -207,14 +266,27 @@ impl Stream {
     fn role(&self, out: &mut Vec<u8>) {
         if self.faults.empty_chunks {
             self.plain_event(out, &[&self.opening, r#"null,"usage":null}"#]);
-            self.plain_event(out, &[&self.opening, r#"[{"index":0,"delta":{"content":null}}],"usage":null}"#]);
+            self.plain_event(
+                out,
+                &[
+                    &self.opening,
+                    r#"[{"index":0,"delta":{"content":null}}],"usage":null}"#,
+                ],
+            );
         }
         if let Some(bytes) = self.faults.long_line {
-            self.plain_event(out, &[&self.opening, r#"[],"padding":""#, &"x".repeat(bytes), r#""}"#]);
+            self.plain_event(
+                out,
+                &[
+                    &self.opening,
+                    r#"[],"padding":""#,
+                    &"x".repeat(bytes),
+                    r#""}"#,
+                ],
+            );
         }
         if self.wanted.chat {
-            let role =
-                r#"[{"index":0,"delta":{"role":"assistant","content":""},"logprobs":null,"finish_reason":null}]}"#;
+            let role = r#"[{"index":0,"delta":{"role":"assistant","content":""},"logprobs":null,"finish_reason":null}]}"#;
             self.plain_event(out, &[&self.opening, role]);
         }
     }
@@ -232,16 +304,24 @@ impl Stream {
         }
         let (before, after) = match () {
             () if !wanted.chat => (r#""text":""#, r#"""#),
-            () if faults.tool_calls => (r#""delta":{"tool_calls":[{"index":0,"function":{"arguments":""#, r#""}}]}"#),
+            () if faults.tool_calls => (
+                r#""delta":{"tool_calls":[{"index":0,"function":{"arguments":""#,
+                r#""}}]}"#,
+            ),
             () if within(faults.reasoning) => (r#""delta":{"reasoning":""#, r#""}"#),
-            () if within(faults.reasoning_content) => (r#""delta":{"reasoning_content":""#, r#""}"#),
+            () if within(faults.reasoning_content) => {
+                (r#""delta":{"reasoning_content":""#, r#""}"#)
+            }
             () => (r#""delta":{"content":""#, r#""}"#),
         };
         let mut text = std::mem::take(&mut self.text);
         self.words(if swallowed { 0 } else { tokens.len() }, &mut text);
         self.ping(out);
         self.event(out, |out| {
-            out.put(&self.opening).put(r#"[{"index":0,"#).put(before).extend_from_slice(&text);
+            out.put(&self.opening)
+                .put(r#"[{"index":0,"#)
+                .put(before)
+                .extend_from_slice(&text);
             out.put(after).put(r#","logprobs":null,"finish_reason":"#);
             if finishes {
                 out.put("\"").put(self.wanted.finish_reason).put("\"")
@@ -250,7 +330,9 @@ impl Stream {
             };
             if self.wanted.token_ids {
                 out.put(r#","token_ids":["#);
-                tokens.clone().for_each(|token| _ = out.number(1000 + token % 9000).put(","));
+                tokens
+                    .clone()
+                    .for_each(|token| _ = out.number(1000 + token % 9000).put(","));
                 out.pop();
                 out.put("]");
             }
@@ -267,20 +349,32 @@ impl Stream {
 
     fn usage(&self, generated: usize, cached_tokens: Option<usize>, out: &mut Vec<u8>) {
         let prompt = self.wanted.prompt_tokens;
-        out.put(r#","usage":{"prompt_tokens":"#).number(prompt).put(r#","total_tokens":"#).number(prompt + generated);
+        out.put(r#","usage":{"prompt_tokens":"#)
+            .number(prompt)
+            .put(r#","total_tokens":"#)
+            .number(prompt + generated);
         out.put(r#","completion_tokens":"#).number(generated);
         if let Some(cached) = cached_tokens {
-            out.put(r#","prompt_tokens_details":{"cached_tokens":"#).number(cached).put("}");
+            out.put(r#","prompt_tokens_details":{"cached_tokens":"#)
+                .number(cached)
+                .put("}");
         }
         out.put("}");
     }
 
     fn ending(&self, cached_tokens: usize, out: &mut Vec<u8>) {
         if self.faults.stream_error.is_some() {
-            self.plain_event(out, &[r#"{"error":{"message":"simulated failure in the stream","code":500}}"#]);
+            self.plain_event(
+                out,
+                &[r#"{"error":{"message":"simulated failure in the stream","code":500}}"#],
+            );
         } else if self.wanted.final_usage && self.faults.cut.is_none() {
             self.event(out, |out| {
-                self.usage(self.wanted.length, Some(cached_tokens), out.put(&self.opening).put("[]"));
+                self.usage(
+                    self.wanted.length,
+                    Some(cached_tokens),
+                    out.put(&self.opening).put("[]"),
+                );
                 out.put("}");
             });
         }
@@ -296,9 +390,17 @@ impl Stream {
 
 impl Drop for Stream {
     fn drop(&mut self) {
-        if let Some(SendLog { file, received_ns, sent_ns }) = &self.log {
+        if let Some(SendLog {
+            file,
+            received_ns,
+            sent_ns,
+        }) = &self.log
+        {
             let times = serde_json::to_string(sent_ns).unwrap_or_default();
-            let line = format!("{{\"id\":\"{}\",\"received_ns\":{received_ns},\"sent_ns\":{times}}}\n", self.id);
+            let line = format!(
+                "{{\"id\":\"{}\",\"received_ns\":{received_ns},\"sent_ns\":{times}}}\n",
+                self.id
+            );
             // A full disk costs the log its line, and the clients nothing.
             let _ = (&**file).write_all(line.as_bytes());
         }

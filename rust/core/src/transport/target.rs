@@ -10,9 +10,9 @@ use serde::Deserialize;
 use tokio::net::{TcpStream, lookup_host};
 
 use crate::failure::{Failure, Kind};
-use crate::http::Response;
-use crate::link::Link;
-use crate::tls;
+use crate::transport::link::Link;
+use crate::transport::tls;
+use crate::wire::http::Response;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 
@@ -49,19 +49,31 @@ pub struct Target {
 
 impl Target {
     pub fn new(spec: TargetSpec) -> Result<Self, Failure> {
-        let tls = spec.tls.then(|| tls::client_config(spec.ca_pem.as_deref(), spec.insecure)).transpose()?;
-        Ok(Self { spec, tls, address: OnceLock::new() })
+        let tls = spec
+            .tls
+            .then(|| tls::client_config(spec.ca_pem.as_deref(), spec.insecure))
+            .transpose()?;
+        Ok(Self {
+            spec,
+            tls,
+            address: OnceLock::new(),
+        })
     }
 
     pub fn request_head(&self, path: &str, body_bytes: Option<usize>) -> String {
-        let TargetSpec { authority, headers, .. } = &self.spec;
+        let TargetSpec {
+            authority, headers, ..
+        } = &self.spec;
         let (method, length) = match body_bytes {
             Some(bytes) => ("POST", format!("Content-Length: {bytes}\r\n")),
             None => ("GET", String::new()),
         };
         match self.spec.proxy.as_ref().filter(|_| !self.spec.tls) {
             Some(proxy) => {
-                format!("{method} http://{authority}{path} HTTP/1.1\r\n{headers}{}{length}\r\n", proxy.headers)
+                format!(
+                    "{method} http://{authority}{path} HTTP/1.1\r\n{headers}{}{length}\r\n",
+                    proxy.headers
+                )
             }
             None => format!("{method} {path} HTTP/1.1\r\n{headers}{length}\r\n"),
         }
@@ -70,7 +82,10 @@ impl Target {
     pub async fn connect(&self) -> Result<Link, Failure> {
         match tokio::time::timeout(CONNECT_TIMEOUT, self.open()).await {
             Ok(result) => result.map_err(|error| Failure::from_io(&error, Kind::Connect)),
-            Err(_) => Err(Kind::Connect.because(format!("no connection within {} s", CONNECT_TIMEOUT.as_secs()))),
+            Err(_) => Err(Kind::Connect.because(format!(
+                "no connection within {} s",
+                CONNECT_TIMEOUT.as_secs()
+            ))),
         }
     }
 
@@ -81,7 +96,8 @@ impl Target {
                 self.tunnel(&mut link, proxy).await?;
             }
             let name = ServerName::try_from(self.spec.host.clone()).map_err(io::Error::other)?;
-            let session = rustls::ClientConnection::new(config.clone(), name).map_err(io::Error::other)?;
+            let session =
+                rustls::ClientConnection::new(config.clone(), name).map_err(io::Error::other)?;
             link.secure(session.into()).await?;
         }
         Ok(link)
@@ -110,17 +126,29 @@ impl Target {
 
     async fn tunnel(&self, link: &mut Link, proxy: &Proxy) -> io::Result<()> {
         let authority = &self.spec.authority;
-        link.queue(format!("CONNECT {authority} HTTP/1.1\r\nHost: {authority}\r\n{}\r\n", proxy.headers).as_bytes())?;
+        link.queue(
+            format!(
+                "CONNECT {authority} HTTP/1.1\r\nHost: {authority}\r\n{}\r\n",
+                proxy.headers
+            )
+            .as_bytes(),
+        )?;
         link.flush().await?;
         let (mut response, mut fed) = (Response::default(), Ok(()));
         while response.head.status == 0 && fed.is_ok() {
-            if link.receive(|bytes, _| fed = response.feed(bytes, |_, _| Ok(()))).await?.is_none() {
+            if link
+                .receive(|bytes, _| fed = response.feed(bytes, |_, _| Ok(())))
+                .await?
+                .is_none()
+            {
                 break;
             }
         }
         match response.head.status {
             200 => Ok(()),
-            status => Err(io::Error::other(format!("the proxy refused the tunnel (HTTP {status})"))),
+            status => Err(io::Error::other(format!(
+                "the proxy refused the tunnel (HTTP {status})"
+            ))),
         }
     }
 }

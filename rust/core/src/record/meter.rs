@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::time::Duration;
 
 use crate::clock::now_ns;
-use crate::cpu::CpuTime;
+use crate::record::cpu::CpuTime;
 
 const BEAT: Duration = Duration::from_millis(10);
 /// A beat later than this is a stall, not scheduling jitter.
@@ -90,8 +90,14 @@ impl Meter {
             let (reads, streams) = (self.reads.get() - reads, self.decoding.get());
             if reads > 0 {
                 // Well under one stream's gap between tokens, so that no two of them share a read.
-                let harmless = may_nap() && streams >= NAP_FROM_STREAMS && self.stamped_reads.get() - stamped == reads;
-                self.nap_ns.set(if harmless { (streams * elapsed / reads / 16).min(MAX_NAP_NS) } else { 0 });
+                let harmless = may_nap()
+                    && streams >= NAP_FROM_STREAMS
+                    && self.stamped_reads.get() - stamped == reads;
+                self.nap_ns.set(if harmless {
+                    (streams * elapsed / reads / 16).min(MAX_NAP_NS)
+                } else {
+                    0
+                });
             }
         }
     }

@@ -73,21 +73,33 @@ impl Response {
                 }
                 State::UntilClose => return body(&self.head, bytes),
                 State::ChunkSize(size) => match (byte as char).to_digit(16) {
-                    Some(digit) if size >> 56 == 0 => State::ChunkSize(size << 4 | u64::from(digit)),
+                    Some(digit) if size >> 56 == 0 => {
+                        State::ChunkSize(size << 4 | u64::from(digit))
+                    }
                     None if matches!(byte, b'\r' | b'\n' | b';' | b' ') => {
                         used = 0;
                         State::ChunkSizeEnd(size)
                     }
-                    _ => return Err(Kind::Protocol.because("the reply has a broken HTTP chunk size")),
+                    _ => {
+                        return Err(Kind::Protocol.because("the reply has a broken HTTP chunk size"));
+                    }
                 },
-                State::ChunkSizeEnd(0) if byte == b'\n' => State::Trailer { line_is_empty: true },
+                State::ChunkSizeEnd(0) if byte == b'\n' => State::Trailer {
+                    line_is_empty: true,
+                },
                 State::ChunkSizeEnd(size) if byte == b'\n' => State::ChunkData(size),
                 State::ChunkDataEnd if byte == b'\n' => State::ChunkSize(0),
                 State::ChunkDataEnd if byte != b'\r' => {
-                    return Err(Kind::Protocol.because("an HTTP chunk is longer than its stated size"));
+                    return Err(
+                        Kind::Protocol.because("an HTTP chunk is longer than its stated size")
+                    );
                 }
-                State::Trailer { line_is_empty: true } if byte == b'\n' => State::Done,
-                State::Trailer { .. } if byte != b'\r' => State::Trailer { line_is_empty: byte == b'\n' },
+                State::Trailer {
+                    line_is_empty: true,
+                } if byte == b'\n' => State::Done,
+                State::Trailer { .. } if byte != b'\r' => State::Trailer {
+                    line_is_empty: byte == b'\n',
+                },
                 State::Done => {
                     self.head.keep_alive = false;
                     return Ok(());
@@ -108,17 +120,28 @@ impl Response {
         let length = match parsed.parse(&self.head_bytes) {
             Ok(httparse::Status::Complete(length)) => length,
             Ok(_) if self.head_bytes.len() <= MAX_HEAD_BYTES => return Ok(bytes.len()),
-            Ok(_) => return Err(Kind::Limit.because("the reply's headers pass the limit of 256 KiB")),
-            Err(error) => return Err(Kind::Protocol.because(format!("the reply is not HTTP/1.1 ({error})"))),
+            Ok(_) => {
+                return Err(Kind::Limit.because("the reply's headers pass the limit of 256 KiB"));
+            }
+            Err(error) => {
+                return Err(Kind::Protocol.because(format!("the reply is not HTTP/1.1 ({error})")));
+            }
         };
         let header = |name: &str| {
-            let found = parsed.headers.iter().find(|header| header.name.eq_ignore_ascii_case(name))?;
+            let found = parsed
+                .headers
+                .iter()
+                .find(|header| header.name.eq_ignore_ascii_case(name))?;
             Some(String::from_utf8_lossy(found.value).trim().to_owned())
         };
-        let says = |name, word| header(name).is_some_and(|value| value.to_ascii_lowercase().contains(word));
+        let says = |name, word| {
+            header(name).is_some_and(|value| value.to_ascii_lowercase().contains(word))
+        };
         if let Some(status @ 200..) = parsed.code {
             if header("content-encoding").is_some() && !says("content-encoding", "identity") {
-                return Err(Kind::Protocol.because("the reply is compressed, though we asked for none"));
+                return Err(
+                    Kind::Protocol.because("the reply is compressed, though we asked for none")
+                );
             }
             self.state = match header("content-length").and_then(|value| value.parse().ok()) {
                 _ if says("transfer-encoding", "chunked") => State::ChunkSize(0),

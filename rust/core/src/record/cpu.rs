@@ -35,14 +35,21 @@ impl CpuTime {
         if threads.running.iter().any(|counted| counted.clock == clock) {
             return;
         }
-        threads.running.push(Counted { thread: thread::current().id(), clock, entered_ns: read_ns(clock) });
+        threads.running.push(Counted {
+            thread: thread::current().id(),
+            clock,
+            entered_ns: read_ns(clock),
+        });
     }
 
     /// Keeps the calling thread's time, since its clock ends with it.
     pub fn leave(&self) {
         let mut threads = self.0.lock();
         let caller = thread::current().id();
-        let place = threads.running.iter().position(|counted| counted.thread == caller);
+        let place = threads
+            .running
+            .iter()
+            .position(|counted| counted.thread == caller);
         if let Some(place) = place {
             threads.ended_ns += threads.running.swap_remove(place).used_ns();
         }
@@ -56,11 +63,16 @@ impl CpuTime {
 }
 
 fn read_ns(clock: ClockId) -> i64 {
-    clock.now().map_or(0, |time| Duration::from(time).as_nanos() as i64)
+    clock
+        .now()
+        .map_or(0, |time| Duration::from(time).as_nanos() as i64)
 }
 
 #[cfg(target_os = "linux")]
-#[expect(unsafe_code, reason = "no safe call names a thread's clock so that others can read it")]
+#[expect(
+    unsafe_code,
+    reason = "no safe call names a thread's clock so that others can read it"
+)]
 fn own_clock() -> Option<ClockId> {
     use nix::libc::{pthread_getcpuclockid, pthread_self};
 

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use crate::link::Link;
+use crate::transport::link::Link;
 
 /// The engines close a connection after 5 s of silence.
 const MAX_IDLE: Duration = Duration::from_secs(4);
@@ -20,7 +20,10 @@ impl Pool {
 
     pub fn take(&self) -> Option<Link> {
         let mut idle = self.0.lock();
-        while idle.front().is_some_and(|(_, since)| since.elapsed() > MAX_IDLE) {
+        while idle
+            .front()
+            .is_some_and(|(_, since)| since.elapsed() > MAX_IDLE)
+        {
             idle.pop_front();
         }
         idle.pop_back().map(|(link, _)| link)

@@ -50,7 +50,8 @@ impl EventReader {
             };
             let (line, rest) = bytes.split_at(end);
             // Nearly every event is one whole line in one read, and needs no copy.
-            if let (Some(data), Some(rest)) = (line.strip_prefix(b"data: "), rest.strip_prefix(b"\n\n"))
+            if let (Some(data), Some(rest)) =
+                (line.strip_prefix(b"data: "), rest.strip_prefix(b"\n\n"))
                 && self.line.is_empty()
                 && self.data.is_empty()
             {
@@ -68,13 +69,19 @@ impl EventReader {
         self.account()
     }
 
-    fn end_line(&mut self, on_event: &mut impl FnMut(EventType, &[u8]) -> Result<(), Failure>) -> Result<(), Failure> {
+    fn end_line(
+        &mut self,
+        on_event: &mut impl FnMut(EventType, &[u8]) -> Result<(), Failure>,
+    ) -> Result<(), Failure> {
         let mut line = self.line.as_slice();
         if !std::mem::replace(&mut self.past_first_line, true) {
             line = line.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(line);
         }
         let (field, value) = line.split_at(memchr::memchr(b':', line).unwrap_or(line.len()));
-        let value = value.strip_prefix(b": ").or(value.strip_prefix(b":")).unwrap_or(value);
+        let value = value
+            .strip_prefix(b": ")
+            .or(value.strip_prefix(b":"))
+            .unwrap_or(value);
         match (field, value) {
             _ if line.is_empty() => {
                 let event_type = std::mem::take(&mut self.event_type);
@@ -109,7 +116,8 @@ impl EventReader {
         if held > MAX_EVENT_BYTES {
             Err(Kind::Limit.because("a line of the stream passes the limit of 32 MiB"))
         } else if held > SMALL_BYTES && others + held > MAX_HELD_BYTES {
-            Err(Kind::Limit.because("the unfinished lines of all streams pass the limit of 512 MiB"))
+            Err(Kind::Limit
+                .because("the unfinished lines of all streams pass the limit of 512 MiB"))
         } else {
             Ok(())
         }

@@ -1,10 +1,10 @@
 //! Counts a reply's tokens from its chunks. A chunk is not a token.
 
-use crate::chunk::{Chunk, Field};
+use crate::clock::Arrival;
 use crate::failure::{Failure, Kind, message_in};
-use crate::link::Arrival;
 use crate::prefetch::prefetch_end;
-use crate::repetition::Tail;
+use crate::wire::chunk::{Chunk, Field};
+use crate::wire::repetition::Tail;
 
 /// No model answers at this length; a stream that does is endless.
 const MAX_CHUNKS: usize = 4_000_000;
@@ -56,7 +56,13 @@ fn spread(seen: &mut Observed, total: i64) {
     let chunks = seen.chunk_ns.len() as u64;
     let reached = |chunk: u64| (total as u64 * chunk).div_ceil(chunks);
     let shares = (0..chunks).map(|chunk| (reached(chunk + 1) - reached(chunk)) as i32);
-    (seen.chunk_ns, seen.chunk_tokens) = seen.chunk_ns.iter().copied().zip(shares).filter(|pair| pair.1 > 0).unzip();
+    (seen.chunk_ns, seen.chunk_tokens) = seen
+        .chunk_ns
+        .iter()
+        .copied()
+        .zip(shares)
+        .filter(|pair| pair.1 > 0)
+        .unzip();
     seen.output_tokens = if chunks == 0 { 0 } else { total };
 }
 
@@ -79,7 +85,10 @@ pub struct Tally {
 
 impl Tally {
     pub fn new(max_tokens: i64) -> Self {
-        Self { max_tokens, ..Self::default() }
+        Self {
+            max_tokens,
+            ..Self::default()
+        }
     }
 
     fn check_length(&self) -> Result<(), Failure> {
@@ -94,12 +103,18 @@ impl Tally {
     }
 
     pub fn finish(self, tokens_per_chunk: f64) -> Observed {
-        let counted = self.total.map(|total| self.streamed_and_hidden(total.into()));
+        let counted = self
+            .total
+            .map(|total| self.streamed_and_hidden(total.into()));
         let Self { mut seen, tail, .. } = self;
         seen.repetition = tail.score();
         if seen.counted_by != CountedBy::Running {
             let estimate = (seen.output_tokens as f64 * tokens_per_chunk).round() as i64;
-            seen.counted_by = if counted.is_some() { CountedBy::Total } else { CountedBy::Chunks };
+            seen.counted_by = if counted.is_some() {
+                CountedBy::Total
+            } else {
+                CountedBy::Chunks
+            };
             let (streamed, hidden) = counted.unwrap_or((estimate, 0));
             spread(&mut seen, streamed);
             if let Some(first) = seen.chunk_tokens.first_mut() {
@@ -112,11 +127,16 @@ impl Tally {
 
     /// Parts a final count into the tokens of the chunks, and those of reasoning that came unseen before them.
     fn streamed_and_hidden(&self, total: i64) -> (i64, i32) {
-        let (chunks, reasoning) = (self.seen.chunk_ns.len() as i64, i64::from(self.reasoning_tokens));
+        let (chunks, reasoning) = (
+            self.seen.chunk_ns.len() as i64,
+            i64::from(self.reasoning_tokens),
+        );
         match self.saw_reasoning {
             // Some servers stream their reasoning and leave it out of the count.
             true if total < chunks => (total + reasoning, 0),
-            false if total - reasoning >= chunks.max(1) => (total - reasoning, self.reasoning_tokens),
+            false if total - reasoning >= chunks.max(1) => {
+                (total - reasoning, self.reasoning_tokens)
+            }
             _ => (total, 0),
         }
     }
@@ -135,9 +155,15 @@ impl Tally {
         let ns = arrival.ns.max(self.last_ns);
         self.last_ns = ns;
         self.note_facts(chunk, ns);
-        let content = chunk.text(Field::Content).or_else(|| chunk.text(Field::Text));
-        let answer = content.or_else(|| chunk.text(Field::ToolArguments)).or_else(|| chunk.text(Field::ToolName));
-        let text = answer.or_else(|| chunk.text(Field::Reasoning)).or_else(|| chunk.text(Field::ReasoningContent));
+        let content = chunk
+            .text(Field::Content)
+            .or_else(|| chunk.text(Field::Text));
+        let answer = content
+            .or_else(|| chunk.text(Field::ToolArguments))
+            .or_else(|| chunk.text(Field::ToolName));
+        let text = answer
+            .or_else(|| chunk.text(Field::Reasoning))
+            .or_else(|| chunk.text(Field::ReasoningContent));
         if let (Some(answer), None) = (answer, self.seen.first_answer_ns) {
             self.note_answer(answer, ns);
         }
@@ -146,7 +172,9 @@ impl Tally {
         if let (Some(kept), Some(content)) = (&mut self.seen.text, content) {
             kept.extend_from_slice(content);
             if kept.len() > MAX_KEPT_TEXT_BYTES {
-                return Err(Kind::Limit.because("a reply kept as history passes the limit of 16 MiB"));
+                return Err(
+                    Kind::Limit.because("a reply kept as history passes the limit of 16 MiB")
+                );
             }
         }
         let tokens = self.new_tokens(chunk, text.is_some());
@@ -162,8 +190,9 @@ impl Tally {
             seen.chunk_ns.push(ns);
             seen.chunk_tokens.push(tokens);
             seen.output_tokens += i64::from(tokens);
-            seen.merged_chunks +=
-                i32::from(std::mem::replace(&mut self.last_read_ns, arrival.read_ns) == arrival.read_ns);
+            seen.merged_chunks += i32::from(
+                std::mem::replace(&mut self.last_read_ns, arrival.read_ns) == arrival.read_ns,
+            );
             seen.unstamped_chunks += i32::from(!arrival.by_kernel);
         }
         self.chunks_with_text += i64::from(text.is_some());
@@ -181,10 +210,15 @@ impl Tally {
             seen.finish_ns.get_or_insert(ns);
         }
         // llama.cpp's prompt_n leaves out the cached tokens.
-        let cached = chunk.count(Field::CachedTokens).or_else(|| chunk.count(Field::CacheN));
+        let cached = chunk
+            .count(Field::CachedTokens)
+            .or_else(|| chunk.count(Field::CacheN));
         let computed = || Some(chunk.count(Field::PromptN)? + cached.unwrap_or(0));
-        seen.prompt_tokens =
-            chunk.count(Field::PromptTokens).filter(|&n| n > 0).or_else(computed).or(seen.prompt_tokens);
+        seen.prompt_tokens = chunk
+            .count(Field::PromptTokens)
+            .filter(|&n| n > 0)
+            .or_else(computed)
+            .or(seen.prompt_tokens);
         seen.cached_tokens = cached.or(seen.cached_tokens);
     }
 
@@ -198,13 +232,20 @@ impl Tally {
 
     fn new_tokens(&mut self, chunk: &Chunk, has_text: bool) -> i32 {
         let seen = &mut self.seen;
-        let count = chunk.count(Field::CompletionTokens).or_else(|| chunk.count(Field::PredictedN)).filter(|&n| n > 0);
+        let count = chunk
+            .count(Field::CompletionTokens)
+            .or_else(|| chunk.count(Field::PredictedN))
+            .filter(|&n| n > 0);
         let Some(count) = count else {
             let ids = chunk.token_ids();
             if ids > 0 {
                 seen.counted_by = CountedBy::Running;
             }
-            return if seen.counted_by == CountedBy::Running { ids } else { i32::from(has_text) };
+            return if seen.counted_by == CountedBy::Running {
+                ids
+            } else {
+                i32::from(has_text)
+            };
         };
         // A count is a running one if it comes before the end, with text or in place of it.
         if seen.finish_ns.is_none() && (has_text || seen.chunk_ns.is_empty()) {

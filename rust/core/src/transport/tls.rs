@@ -4,20 +4,30 @@ use std::sync::Arc;
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
-use rustls::crypto::{CryptoProvider, WebPkiSupportedAlgorithms, ring, verify_tls12_signature, verify_tls13_signature};
+use rustls::crypto::{
+    CryptoProvider, WebPkiSupportedAlgorithms, ring, verify_tls12_signature, verify_tls13_signature,
+};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime, pem::PemObject};
 use rustls::server::ParsedCertificate;
 use rustls::{ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
 
 use crate::failure::{Failure, Kind};
 
-#[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds anywhere with only a C compiler")]
+#[allow(
+    deprecated,
+    reason = "ring lacks post-quantum key exchange, but builds anywhere with only a C compiler"
+)]
 pub fn crypto() -> Arc<CryptoProvider> {
     Arc::new(ring::default_provider())
 }
 
-pub(crate) fn client_config(ca_pem: Option<&str>, insecure: bool) -> Result<Arc<ClientConfig>, Failure> {
-    let given: Vec<_> = CertificateDer::pem_slice_iter(ca_pem.unwrap_or_default().as_bytes()).flatten().collect();
+pub(crate) fn client_config(
+    ca_pem: Option<&str>,
+    insecure: bool,
+) -> Result<Arc<ClientConfig>, Failure> {
+    let given: Vec<_> = CertificateDer::pem_slice_iter(ca_pem.unwrap_or_default().as_bytes())
+        .flatten()
+        .collect();
     let mut roots = RootCertStore::empty();
     if ca_pem.is_some() {
         if roots.add_parsable_certificates(given.iter().cloned()).0 == 0 {
@@ -27,7 +37,12 @@ pub(crate) fn client_config(ca_pem: Option<&str>, insecure: bool) -> Result<Arc<
         roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
     }
     let provider = crypto();
-    let verifier = Verifier { roots, given, insecure, algorithms: provider.signature_verification_algorithms };
+    let verifier = Verifier {
+        roots,
+        given,
+        insecure,
+        algorithms: provider.signature_verification_algorithms,
+    };
     let mut config = ClientConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()
         .map_err(|error| Kind::Tls.because(error.to_string()))?
@@ -60,7 +75,13 @@ impl ServerCertVerifier for Verifier {
             // `openssl req -x509` marks a self-signed certificate as a CA, which webpki refuses as a
             // leaf. A user who hands us that very certificate has said to trust it.
             if !self.given.iter().any(|given| given == leaf) {
-                verify_server_cert_signed_by_trust_anchor(&parsed, &self.roots, chain, now, self.algorithms.all)?;
+                verify_server_cert_signed_by_trust_anchor(
+                    &parsed,
+                    &self.roots,
+                    chain,
+                    now,
+                    self.algorithms.all,
+                )?;
             }
             verify_server_name(&parsed, name)?;
         }

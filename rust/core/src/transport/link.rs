@@ -10,25 +10,15 @@ use std::task::{Context, Poll, ready};
 use tokio::io::Interest;
 use tokio::net::TcpStream;
 
-use crate::clock::{self, StampConverter};
+use crate::clock::{self, Arrival, StampConverter};
 use crate::prefetch::prefetch_all;
-pub use crate::socket::enable_stamps;
-use crate::socket::read_stamped;
+use crate::transport::socket::{enable_stamps, read_stamped};
 
 const READ_BYTES: usize = 128 * 1024;
 
 thread_local! {
     /// Shared by all of a thread's connections, so it stays in cache and 10,000 of them cost no more.
     static READER: RefCell<(Vec<u8>, StampConverter)> = RefCell::new((vec![0; READ_BYTES], StampConverter::default()));
-}
-
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Arrival {
-    /// When the bytes arrived, by the best clock there is.
-    pub ns: i64,
-    /// When we read them.
-    pub read_ns: i64,
-    pub by_kernel: bool,
 }
 
 pub struct Link {
@@ -42,7 +32,12 @@ impl Link {
     pub fn new(tcp: TcpStream) -> io::Result<Self> {
         tcp.set_nodelay(true)?;
         enable_stamps(&tcp);
-        Ok(Self { tcp, tls: None, outgoing: Vec::new(), written: 0 })
+        Ok(Self {
+            tcp,
+            tls: None,
+            outgoing: Vec::new(),
+            written: 0,
+        })
     }
 
     /// Runs the TLS handshake. Returns any plaintext that came with its last flight.
@@ -56,8 +51,15 @@ impl Link {
             if self.tls.as_ref().is_some_and(|tls| !tls.is_handshaking()) {
                 return Ok(early);
             }
-            if self.receive(|bytes, _| early.extend_from_slice(bytes)).await?.is_none() {
-                return Err(io::Error::new(ErrorKind::UnexpectedEof, "closed during the TLS handshake"));
+            if self
+                .receive(|bytes, _| early.extend_from_slice(bytes))
+                .await?
+                .is_none()
+            {
+                return Err(io::Error::new(
+                    ErrorKind::UnexpectedEof,
+                    "closed during the TLS handshake",
+                ));
             }
         }
     }
@@ -123,7 +125,10 @@ impl Link {
         }
     }
 
-    pub async fn receive(&mut self, mut sink: impl FnMut(&[u8], Arrival)) -> io::Result<Option<Arrival>> {
+    pub async fn receive(
+        &mut self,
+        mut sink: impl FnMut(&[u8], Arrival),
+    ) -> io::Result<Option<Arrival>> {
         poll_fn(|cx| self.poll_receive(cx, &mut sink)).await
     }
 
@@ -139,14 +144,22 @@ impl Link {
             let (length, _) = *read.insert(read_stamped(&self.tcp, buffer)?);
             // A short read has emptied the socket. Saying so saves the empty read that would prove it.
             let emptied = cfg!(target_os = "linux") && length > 0 && length < buffer.len();
-            if emptied { Err(ErrorKind::WouldBlock.into()) } else { Ok(()) }
+            if emptied {
+                Err(ErrorKind::WouldBlock.into())
+            } else {
+                Ok(())
+            }
         });
         let Some((length @ 1.., stamp)) = read else {
             return attempt.map(|()| None);
         };
         let read_ns = clock::now_ns();
         let stamp = stamp.and_then(|stamp| stamps.convert(stamp, read_ns));
-        let arrival = Arrival { ns: stamp.unwrap_or(read_ns), read_ns, by_kernel: stamp.is_some() };
+        let arrival = Arrival {
+            ns: stamp.unwrap_or(read_ns),
+            read_ns,
+            by_kernel: stamp.is_some(),
+        };
         match &mut self.tls {
             None => sink(&buffer[..length], arrival),
             Some(tls) => decrypt(tls, &buffer[..length], |plain| sink(plain, arrival))?,
@@ -155,9 +168,14 @@ impl Link {
     }
 }
 
-fn decrypt(tls: &mut rustls::Connection, mut bytes: &[u8], mut sink: impl FnMut(&[u8])) -> io::Result<()> {
+fn decrypt(
+    tls: &mut rustls::Connection,
+    mut bytes: &[u8],
+    mut sink: impl FnMut(&[u8]),
+) -> io::Result<()> {
     while !bytes.is_empty() && tls.read_tls(&mut bytes)? > 0 {
-        tls.process_new_packets().map_err(|error| io::Error::new(ErrorKind::InvalidData, error))?;
+        tls.process_new_packets()
+            .map_err(|error| io::Error::new(ErrorKind::InvalidData, error))?;
         let mut reader = tls.reader();
         while let Ok(plain @ [_, ..]) = reader.fill_buf() {
             sink(plain);

@@ -12,7 +12,11 @@ pub struct Crew {
 
 impl Crew {
     pub fn new(size: usize, working: usize) -> Self {
-        Self { size, state: Mutex::new((0, working)), changed: Condvar::new() }
+        Self {
+            size,
+            state: Mutex::new((0, working)),
+            changed: Condvar::new(),
+        }
     }
 
     /// Each thread calls this as it starts, and waits here for its turn.
@@ -20,7 +24,8 @@ impl Crew {
         let mut state = self.state.lock();
         let place = state.0;
         state.0 += 1;
-        self.changed.wait_while(&mut state, |state| (state.1..self.size).contains(&place));
+        self.changed
+            .wait_while(&mut state, |state| (state.1..self.size).contains(&place));
     }
 
     pub fn set_working(&self, working: usize) {

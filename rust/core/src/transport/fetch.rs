@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use crate::clock::now_ns;
 use crate::failure::{Failure, Kind};
-use crate::http::Response;
-use crate::target::Target;
+use crate::transport::target::Target;
+use crate::wire::http::Response;
 
 /// Holds the token ids of the longest prompt, or the metrics of a large cluster.
 const MAX_BODY_BYTES: usize = 64 << 20;
@@ -27,13 +27,17 @@ pub fn fetch<E>(
     timeout: Duration,
     mut carry_on: impl FnMut() -> Result<(), E>,
 ) -> Result<Result<Fetched, Failure>, E> {
-    let runtime = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
+    let runtime = match tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+    {
         Ok(runtime) => runtime,
         Err(error) => return Ok(Err(Failure::from_io(&error, Kind::Client))),
     };
     let result = runtime.block_on(async {
         let mut call = std::pin::pin!(tokio::time::timeout(timeout, call(target, path, body)));
-        let too_slow = |_| Err(Kind::Timeout.because(format!("no answer within {} s", timeout.as_secs_f64())));
+        let too_slow =
+            |_| Err(Kind::Timeout.because(format!("no answer within {} s", timeout.as_secs_f64())));
         loop {
             match tokio::time::timeout(POLL, &mut call).await {
                 Ok(result) => return Ok(result.unwrap_or_else(too_slow)),
@@ -49,7 +53,8 @@ pub fn fetch<E>(
 async fn call(target: &Target, path: &str, body: Option<&[u8]>) -> Result<Fetched, Failure> {
     let broken = |error| Failure::from_io(&error, Kind::CutShort);
     let mut link = target.connect().await?;
-    link.queue(target.request_head(path, body.map(<[u8]>::len)).as_bytes()).map_err(broken)?;
+    link.queue(target.request_head(path, body.map(<[u8]>::len)).as_bytes())
+        .map_err(broken)?;
     link.queue(body.unwrap_or_default()).map_err(broken)?;
     let sent_ns = now_ns();
     // A server may refuse before it has read the whole body; its answer says more than the write's error.
@@ -64,16 +69,24 @@ async fn call(target: &Target, path: &str, body: Option<&[u8]>) -> Result<Fetche
         }
     };
     while !response.is_done() {
-        let sink = |bytes: &[u8], _| fed = fed.clone().and_then(|()| response.feed(bytes, &mut keep));
+        let sink =
+            |bytes: &[u8], _| fed = fed.clone().and_then(|()| response.feed(bytes, &mut keep));
         let closed = link.receive(sink).await.map_err(broken)?.is_none();
         fed.clone()?;
         match (closed, response.may_close()) {
             (true, true) => break,
             (true, false) => {
-                return Err(Kind::CutShort.because("the server closed the connection before the reply ended"));
+                return Err(Kind::CutShort
+                    .because("the server closed the connection before the reply ended"));
             }
             _ => {}
         }
     }
-    Ok(Fetched { status: response.head.status, location: response.head.location, body, sent_ns, received_ns: now_ns() })
+    Ok(Fetched {
+        status: response.head.status,
+        location: response.head.location,
+        body,
+        sent_ns,
+        received_ns: now_ns(),
+    })
 }

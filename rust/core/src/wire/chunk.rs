@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use crate::shape::Shape;
+use crate::wire::shape::Shape;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Field {
@@ -54,13 +54,21 @@ impl<'a> Chunk<'a> {
     pub fn count(&self, field: Field) -> Option<i32> {
         let number = self.raw(field);
         let digits = number.strip_suffix(b".0").unwrap_or(number);
-        let append = |sum: i32, digit: &u8| digit.is_ascii_digit().then(|| sum * 10 + i32::from(digit - b'0'));
-        (1..=9).contains(&digits.len()).then(|| digits.iter().try_fold(0, append))?
+        let append = |sum: i32, digit: &u8| {
+            digit
+                .is_ascii_digit()
+                .then(|| sum * 10 + i32::from(digit - b'0'))
+        };
+        (1..=9)
+            .contains(&digits.len())
+            .then(|| digits.iter().try_fold(0, append))?
     }
 
     pub fn token_ids(&self) -> i32 {
         match self.raw(Field::TokenIds) {
-            [b'[', ids @ .., b']'] if !ids.trim_ascii().is_empty() => memchr::memchr_iter(b',', ids).count() as i32 + 1,
+            [b'[', ids @ .., b']'] if !ids.trim_ascii().is_empty() => {
+                memchr::memchr_iter(b',', ids).count() as i32 + 1
+            }
             _ => 0,
         }
     }
@@ -80,7 +88,11 @@ pub struct ChunkParser {
 
 impl ChunkParser {
     pub fn parse<'a>(&'a mut self, json: &'a [u8]) -> Result<Chunk<'a>, serde_json::Error> {
-        match self.shapes.iter().position(|shape| shape.fill(json, &mut self.spans).is_some()) {
+        match self
+            .shapes
+            .iter()
+            .position(|shape| shape.fill(json, &mut self.spans).is_some())
+        {
             Some(0) => {}
             Some(index) => self.shapes[..=index].rotate_right(1),
             None => {
@@ -92,7 +104,10 @@ impl ChunkParser {
                 }
             }
         }
-        Ok(Chunk { json, spans: &self.spans })
+        Ok(Chunk {
+            json,
+            spans: &self.spans,
+        })
     }
 }
 
@@ -132,9 +147,14 @@ fn locate(json: &[u8]) -> Result<Spans, serde_json::Error> {
     let choice = first(top.choices);
     let delta = choice.delta.unwrap_or_default();
     let function = first(delta.tool_calls).function.unwrap_or_default();
-    let (usage, timings) = (top.usage.unwrap_or_default(), top.timings.unwrap_or_default());
-    let flat_error =
-        top.object.filter(|object| object.get() == "\"error\"").map(|object| top.message.unwrap_or(object));
+    let (usage, timings) = (
+        top.usage.unwrap_or_default(),
+        top.timings.unwrap_or_default(),
+    );
+    let flat_error = top
+        .object
+        .filter(|object| object.get() == "\"error\"")
+        .map(|object| top.message.unwrap_or(object));
     let in_field_order = [
         top.id,
         top.error.or(flat_error),
@@ -147,9 +167,15 @@ fn locate(json: &[u8]) -> Result<Spans, serde_json::Error> {
         function.arguments,
         choice.token_ids,
         usage.completion_tokens,
-        usage.completion_tokens_details.unwrap_or_default().reasoning_tokens,
+        usage
+            .completion_tokens_details
+            .unwrap_or_default()
+            .reasoning_tokens,
         usage.prompt_tokens,
-        usage.prompt_tokens_details.unwrap_or_default().cached_tokens,
+        usage
+            .prompt_tokens_details
+            .unwrap_or_default()
+            .cached_tokens,
         timings.predicted_n,
         timings.prompt_n,
         timings.cache_n,

@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use crate::chunk::{Field, Spans};
+use crate::wire::chunk::{Field, Spans};
 
 /// A longer chunk is a one-off, such as an echoed prompt.
 const MAX_LEARNED_BYTES: usize = 4096;
@@ -47,7 +47,9 @@ impl Shape {
         }
         let (mut holes, mut at, mut literal) = (Vec::new(), 0, 0);
         while let Some(&byte) = json.get(at) {
-            let field = spans.iter().position(|&(start, end)| start as usize == at && end > start);
+            let field = spans
+                .iter()
+                .position(|&(start, end)| start as usize == at && end > start);
             let value = match (byte, field) {
                 (_, Some(field)) if field == Field::Error as usize => return None,
                 (b'"', Some(_)) => Value::String,
@@ -55,15 +57,27 @@ impl Shape {
                 (b'-' | b'0'..=b'9', _) => Value::Number,
                 (_, Some(_)) => return None,
                 (_, None) => {
-                    at = if byte == b'"' { string_end(json, at)? } else { at + 1 };
+                    at = if byte == b'"' {
+                        string_end(json, at)?
+                    } else {
+                        at + 1
+                    };
                     continue;
                 }
             };
-            holes.push(Hole { after: literal..at, value, field });
+            holes.push(Hole {
+                after: literal..at,
+                value,
+                field,
+            });
             at = value.end(json, at)?;
             literal = at;
         }
-        Some(Self { json: json.to_vec(), holes, tail: literal })
+        Some(Self {
+            json: json.to_vec(),
+            holes,
+            tail: literal,
+        })
     }
 
     /// If `json` has this shape, sets `spans` to its fields.
@@ -107,18 +121,29 @@ fn string_end(json: &[u8], start: usize) -> Option<usize> {
 }
 
 fn digits_end(json: &[u8], start: usize) -> Option<usize> {
-    let digits = json.get(start..)?.iter().take_while(|byte| byte.is_ascii_digit()).count();
+    let digits = json
+        .get(start..)?
+        .iter()
+        .take_while(|byte| byte.is_ascii_digit())
+        .count();
     (digits > 0).then_some(start + digits)
 }
 
 fn number_end(json: &[u8], start: usize) -> Option<usize> {
     let whole = start + usize::from(*json.get(start)? == b'-');
-    let mut at = if *json.get(whole)? == b'0' { whole + 1 } else { digits_end(json, whole)? };
+    let mut at = if *json.get(whole)? == b'0' {
+        whole + 1
+    } else {
+        digits_end(json, whole)?
+    };
     if json.get(at) == Some(&b'.') {
         at = digits_end(json, at + 1)?;
     }
     if let Some(b'e' | b'E') = json.get(at) {
-        at = digits_end(json, at + 1 + usize::from(matches!(json.get(at + 1)?, b'+' | b'-')))?;
+        at = digits_end(
+            json,
+            at + 1 + usize::from(matches!(json.get(at + 1)?, b'+' | b'-')),
+        )?;
     }
     Some(at)
 }

@@ -22,11 +22,15 @@ mod timerfd {
 
     impl Timer {
         pub fn new() -> io::Result<Self> {
-            let timer = TimerFd::new(ClockId::CLOCK_MONOTONIC, TimerFlags::TFD_NONBLOCK | TimerFlags::TFD_CLOEXEC)?;
+            let timer = TimerFd::new(
+                ClockId::CLOCK_MONOTONIC,
+                TimerFlags::TFD_NONBLOCK | TimerFlags::TFD_CLOEXEC,
+            )?;
             let descriptor = timer.as_fd().try_clone_to_owned()?;
             #[expect(unsafe_code, reason = "tokio has no safe way to wait on a timerfd")]
             // SAFETY: the `AsyncFd` owns this `OwnedFd`, which stays open and unchanged until it is dropped.
-            let expiry = unsafe { AsyncFd::register_with_interest(descriptor, Interest::READABLE) }?;
+            let expiry =
+                unsafe { AsyncFd::register_with_interest(descriptor, Interest::READABLE) }?;
             Ok(Self { timer, expiry })
         }
 
@@ -37,7 +41,8 @@ mod timerfd {
                     return Ok(());
                 }
                 // Setting the timer clears its count, so it never needs reading.
-                self.timer.set(Expiration::OneShot(left.into()), TimerSetTimeFlags::empty())?;
+                self.timer
+                    .set(Expiration::OneShot(left.into()), TimerSetTimeFlags::empty())?;
                 self.expiry.readable().await?.clear_ready();
             }
         }
