@@ -2,21 +2,18 @@
 
 use std::io;
 
-use serde_json::Value;
-
-/// The longest text from a server that a record keeps.
-const MAX_TEXT_CHARS: usize = 600;
+use nix::libc::{EMFILE, ENFILE};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     Connect,
     Certificate,
     Tls,
-    /// This machine ran out of files or ports.
+    /// This machine ran out of files, or the core panicked.
     Client,
     /// The status line refused the request.
     Status,
-    /// An error object inside a stream.
+    /// An error object among a reply's events.
     Stream,
     CutShort,
     Timeout,
@@ -42,10 +39,20 @@ impl Kind {
         }
     }
 
+    /// For a message in our own words. The server's words go through [`Kind::quoting`].
     pub fn because(self, message: impl Into<String>) -> Failure {
         Failure {
             kind: self,
             message: message.into(),
+            quote_start: None,
+        }
+    }
+
+    pub fn quoting(self, introduction: &str, quote: &str) -> Failure {
+        Failure {
+            kind: self,
+            message: [introduction, quote].concat(),
+            quote_start: Some(introduction.len()),
         }
     }
 }
@@ -54,13 +61,16 @@ impl Kind {
 pub struct Failure {
     pub kind: Kind,
     pub message: String,
+    /// Where the server's words begin in the message. They may echo the prompt.
+    pub quote_start: Option<usize>,
 }
 
 impl Failure {
     /// Names an I/O error by its cause; `otherwise` is for the network's ordinary ones.
     pub fn from_io(error: &io::Error, otherwise: Kind) -> Self {
-        let out_of_files = matches!(error.raw_os_error(), Some(23 | 24));
-        let kind = match error.get_ref().and_then(|inner| inner.downcast_ref()) {
+        let out_of_files = matches!(error.raw_os_error(), Some(ENFILE | EMFILE));
+        let tls_error = error.get_ref().and_then(|inner| inner.downcast_ref());
+        let kind = match tls_error {
             Some(rustls::Error::InvalidCertificate(_)) => Kind::Certificate,
             Some(_) => Kind::Tls,
             None if out_of_files => Kind::Client,
@@ -68,30 +78,4 @@ impl Failure {
         };
         kind.because(error.to_string())
     }
-}
-
-/// The message in an error body, in whichever of the known shapes it comes.
-pub fn message_in(body: &[u8]) -> String {
-    let parsed = serde_json::from_slice::<Value>(body).unwrap_or_default();
-    let places = ["/error/message", "/error", "/message", "/detail", ""];
-    match places
-        .iter()
-        .find_map(|place| parsed.pointer(place)?.as_str())
-    {
-        Some(message) => message.to_owned(),
-        None => String::from_utf8_lossy(body).into_owned(),
-    }
-}
-
-/// A server's text made fit to store: no secret, no control character, bounded. Secrets go first,
-/// so that the cut cannot leave half of one.
-pub fn sanitize(text: &str, secrets: &[String]) -> String {
-    let text = secrets.iter().fold(text.to_owned(), |text, secret| {
-        text.replace(secret, "<redacted>")
-    });
-    let printable = text
-        .trim()
-        .chars()
-        .map(|c| if c.is_control() { ' ' } else { c });
-    printable.take(MAX_TEXT_CHARS).collect()
 }

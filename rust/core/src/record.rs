@@ -11,9 +11,9 @@ use arrow_array::{
     ArrayRef, ArrowPrimitiveType, Float32Array, Int32Array, Int64Array, RecordBatch, StringArray,
 };
 
-use crate::failure::{Kind, sanitize};
+use crate::failure::Kind;
 use crate::load::Intent;
-use crate::wire::reply::{CountedBy, Observed};
+use crate::wire::observed::{CountedBy, Observed};
 
 /// What is known of a request before its reply.
 #[derive(Clone, Copy, Debug, Default)]
@@ -166,4 +166,15 @@ pub fn to_batch(cell_id: &str, records: &[Record], secrets: &[String]) -> Record
     ];
     RecordBatch::try_from_iter_with_nullable(columns.map(|(name, array)| (name, array, true)))
         .expect("every column has a value for each record")
+}
+
+fn sanitize(text: &str, secrets: &[String]) -> String {
+    let text = secrets.iter().fold(text.to_owned(), |text, secret| {
+        text.replace(secret, "<redacted>")
+    });
+    let printable = text
+        .trim()
+        .chars()
+        .map(|c| if c.is_control() { ' ' } else { c });
+    printable.take(600).collect()
 }

@@ -3,8 +3,12 @@
 //! The bytes pass through `http`, `sse`, an API's adapter ([`openai`]) and `tally`.
 //! [`reply`] joins them up.
 
-pub mod chunk;
+mod delta;
+mod error_body;
 pub(crate) mod http;
+mod json;
+pub mod observed;
+pub mod openai;
 mod repetition;
 pub mod reply;
 mod shape;

@@ -1,6 +1,6 @@
 //! The fast parser gives the answers of a full JSON parser, on valid chunks and on damaged ones.
 
-use llmload_core::wire::chunk::{Chunk, ChunkParser, Field};
+use llmload_core::wire::openai::chunk::{Chunk, ChunkParser, Field};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};

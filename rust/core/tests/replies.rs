@@ -4,7 +4,8 @@ use std::path::Path;
 
 use llmload_core::clock::Arrival;
 use llmload_core::failure::Kind;
-use llmload_core::wire::reply::{CountedBy, Observed, Reply};
+use llmload_core::wire::observed::{CountedBy, Observed};
+use llmload_core::wire::reply::Reply;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 

@@ -1,11 +1,14 @@
 //! An HTTP/1.1 response, decoded in place as its bytes arrive.
 //!
-//! The head is parsed by httparse. The body is unframed here, not by a client library, because each
-//! piece must stay with the stamp of the read that brought it: hyper reads ahead of its consumer.
+//! httparse reads the head. The body is unframed here because each piece must stay with the stamp
+//! of the read that brought it, and a client library such as hyper reads ahead of its consumer.
 
 use crate::failure::{Failure, Kind};
 
 const MAX_HEAD_BYTES: usize = 256 * 1024;
+const MAX_HEADERS: usize = 128;
+/// Below this, one more hex digit cannot overflow a chunk's size.
+const CHUNK_SIZE_LIMIT: u64 = 1 << 56;
 
 #[derive(Default)]
 pub struct Head {
@@ -16,6 +19,7 @@ pub struct Head {
     pub retry_after_s: Option<f64>,
 }
 
+/// What the next byte belongs to. The numbers are sizes: read so far, or left to come.
 #[derive(Default, Clone, Copy, PartialEq)]
 enum State {
     #[default]
@@ -30,6 +34,50 @@ enum State {
         line_is_empty: bool,
     },
     Done,
+}
+
+impl State {
+    fn after_data(self, left: u64) -> Self {
+        match (self, left) {
+            (Self::Sized(_), 0) => Self::Done,
+            (Self::Sized(_), _) => Self::Sized(left),
+            (_, 0) => Self::ChunkDataEnd,
+            (_, _) => Self::ChunkData(left),
+        }
+    }
+
+    /// Reads one byte of what lies between the data of HTTP chunks.
+    #[inline]
+    fn after_framing(self, byte: u8) -> Result<Self, Failure> {
+        Ok(match (self, byte) {
+            (Self::ChunkSize(0) | Self::ChunkSizeEnd(0), b'\n') => Self::Trailer {
+                line_is_empty: true,
+            },
+            (Self::ChunkSize(size) | Self::ChunkSizeEnd(size), b'\n') => Self::ChunkData(size),
+            (Self::ChunkSize(size), b'\r' | b';' | b' ') => Self::ChunkSizeEnd(size),
+            (Self::ChunkSize(size), _) => match char::from(byte).to_digit(16) {
+                Some(digit) if size < CHUNK_SIZE_LIMIT => {
+                    Self::ChunkSize(size * 16 + u64::from(digit))
+                }
+                _ => return Err(Kind::Protocol.because("the reply has a broken HTTP chunk size")),
+            },
+            (_, b'\r') => self,
+            (Self::ChunkDataEnd, b'\n') => Self::ChunkSize(0),
+            (Self::ChunkDataEnd, _) => {
+                return Err(Kind::Protocol.because("an HTTP chunk is longer than its stated size"));
+            }
+            (
+                Self::Trailer {
+                    line_is_empty: true,
+                },
+                b'\n',
+            ) => Self::Done,
+            (Self::Trailer { .. }, _) => Self::Trailer {
+                line_is_empty: byte == b'\n',
+            },
+            _ => self,
+        })
+    }
 }
 
 #[derive(Default)]
@@ -52,59 +100,27 @@ impl Response {
     pub fn feed(
         &mut self,
         mut bytes: &[u8],
-        mut body: impl FnMut(&Head, &[u8]) -> Result<(), Failure>,
+        mut on_body: impl FnMut(&Head, &[u8]) -> Result<(), Failure>,
     ) -> Result<(), Failure> {
         while let Some(&byte) = bytes.first() {
-            let mut used = 1;
-            self.state = match self.state {
-                State::Head => {
-                    used = self.read_head(bytes)?;
-                    self.state
-                }
+            let used = match self.state {
+                State::Head => self.read_head(bytes)?,
                 State::Sized(left) | State::ChunkData(left) => {
-                    used = left.min(bytes.len() as u64) as usize;
-                    body(&self.head, &bytes[..used])?;
-                    match (self.state, left - used as u64) {
-                        (State::Sized(_), 0) => State::Done,
-                        (State::Sized(_), left) => State::Sized(left),
-                        (_, 0) => State::ChunkDataEnd,
-                        (_, left) => State::ChunkData(left),
-                    }
+                    let used = left.min(bytes.len() as u64);
+                    on_body(&self.head, &bytes[..used as usize])?;
+                    self.state = self.state.after_data(left - used);
+                    used as usize
                 }
-                State::UntilClose => return body(&self.head, bytes),
-                State::ChunkSize(size) => match (byte as char).to_digit(16) {
-                    Some(digit) if size >> 56 == 0 => {
-                        State::ChunkSize(size << 4 | u64::from(digit))
-                    }
-                    None if matches!(byte, b'\r' | b'\n' | b';' | b' ') => {
-                        used = 0;
-                        State::ChunkSizeEnd(size)
-                    }
-                    _ => {
-                        return Err(Kind::Protocol.because("the reply has a broken HTTP chunk size"));
-                    }
-                },
-                State::ChunkSizeEnd(0) if byte == b'\n' => State::Trailer {
-                    line_is_empty: true,
-                },
-                State::ChunkSizeEnd(size) if byte == b'\n' => State::ChunkData(size),
-                State::ChunkDataEnd if byte == b'\n' => State::ChunkSize(0),
-                State::ChunkDataEnd if byte != b'\r' => {
-                    return Err(
-                        Kind::Protocol.because("an HTTP chunk is longer than its stated size")
-                    );
-                }
-                State::Trailer {
-                    line_is_empty: true,
-                } if byte == b'\n' => State::Done,
-                State::Trailer { .. } if byte != b'\r' => State::Trailer {
-                    line_is_empty: byte == b'\n',
-                },
+                State::UntilClose => return on_body(&self.head, bytes),
                 State::Done => {
+                    // Bytes past the end would be taken for the next response.
                     self.head.keep_alive = false;
                     return Ok(());
                 }
-                unchanged => unchanged,
+                framing => {
+                    self.state = framing.after_framing(byte)?;
+                    1
+                }
             };
             bytes = &bytes[used..];
         }
@@ -115,49 +131,65 @@ impl Response {
     fn read_head(&mut self, bytes: &[u8]) -> Result<usize, Failure> {
         let earlier = self.head_bytes.len();
         self.head_bytes.extend_from_slice(bytes);
-        let mut headers = [httparse::EMPTY_HEADER; 128];
+        let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
         let mut parsed = httparse::Response::new(&mut headers);
-        let length = match parsed.parse(&self.head_bytes) {
-            Ok(httparse::Status::Complete(length)) => length,
-            Ok(_) if self.head_bytes.len() <= MAX_HEAD_BYTES => return Ok(bytes.len()),
-            Ok(_) => {
+        let progress = parsed.parse(&self.head_bytes).map_err(|error| {
+            Kind::Protocol.because(format!("the reply is not HTTP/1.1 ({error})"))
+        })?;
+        let httparse::Status::Complete(length) = progress else {
+            if self.head_bytes.len() > MAX_HEAD_BYTES {
                 return Err(Kind::Limit.because("the reply's headers pass the limit of 256 KiB"));
             }
-            Err(error) => {
-                return Err(Kind::Protocol.because(format!("the reply is not HTTP/1.1 ({error})")));
-            }
+            return Ok(bytes.len());
         };
-        let header = |name: &str| {
-            let found = parsed
-                .headers
-                .iter()
-                .find(|header| header.name.eq_ignore_ascii_case(name))?;
-            Some(String::from_utf8_lossy(found.value).trim().to_owned())
-        };
-        let says = |name, word| {
-            header(name).is_some_and(|value| value.to_ascii_lowercase().contains(word))
-        };
+        // After a 1xx, the real head is still to come.
         if let Some(status @ 200..) = parsed.code {
-            if header("content-encoding").is_some() && !says("content-encoding", "identity") {
-                return Err(
-                    Kind::Protocol.because("the reply is compressed, though we asked for none")
-                );
-            }
-            self.state = match header("content-length").and_then(|value| value.parse().ok()) {
-                _ if says("transfer-encoding", "chunked") => State::ChunkSize(0),
-                _ if matches!(status, 204 | 304) => State::Done,
-                Some(0) => State::Done,
-                Some(length) => State::Sized(length),
-                None => State::UntilClose,
-            };
+            let headers = Headers(parsed.headers);
+            let is_http_1_1 = parsed.version == Some(1);
+            self.state = headers.body_state(status)?;
             self.head = Head {
                 status,
-                keep_alive: parsed.version == Some(1) && !says("connection", "close"),
-                location: header("location"),
-                retry_after_s: header("retry-after").and_then(|value| value.parse().ok()),
+                keep_alive: is_http_1_1 && !headers.says("connection", "close"),
+                location: headers.get("location"),
+                retry_after_s: headers.number("retry-after"),
             };
         }
         self.head_bytes = Vec::new();
         Ok(length - earlier)
+    }
+}
+
+struct Headers<'a>(&'a [httparse::Header<'a>]);
+
+impl Headers<'_> {
+    fn get(&self, name: &str) -> Option<String> {
+        let found = self
+            .0
+            .iter()
+            .find(|header| header.name.eq_ignore_ascii_case(name))?;
+        Some(String::from_utf8_lossy(found.value).trim().to_owned())
+    }
+
+    fn number<T: std::str::FromStr>(&self, name: &str) -> Option<T> {
+        self.get(name)?.parse().ok()
+    }
+
+    fn says(&self, name: &str, word: &str) -> bool {
+        self.get(name)
+            .is_some_and(|value| value.to_ascii_lowercase().contains(word))
+    }
+
+    fn body_state(&self, status: u16) -> Result<State, Failure> {
+        if self.get("content-encoding").is_some() && !self.says("content-encoding", "identity") {
+            return Err(Kind::Protocol.because("the reply is compressed, though we asked for none"));
+        }
+        if self.says("transfer-encoding", "chunked") {
+            return Ok(State::ChunkSize(0));
+        }
+        Ok(match (status, self.number("content-length")) {
+            (204 | 304, _) | (_, Some(0)) => State::Done,
+            (_, Some(length)) => State::Sized(length),
+            (_, None) => State::UntilClose,
+        })
     }
 }

@@ -1,12 +1,65 @@
-//! The fast parser. A server's chunks differ only in their id, their text and their numbers, so
-//! after one has been parsed in full, the next is checked against it: the same bytes, and valid JSON in each hole.
+//! The fast parser. A server's chunks differ only in their id, their text and their numbers.
+//! So after one has been parsed in full, the next is checked against it: the same bytes, and valid
+//! JSON in each hole.
 
 use std::ops::Range;
 
-use crate::wire::chunk::{Field, Spans};
+use crate::wire::json::{number_end, numbers_end, string_end};
 
 /// A longer chunk is a one-off, such as an echoed prompt.
 const MAX_LEARNED_BYTES: usize = 4096;
+/// A reply has a few kinds of chunk: its role, its reasoning, its text, its finish and its usage.
+const KEPT_SHAPES: usize = 6;
+
+/// Where a field's raw JSON lies in its chunk.
+#[derive(Clone, Copy, Default)]
+pub struct Span {
+    start: u32,
+    end: u32,
+}
+
+impl Span {
+    pub fn new(start: usize, end: usize) -> Self {
+        Self {
+            start: start as u32,
+            end: end as u32,
+        }
+    }
+
+    pub fn is_empty(self) -> bool {
+        self.start == self.end
+    }
+
+    pub fn of(self, json: &[u8]) -> &[u8] {
+        &json[self.start as usize..self.end as usize]
+    }
+}
+
+/// The shapes last seen, the most recently matched first.
+#[derive(Default)]
+pub struct Shapes([Shape; KEPT_SHAPES]);
+
+impl Shapes {
+    /// If `json` has a known shape, sets `spans` to its fields and returns true.
+    pub fn fill<const FIELDS: usize>(&mut self, json: &[u8], spans: &mut [Span; FIELDS]) -> bool {
+        let matched = self
+            .0
+            .iter()
+            .position(|shape| shape.fill(json, spans).is_some());
+        if let Some(index @ 1..) = matched {
+            self.0[..=index].rotate_right(1);
+        }
+        matched.is_some()
+    }
+
+    /// `json` must be valid, with its fields at `spans`.
+    pub fn learn(&mut self, json: &[u8], spans: &[Span]) {
+        if let Some(shape) = Shape::of(json, spans) {
+            self.0.rotate_right(1);
+            self.0[0] = shape;
+        }
+    }
+}
 
 #[derive(Clone, Copy)]
 enum Value {
@@ -27,136 +80,76 @@ impl Value {
 
 /// Bytes that must match, then a value.
 struct Hole {
-    after: Range<usize>,
+    literal: Range<usize>,
     value: Value,
     field: Option<usize>,
 }
 
 #[derive(Default)]
-pub struct Shape {
+struct Shape {
     json: Vec<u8>,
     holes: Vec<Hole>,
+    /// Where the bytes after the last hole begin.
     tail: usize,
 }
 
 impl Shape {
-    /// `json` must be valid, with its fields at `spans`.
-    pub fn of(json: &[u8], spans: &Spans) -> Option<Self> {
+    fn of(json: &[u8], spans: &[Span]) -> Option<Self> {
         if json.len() > MAX_LEARNED_BYTES {
             return None;
         }
-        let (mut holes, mut at, mut literal) = (Vec::new(), 0, 0);
+        let mut holes = Vec::new();
+        let mut literal_start = 0;
+        let mut at = 0;
         while let Some(&byte) = json.get(at) {
-            let field = spans
-                .iter()
-                .position(|&(start, end)| start as usize == at && end > start);
+            let starts_here = |span: &Span| span.start as usize == at && !span.is_empty();
+            let field = spans.iter().position(starts_here);
             let value = match (byte, field) {
-                (_, Some(field)) if field == Field::Error as usize => return None,
                 (b'"', Some(_)) => Value::String,
                 (b'[', Some(_)) => Value::Numbers,
                 (b'-' | b'0'..=b'9', _) => Value::Number,
                 (_, Some(_)) => return None,
+                (b'"', None) => {
+                    at = string_end(json, at)?;
+                    continue;
+                }
                 (_, None) => {
-                    at = if byte == b'"' {
-                        string_end(json, at)?
-                    } else {
-                        at + 1
-                    };
+                    at += 1;
                     continue;
                 }
             };
             holes.push(Hole {
-                after: literal..at,
+                literal: literal_start..at,
                 value,
                 field,
             });
             at = value.end(json, at)?;
-            literal = at;
+            literal_start = at;
         }
         Some(Self {
             json: json.to_vec(),
             holes,
-            tail: literal,
+            tail: literal_start,
         })
     }
 
-    /// If `json` has this shape, sets `spans` to its fields.
-    pub fn fill(&self, json: &[u8], spans: &mut Spans) -> Option<()> {
+    fn fill<const FIELDS: usize>(&self, json: &[u8], spans: &mut [Span; FIELDS]) -> Option<()> {
         if self.json.is_empty() {
             return None;
         }
-        *spans = Spans::default();
+        *spans = [Span::default(); FIELDS];
         let mut at = 0;
         for hole in &self.holes {
-            let literal = &self.json[hole.after.clone()];
+            let literal = &self.json[hole.literal.clone()];
             if !json[at..].starts_with(literal) {
                 return None;
             }
             let start = at + literal.len();
             at = hole.value.end(json, start)?;
             if let Some(field) = hole.field {
-                spans[field] = (start as u32, at as u32);
+                spans[field] = Span::new(start, at);
             }
         }
         (json[at..] == self.json[self.tail..]).then_some(())
-    }
-}
-
-fn string_end(json: &[u8], start: usize) -> Option<usize> {
-    (*json.get(start)? == b'"').then_some(())?;
-    let (mut at, mut ascii) = (start + 1, true);
-    loop {
-        match *json.get(at)? {
-            b'"' => return (ascii || str::from_utf8(&json[start..at]).is_ok()).then_some(at + 1),
-            b'\\' => match json.get(at + 1)? {
-                b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't' => at += 1,
-                b'u' if json.get(at + 2..at + 6)?.iter().all(u8::is_ascii_hexdigit) => at += 5,
-                _ => return None,
-            },
-            ..0x20 => return None,
-            byte => ascii &= byte.is_ascii(),
-        }
-        at += 1;
-    }
-}
-
-fn digits_end(json: &[u8], start: usize) -> Option<usize> {
-    let digits = json
-        .get(start..)?
-        .iter()
-        .take_while(|byte| byte.is_ascii_digit())
-        .count();
-    (digits > 0).then_some(start + digits)
-}
-
-fn number_end(json: &[u8], start: usize) -> Option<usize> {
-    let whole = start + usize::from(*json.get(start)? == b'-');
-    let mut at = if *json.get(whole)? == b'0' {
-        whole + 1
-    } else {
-        digits_end(json, whole)?
-    };
-    if json.get(at) == Some(&b'.') {
-        at = digits_end(json, at + 1)?;
-    }
-    if let Some(b'e' | b'E') = json.get(at) {
-        at = digits_end(
-            json,
-            at + 1 + usize::from(matches!(json.get(at + 1)?, b'+' | b'-')),
-        )?;
-    }
-    Some(at)
-}
-
-fn numbers_end(json: &[u8], start: usize) -> Option<usize> {
-    (*json.get(start)? == b'[').then_some(())?;
-    let mut at = start;
-    loop {
-        at = number_end(json, at + 1)?;
-        match json.get(at)? {
-            b']' => return Some(at + 1),
-            b',' => {}
-            _ => return None,
-        }
     }
 }

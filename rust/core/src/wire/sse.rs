@@ -1,46 +1,42 @@
-//! Splits a byte stream into server-sent events, as the HTML standard defines them.
+//! Splits bytes into server-sent events, as the HTML standard defines them.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use memchr::memchr2;
+use memchr::{memchr, memchr2};
 
 use crate::failure::{Failure, Kind};
 
 /// vLLM can echo a prompt's token ids in one line: about 7 MB for a million tokens.
-pub const MAX_EVENT_BYTES: usize = 32 << 20;
-/// The most that all streams together may hold in unfinished events.
+const MAX_EVENT_BYTES: usize = 32 << 20;
+/// The most that all replies together may hold in unfinished events.
 const MAX_HELD_BYTES: usize = 512 << 20;
 /// A buffer up to this size is kept for the next event, and not counted.
 const SMALL_BYTES: usize = 8 << 10;
+const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
 
 static HELD_BYTES: AtomicUsize = AtomicUsize::new(0);
-
-#[derive(Clone, Copy, Default, PartialEq)]
-pub enum EventType {
-    #[default]
-    Message,
-    Error,
-    Other,
-}
 
 #[derive(Default)]
 pub struct EventReader {
     line: Vec<u8>,
+    name: Vec<u8>,
     data: Vec<u8>,
-    event_type: EventType,
     after_cr: bool,
     past_first_line: bool,
+    /// This reader's part of `HELD_BYTES`.
     counted_bytes: usize,
 }
 
 impl EventReader {
+    /// Gives `on_event` each event's name, which is empty if it has none, and its data.
     pub fn feed(
         &mut self,
         mut bytes: &[u8],
-        mut on_event: impl FnMut(EventType, &[u8]) -> Result<(), Failure>,
+        mut on_event: impl FnMut(&[u8], &[u8]) -> Result<(), Failure>,
     ) -> Result<(), Failure> {
         while !bytes.is_empty() {
-            if std::mem::take(&mut self.after_cr) && bytes[0] == b'\n' {
+            let after_cr = std::mem::take(&mut self.after_cr);
+            if after_cr && bytes[0] == b'\n' {
                 bytes = &bytes[1..];
                 continue;
             }
@@ -49,79 +45,91 @@ impl EventReader {
                 break;
             };
             let (line, rest) = bytes.split_at(end);
-            // Nearly every event is one whole line in one read, and needs no copy.
-            if let (Some(data), Some(rest)) =
-                (line.strip_prefix(b"data: "), rest.strip_prefix(b"\n\n"))
+            // Nearly every event's data is one whole line in one read, and needs no copy.
+            if let Some(data) = line.strip_prefix(b"data: ")
+                && let Some(rest) = rest.strip_prefix(b"\n\n")
                 && self.line.is_empty()
                 && self.data.is_empty()
             {
                 self.past_first_line = true;
-                on_event(std::mem::take(&mut self.event_type), data)?;
+                on_event(&self.name, data)?;
+                empty(&mut self.name);
                 bytes = rest;
                 continue;
             }
             self.line.extend_from_slice(line);
-            self.account()?;
+            self.check_held_bytes()?;
             self.end_line(&mut on_event)?;
             self.after_cr = rest[0] == b'\r';
             bytes = &rest[1..];
         }
-        self.account()
+        self.check_held_bytes()
     }
 
     fn end_line(
         &mut self,
-        on_event: &mut impl FnMut(EventType, &[u8]) -> Result<(), Failure>,
+        on_event: &mut impl FnMut(&[u8], &[u8]) -> Result<(), Failure>,
     ) -> Result<(), Failure> {
         let mut line = self.line.as_slice();
-        if !std::mem::replace(&mut self.past_first_line, true) {
-            line = line.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(line);
+        if !self.past_first_line {
+            self.past_first_line = true;
+            line = line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(line);
         }
-        let (field, value) = line.split_at(memchr::memchr(b':', line).unwrap_or(line.len()));
-        let value = value
-            .strip_prefix(b": ")
-            .or(value.strip_prefix(b":"))
-            .unwrap_or(value);
-        match (field, value) {
+        match field_and_value(line) {
             _ if line.is_empty() => {
-                let event_type = std::mem::take(&mut self.event_type);
-                if self.data.pop().is_some() {
-                    on_event(event_type, &self.data)?;
+                if let Some(data) = self.data.strip_suffix(b"\n") {
+                    on_event(&self.name, data)?;
                 }
+                empty(&mut self.name);
                 empty(&mut self.data);
             }
-            (b"data", _) => {
+            (b"data", value) => {
                 self.data.extend_from_slice(value);
                 self.data.push(b'\n');
             }
-            // Older llama.cpp reports errors in a field of this name.
-            (b"error", _) => on_event(EventType::Error, value)?,
-            (b"event", b"error") => self.event_type = EventType::Error,
-            (b"event", b"message" | b"") => self.event_type = EventType::Message,
-            (b"event", _) => self.event_type = EventType::Other,
+            (b"event", value) => {
+                empty(&mut self.name);
+                self.name.extend_from_slice(value);
+            }
+            // Not in the standard: older llama.cpp writes an error event as a field of this name.
+            (name @ b"error", value) => on_event(name, value)?,
             _ => {}
         }
         empty(&mut self.line);
         Ok(())
     }
 
-    fn account(&mut self) -> Result<(), Failure> {
-        let held = self.line.len() + self.data.len();
+    fn check_held_bytes(&mut self) -> Result<(), Failure> {
+        let held = self.line.len() + self.name.len() + self.data.len();
         if held <= SMALL_BYTES && self.counted_bytes == 0 {
             return Ok(());
         }
-        let others = HELD_BYTES.fetch_sub(self.counted_bytes, Relaxed) - self.counted_bytes;
+        let held_by_others = HELD_BYTES.fetch_sub(self.counted_bytes, Relaxed) - self.counted_bytes;
         HELD_BYTES.fetch_add(held, Relaxed);
         self.counted_bytes = held;
         if held > MAX_EVENT_BYTES {
-            Err(Kind::Limit.because("a line of the stream passes the limit of 32 MiB"))
-        } else if held > SMALL_BYTES && others + held > MAX_HELD_BYTES {
-            Err(Kind::Limit
-                .because("the unfinished lines of all streams pass the limit of 512 MiB"))
-        } else {
-            Ok(())
+            return Err(Kind::Limit.because("a line of the stream passes the limit of 32 MiB"));
         }
+        if held > SMALL_BYTES && held_by_others + held > MAX_HELD_BYTES {
+            let message = "the unfinished lines of all streams pass the limit of 512 MiB";
+            return Err(Kind::Limit.because(message));
+        }
+        Ok(())
     }
+}
+
+impl Drop for EventReader {
+    fn drop(&mut self) {
+        HELD_BYTES.fetch_sub(self.counted_bytes, Relaxed);
+    }
+}
+
+fn field_and_value(line: &[u8]) -> (&[u8], &[u8]) {
+    let Some(colon) = memchr(b':', line) else {
+        return (line, b"");
+    };
+    let value = &line[colon + 1..];
+    (&line[..colon], value.strip_prefix(b" ").unwrap_or(value))
 }
 
 fn empty(buffer: &mut Vec<u8>) {
@@ -129,8 +137,25 @@ fn empty(buffer: &mut Vec<u8>) {
     buffer.shrink_to(SMALL_BYTES);
 }
 
-impl Drop for EventReader {
-    fn drop(&mut self) {
-        HELD_BYTES.fetch_sub(self.counted_bytes, Relaxed);
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_event_keeps_its_name_and_passes_it_to_no_other() {
+        let wire = b"event: start\ndata: 1\n\ndata: 2\n\nevent: lost\n\n\
+                     data: 3\r\n\r\ndata:4\nevent:late\n\n";
+        for read_size in 1..=wire.len() {
+            let mut reader = EventReader::default();
+            let mut events = Vec::new();
+            let mut keep = |name: &[u8], data: &[u8]| {
+                events.push(format!("{}={}", name.escape_ascii(), data.escape_ascii()));
+                Ok(())
+            };
+            for read in wire.chunks(read_size) {
+                reader.feed(read, &mut keep).unwrap();
+            }
+            assert_eq!(events, ["start=1", "=2", "=3", "late=4"]);
+        }
     }
 }

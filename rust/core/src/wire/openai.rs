@@ -1,0 +1,113 @@
+//! The adapter for the events of OpenAI's chat and completions APIs, as the engines send them.
+
+pub mod chunk;
+mod locate;
+
+use std::cell::RefCell;
+
+use serde_json::error::Category;
+
+use crate::failure::{Failure, Kind};
+use crate::wire::delta::{Delta, Event, Text, TextKind};
+use crate::wire::error_body::error_in_reply;
+use crate::wire::openai::chunk::{Chunk, ChunkParser, Field};
+
+thread_local! {
+    /// One for all of a thread's replies: they have the same shapes, which then stay in cache.
+    static PARSER: RefCell<ChunkParser> = RefCell::default();
+}
+
+pub(crate) fn read_event(
+    name: &[u8],
+    data: &[u8],
+    on_delta: impl FnOnce(&Delta) -> Result<(), Failure>,
+) -> Result<Event, Failure> {
+    match (name, data.trim_ascii()) {
+        (_, b"") => Ok(Event::Ignored),
+        (b"" | b"message", b"[DONE]") => Ok(Event::Done),
+        (b"" | b"message", json) => {
+            PARSER.with_borrow_mut(|parser| read_chunk(parser, json, on_delta))?;
+            Ok(Event::Delta)
+        }
+        (b"error", body) => Err(error_in_reply(body)),
+        _ => Ok(Event::Ignored),
+    }
+}
+
+/// Whether a body that came in place of events is an error object.
+pub(crate) fn is_error(body: &[u8]) -> bool {
+    let mut parser = ChunkParser::default();
+    parser
+        .parse(body)
+        .is_ok_and(|chunk| chunk.has(Field::Error))
+}
+
+pub(crate) fn is_failed_finish(finish_reason: &str) -> bool {
+    matches!(finish_reason, "error" | "abort")
+}
+
+fn read_chunk(
+    parser: &mut ChunkParser,
+    json: &[u8],
+    on_delta: impl FnOnce(&Delta) -> Result<(), Failure>,
+) -> Result<(), Failure> {
+    let mended;
+    let chunk = match parser.parse(json) {
+        Ok(chunk) => chunk,
+        Err(_) => {
+            // A token can end inside a character, and some servers send those bytes as they are.
+            mended = String::from_utf8_lossy(json);
+            let parsed = parser.parse(mended.as_bytes());
+            parsed.map_err(|error| not_a_chunk(&error, json.len()))?
+        }
+    };
+    if chunk.has(Field::Error) {
+        return Err(error_in_reply(chunk.raw(Field::Error)));
+    }
+    on_delta(&delta_of(&chunk))
+}
+
+/// Neither the event nor serde's message is quoted: both can hold the reply's text.
+#[cold]
+fn not_a_chunk(error: &serde_json::Error, length: usize) -> Failure {
+    let fault = match error.classify() {
+        Category::Eof => "it ends early",
+        Category::Data => "a value is not what a chunk holds",
+        Category::Syntax | Category::Io => "its syntax is broken",
+    };
+    let place = format!("line {}, column {}", error.line(), error.column());
+    Kind::Protocol.because(format!(
+        "an event is not a JSON chunk: {fault} ({place}; {length} bytes)"
+    ))
+}
+
+#[inline]
+fn delta_of<'a>(chunk: &Chunk<'a>) -> Delta<'a> {
+    let either = |usage, timings| chunk.count(usage).or_else(|| chunk.count(timings));
+    let output_tokens = either(Field::CompletionTokens, Field::PredictedN);
+    let cached_tokens = either(Field::CachedTokens, Field::CacheN);
+    let stated_prompt = chunk.count(Field::PromptTokens).filter(|&count| count > 0);
+    // llama.cpp's prompt_n leaves out the cached tokens.
+    let summed_prompt = || Some(chunk.count(Field::PromptN)? + cached_tokens.unwrap_or(0));
+    Delta {
+        response_id: chunk.text(Field::Id),
+        text: text_of(chunk),
+        finish_reason: chunk.text(Field::FinishReason),
+        listed_tokens: chunk.token_id_count(),
+        output_tokens: output_tokens.filter(|&count| count > 0),
+        reasoning_tokens: chunk.count(Field::ReasoningTokens),
+        prompt_tokens: stated_prompt.or_else(summed_prompt),
+        cached_tokens,
+    }
+}
+
+#[inline]
+fn text_of<'a>(chunk: &Chunk<'a>) -> Option<Text<'a>> {
+    let text = |field, kind| chunk.text(field).map(|bytes| Text { kind, bytes });
+    text(Field::Content, TextKind::Content)
+        .or_else(|| text(Field::Text, TextKind::Content))
+        .or_else(|| text(Field::ToolArguments, TextKind::ToolCall))
+        .or_else(|| text(Field::ToolName, TextKind::ToolCall))
+        .or_else(|| text(Field::Reasoning, TextKind::Reasoning))
+        .or_else(|| text(Field::ReasoningContent, TextKind::Reasoning))
+}

@@ -1,0 +1,79 @@
+//! The fields that we need from one JSON chunk, as slices of its own bytes.
+
+pub use crate::wire::openai::locate::Field;
+use crate::wire::openai::locate::{Spans, locate};
+use crate::wire::shape::Shapes;
+
+/// No true count reaches a billion.
+const MAX_COUNT_DIGITS: usize = 9;
+
+pub struct Chunk<'a> {
+    json: &'a [u8],
+    spans: &'a Spans,
+}
+
+impl<'a> Chunk<'a> {
+    pub fn has(&self, field: Field) -> bool {
+        !self.spans[field as usize].is_empty()
+    }
+
+    pub fn raw(&self, field: Field) -> &'a [u8] {
+        self.spans[field as usize].of(self.json)
+    }
+
+    /// A string that is not empty, without its quotes and still escaped.
+    pub fn text(&self, field: Field) -> Option<&'a [u8]> {
+        match self.raw(field) {
+            [b'"', inner @ .., b'"'] if !inner.is_empty() => Some(inner),
+            _ => None,
+        }
+    }
+
+    pub fn count(&self, field: Field) -> Option<i32> {
+        let number = self.raw(field);
+        let digits = number.strip_suffix(b".0").unwrap_or(number);
+        if digits.is_empty() || digits.len() > MAX_COUNT_DIGITS {
+            return None;
+        }
+        digits.iter().try_fold(0, |sum, digit| {
+            digit
+                .is_ascii_digit()
+                .then(|| sum * 10 + i32::from(digit - b'0'))
+        })
+    }
+
+    pub fn token_id_count(&self) -> i32 {
+        match self.raw(Field::TokenIds) {
+            [b'[', ids @ .., b']'] if !ids.trim_ascii().is_empty() => {
+                let commas = memchr::memchr_iter(b',', ids).count();
+                commas as i32 + 1
+            }
+            _ => 0,
+        }
+    }
+}
+
+/// Parses chunks by matching the shapes that it saw last, and in full when one has a new shape.
+#[derive(Default)]
+pub struct ChunkParser {
+    shapes: Shapes,
+    spans: Spans,
+    pub full_parses: u64,
+}
+
+impl ChunkParser {
+    pub fn parse<'a>(&'a mut self, json: &'a [u8]) -> Result<Chunk<'a>, serde_json::Error> {
+        if !self.shapes.fill(json, &mut self.spans) {
+            self.full_parses += 1;
+            self.spans = locate(json)?;
+            let is_error = !self.spans[Field::Error as usize].is_empty();
+            if !is_error {
+                self.shapes.learn(json, &self.spans);
+            }
+        }
+        Ok(Chunk {
+            json,
+            spans: &self.spans,
+        })
+    }
+}
