@@ -6,17 +6,20 @@ use std::time::Duration;
 
 use arrow_array::RecordBatch;
 use arrow_pyarrow::PyArrowType;
+use llmload_core::driver;
 use llmload_core::failure::Failure;
 use llmload_core::load::{Intent, Job, Turn};
 use llmload_core::panics::{self, Panic};
+use llmload_core::record::batch::to_batch;
+use llmload_core::transport::fetch::fetch;
 use llmload_core::transport::target::Target;
-use llmload_core::{driver, transport::fetch};
 use llmload_sim::pace::{Pace, Work};
 use pyo3::exceptions::{PyException, PyValueError};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
 
-/// It keeps the streams' state on huge pages. A token touches that state once in 20 ms, when it has left the TLB.
+/// It keeps the requests' state on huge pages. A token touches that state once in 20 ms, by when
+/// it has left the TLB.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
@@ -34,30 +37,51 @@ pyo3::create_exception!(
     "The core panicked: a bug in llmload."
 );
 
-fn core_error(panic: Panic) -> PyErr {
-    CoreError::new_err(panic.to_string())
-}
-
 fn transport_error(failure: Failure) -> PyErr {
     TransportError::new_err((failure.kind.name(), failure.message))
+}
+
+fn core_error(panic: Panic) -> PyErr {
+    CoreError::new_err(panic.to_string())
 }
 
 fn from_json<T: serde::de::DeserializeOwned>(json: &str) -> PyResult<T> {
     serde_json::from_str(json).map_err(|error| PyValueError::new_err(error.to_string()))
 }
 
+/// A negative time means no wait, and one too large for a `Duration` means no limit.
+fn time_limit(seconds: f64) -> Duration {
+    Duration::try_from_secs_f64(seconds.max(0.0)).unwrap_or(Duration::MAX)
+}
+
+/// A thread that outlives the interpreter has no signals to check.
+fn check_signals() -> PyResult<()> {
+    Python::try_attach(|py| py.check_signals()).unwrap_or(Ok(()))
+}
+
 /// Status, location, body, and the times of sending and of receiving.
-type Fetched = (u16, Option<String>, Vec<u8>, i64, i64);
-/// Path, body pieces, think time, and the intended prompt, cached and output tokens, and `max_tokens`.
-type TurnFields = (
-    String,
-    Vec<PyBackedStr>,
-    i64,
-    Option<i32>,
-    Option<i32>,
-    Option<i32>,
-    i64,
-);
+type FetchedFields = (u16, Option<String>, Vec<u8>, i64, i64);
+
+type Tokens = Option<i32>;
+type TurnFields = (String, Vec<PyBackedStr>, i64, Tokens, Tokens, Tokens, i64);
+
+fn turn_of(fields: TurnFields) -> Turn {
+    let (path, pieces, think_ns, prompt_tokens, cached_tokens, output_tokens, max_tokens) = fields;
+    Turn {
+        path,
+        pieces: pieces
+            .iter()
+            .map(|piece| piece.as_bytes().to_vec())
+            .collect(),
+        think_ns,
+        intent: Intent {
+            prompt_tokens,
+            cached_tokens,
+            output_tokens,
+        },
+        max_tokens,
+    }
+}
 
 #[pyclass(frozen, module = "llmload._core")]
 struct Client(Arc<Target>);
@@ -66,9 +90,8 @@ struct Client(Arc<Target>);
 impl Client {
     #[new]
     fn new(spec: &str) -> PyResult<Self> {
-        Ok(Self(Arc::new(
-            Target::new(from_json(spec)?).map_err(transport_error)?,
-        )))
+        let target = Target::new(from_json(spec)?).map_err(transport_error)?;
+        Ok(Self(Arc::new(target)))
     }
 
     fn fetch(
@@ -77,20 +100,17 @@ impl Client {
         path: &str,
         body: Option<&str>,
         timeout_s: f64,
-    ) -> PyResult<Fetched> {
-        let (body, timeout) = (body.map(str::as_bytes), Duration::from_secs_f64(timeout_s));
-        // A thread that outlives the interpreter has no signals to check.
-        let check_signals = || Python::try_attach(|py| py.check_signals()).unwrap_or(Ok(()));
-        let got = py
-            .detach(|| panics::catch(|| fetch::fetch(&self.0, path, body, timeout, check_signals)))
-            .map_err(core_error)??
-            .map_err(transport_error)?;
+    ) -> PyResult<FetchedFields> {
+        let body = body.map(str::as_bytes);
+        let call = || fetch(&self.0, path, body, time_limit(timeout_s), check_signals);
+        let unless_interrupted = py.detach(|| panics::catch(call)).map_err(core_error)?;
+        let reply = unless_interrupted?.map_err(transport_error)?;
         Ok((
-            got.status,
-            got.location,
-            got.body,
-            got.sent_ns,
-            got.received_ns,
+            reply.status,
+            reply.location,
+            reply.body,
+            reply.sent_ns,
+            reply.received_ns,
         ))
     }
 }
@@ -102,39 +122,13 @@ struct Driver(driver::Driver);
 impl Driver {
     #[new]
     fn new(client: &Client, load: &str) -> PyResult<Self> {
-        Ok(Self(driver::Driver::new(
-            client.0.clone(),
-            from_json(load)?,
-        )?))
+        let driver = driver::Driver::new(client.0.clone(), from_json(load)?)?;
+        Ok(Self(driver))
     }
 
     fn submit(&self, offset_ns: Option<i64>, turns: Vec<TurnFields>) {
-        let turn = |(
-            path,
-            pieces,
-            think_ns,
-            prompt_tokens,
-            cached_tokens,
-            output_tokens,
-            max_tokens,
-        ): TurnFields| Turn {
-            path,
-            pieces: pieces
-                .iter()
-                .map(|piece| piece.as_bytes().to_vec())
-                .collect(),
-            think_ns,
-            max_tokens,
-            intent: Intent {
-                prompt_tokens,
-                cached_tokens,
-                output_tokens,
-            },
-        };
-        self.0.submit(Job {
-            offset_ns,
-            turns: turns.into_iter().map(turn).collect(),
-        });
+        let turns = turns.into_iter().map(turn_of).collect();
+        self.0.submit(Job { offset_ns, turns });
     }
 
     fn close(&self) {
@@ -158,11 +152,11 @@ impl Driver {
     }
 
     fn wait(&self, py: Python, timeout_s: f64) -> PyResult<bool> {
-        py.detach(|| self.0.wait(Duration::from_secs_f64(timeout_s)))
-            .map_err(|error| match error {
-                driver::Error::Io(error) => error.into(),
-                driver::Error::Panic(panic) => core_error(panic),
-            })
+        let ended = py.detach(|| self.0.wait(time_limit(timeout_s)));
+        ended.map_err(|error| match error {
+            driver::Error::Io(error) => error.into(),
+            driver::Error::Panic(panic) => core_error(panic),
+        })
     }
 
     fn meter(&self) -> HashMap<&'static str, i64> {
@@ -170,10 +164,8 @@ impl Driver {
     }
 
     fn take(&self, py: Python) -> PyResult<Option<PyArrowType<RecordBatch>>> {
-        Ok(py
-            .detach(|| panics::catch(|| self.0.take()))
-            .map_err(core_error)?
-            .map(PyArrowType))
+        let batch = py.detach(|| self.0.take()).map_err(core_error)?;
+        Ok(batch.map(PyArrowType))
     }
 }
 
@@ -185,7 +177,7 @@ fn now_ns() -> i64 {
 /// An empty batch, for its schema.
 #[pyfunction]
 fn no_records() -> PyArrowType<RecordBatch> {
-    PyArrowType(llmload_core::record::to_batch("", &[], &[]))
+    PyArrowType(to_batch("", &[]))
 }
 
 #[pyfunction]
@@ -197,14 +189,11 @@ fn start_simulator(config: &str) -> PyResult<u16> {
 #[pyfunction]
 fn simulated_steps_ns(speeds: &str, decoding: usize, steps: usize) -> PyResult<Vec<i64>> {
     let mut pace = Pace::new(from_json(speeds)?);
-    Ok((0..steps)
-        .map(|_| {
-            pace.step_ns(Work {
-                decoding,
-                ..Work::default()
-            })
-        })
-        .collect())
+    let work = Work {
+        decoding,
+        ..Work::default()
+    };
+    Ok((0..steps).map(|_| pace.step_ns(work)).collect())
 }
 
 #[pymodule]

@@ -1,54 +1,32 @@
 //! Runs one load on threads of its own. The caller feeds it jobs and takes its records.
 
 mod crew;
+mod runner;
+#[cfg(test)]
+mod tests;
 
-use std::collections::VecDeque;
-use std::io;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
 use std::time::Duration;
+use std::{io, thread};
 
 use arrow_array::RecordBatch;
 use parking_lot::Mutex;
-use tokio::runtime::Builder;
-use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
-use tokio::sync::{Notify, watch};
+use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 
-use crate::driver::crew::Crew;
+pub use crate::driver::runner::Error;
+use crate::driver::runner::Runner;
 use crate::load::{Job, Load};
-use crate::panics::{Panic, Panics};
+use crate::panics::{self, Panic};
+use crate::record::batch::to_batch;
 use crate::record::meter::Meter;
-use crate::record::{self, Record};
-use crate::schedule;
-use crate::transport::pool::Pool;
+use crate::schedule::shared::Shared;
 use crate::transport::target::Target;
 
-/// Bounds on one batch, which keep the memory of whoever reads it flat.
-const BATCH_CHUNKS: usize = 100_000;
-const BATCH_RECORDS: usize = 4096;
-const READS_BETWEEN_TIMER_CHECKS: u32 = 8;
-
-pub(crate) struct Shared {
-    pub target: Arc<Target>,
-    pub load: Load,
-    pub meter: Meter,
-    pub pool: Pool,
-    pub records: Mutex<VecDeque<Record>>,
-    pub stopping: watch::Sender<bool>,
-    pub panics: Panics,
-    crew: Crew,
-    begin: Notify,
-    cancel: Notify,
-}
-
-#[derive(Debug)]
-pub enum Error {
-    Io(io::Error),
-    Panic(Panic),
-}
-
+/// Any thread may call it. [`Driver::take`] and [`Driver::meter`] never wait for the other calls.
 pub struct Driver {
     shared: Arc<Shared>,
+    runner: Arc<Runner>,
     jobs: Mutex<Option<UnboundedSender<Job>>>,
     ended: Mutex<Receiver<Result<(), Error>>>,
 }
@@ -56,33 +34,17 @@ pub struct Driver {
 impl Driver {
     /// Nothing is sent before [`Driver::begin`], so that the first jobs can be queued.
     pub fn new(target: Arc<Target>, load: Load) -> io::Result<Self> {
-        let shared = Arc::new(Shared {
-            crew: Crew::new(load.max_workers, load.workers.max(1)),
-            target,
-            load,
-            meter: Meter::default(),
-            pool: Pool::default(),
-            records: Mutex::default(),
-            panics: Panics::default(),
-            stopping: watch::Sender::new(false),
-            begin: Notify::new(),
-            cancel: Notify::new(),
-        });
-        let ((jobs, queue), (report, ended)) = (unbounded_channel(), channel());
-        let for_thread = shared.clone();
-        std::thread::Builder::new()
+        let shared = Arc::new(Shared::new(target, load));
+        let runner = Arc::new(Runner::new(shared.clone()));
+        let (jobs, queue) = unbounded_channel();
+        let (report, ended) = channel();
+        let for_thread = runner.clone();
+        thread::Builder::new()
             .name("llmload-driver".into())
-            .spawn(move || {
-                for_thread.meter.cpu.enter();
-                let result = for_thread.panics.guard(|| drive(for_thread.clone(), queue));
-                for_thread.meter.cpu.leave();
-                report.send(match for_thread.panics.first() {
-                    Some(panic) => Err(Error::Panic(panic)),
-                    None => result.unwrap_or(Ok(())).map_err(Error::Io),
-                })
-            })?;
+            .spawn(move || report.send(for_thread.run(queue)))?;
         Ok(Self {
             shared,
+            runner,
             jobs: Mutex::new(Some(jobs)),
             ended: Mutex::new(ended),
         })
@@ -103,31 +65,30 @@ impl Driver {
     }
 
     pub fn begin(&self) {
-        self.shared.begin.notify_one();
+        self.runner.begin.notify_one();
     }
 
     /// Puts more threads to work. They take over streams from the busy ones.
     pub fn set_workers(&self, workers: usize) {
-        self.shared
-            .crew
-            .set_working(workers.max(self.shared.crew.working()));
+        self.runner.crew.grow_to(workers);
     }
 
     /// Starts no more requests, and lets the open ones finish.
     pub fn stop_sending(&self) {
-        self.shared.stopping.send_replace(true);
+        self.shared.stop_sending();
     }
 
     /// Closes every connection. Open requests are recorded as cancelled.
     pub fn cancel(&self) {
-        self.shared.cancel.notify_one();
+        self.runner.cancel.notify_one();
     }
 
-    /// Whether the load has ended, with all its records filed.
+    /// Whether the load has ended, with all its records filed. An error is returned only once.
     pub fn wait(&self, timeout: Duration) -> Result<bool, Error> {
         match self.ended.lock().recv_timeout(timeout) {
             Ok(result) => result.map(|()| true),
-            Err(error) => Ok(error == RecvTimeoutError::Disconnected),
+            Err(RecvTimeoutError::Disconnected) => Ok(true),
+            Err(RecvTimeoutError::Timeout) => Ok(false),
         }
     }
 
@@ -135,23 +96,20 @@ impl Driver {
         &self.shared.meter
     }
 
-    /// The next batch of finished requests.
-    pub fn take(&self) -> Option<RecordBatch> {
-        let taken: Vec<_> = {
-            let mut records = self.shared.records.lock();
-            let mut chunks = 0;
-            let last = records.iter().enumerate().position(|(index, record)| {
-                chunks += record.seen.chunk_ns.len();
-                chunks >= BATCH_CHUNKS || index + 1 == BATCH_RECORDS
-            });
-            let last = last.or(records.len().checked_sub(1))?;
-            records.drain(..=last).collect()
-        };
-        Some(record::to_batch(
-            &self.shared.load.cell_id,
-            &taken,
-            &self.shared.target.spec.secrets,
-        ))
+    /// The next batch of the requests that have ended, if there are any.
+    pub fn take(&self) -> Result<Option<RecordBatch>, Panic> {
+        let Shared {
+            load,
+            target,
+            records,
+            ..
+        } = &*self.shared;
+        panics::catch(|| {
+            #[cfg(test)]
+            panics::panic_if_asked(load, "taker");
+            let taken = records.take(&target.spec.secrets);
+            (!taken.is_empty()).then(|| to_batch(&load.cell_id, &taken))
+        })
     }
 }
 
@@ -159,70 +117,4 @@ impl Drop for Driver {
     fn drop(&mut self) {
         self.cancel();
     }
-}
-
-fn drive(shared: Arc<Shared>, jobs: UnboundedReceiver<Job>) -> io::Result<()> {
-    let alone = shared.load.max_workers <= 1;
-    let mut builder = if alone {
-        Builder::new_current_thread()
-    } else {
-        Builder::new_multi_thread()
-    };
-    let (starter, stopper, napper) = (shared.clone(), shared.clone(), shared.clone());
-    if shared.load.scheduled {
-        builder.event_interval(READS_BETWEEN_TIMER_CHECKS);
-    }
-    let runtime = builder
-        .worker_threads(shared.load.max_workers.max(1))
-        .thread_name("llmload-worker")
-        .on_thread_start(move || {
-            starter.meter.cpu.enter();
-            starter.crew.report();
-        })
-        .on_thread_stop(move || stopper.meter.cpu.leave())
-        .on_thread_park(move || napper.meter.nap())
-        .enable_all()
-        .build()?;
-    let watched = shared.clone();
-    runtime.spawn(async move {
-        watched
-            .panics
-            .guard_task(|| {
-                watched
-                    .meter
-                    .watch(|| !watched.load.scheduled && watched.crew.working() == 1)
-            })
-            .await
-    });
-    let result = shared.panics.guard(|| {
-        runtime.block_on(async {
-            let load = async {
-                shared.begin.notified().await;
-                let owned = shared.clone();
-                let run = async move {
-                    owned
-                        .panics
-                        .guard_task(|| schedule::run(owned.clone(), jobs))
-                        .await
-                        .unwrap_or(Ok(()))
-                };
-                // Outside the task queue, a schedule does not wait its turn behind a burst of tokens.
-                if shared.load.scheduled {
-                    run.await
-                } else {
-                    tokio::spawn(run).await?
-                }
-            };
-            tokio::select! {
-                () = shared.cancel.notified() => Ok(()),
-                () = shared.panics.happened() => Ok(()),
-                result = load => result,
-            }
-        })
-    });
-    shared.crew.set_working(usize::MAX);
-    // This drops every open request, which files its record and closes its connection.
-    runtime.shutdown_timeout(Duration::from_secs(10));
-    shared.pool.clear();
-    result.unwrap_or(Ok(()))
 }

@@ -1,5 +1,7 @@
 //! What to send and when, as plain data.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -26,7 +28,7 @@ pub struct Load {
     pub max_requests: Option<i64>,
     /// The longest wait for a request's next token.
     pub timeout_ns: i64,
-    /// The estimate for a stream that the server never counts.
+    /// The estimate for a reply that the server never counts.
     pub tokens_per_chunk: f64,
     /// The threads to start with, and the most that may be added to.
     pub workers: usize,
@@ -63,10 +65,56 @@ pub struct Intent {
 
 impl Job {
     pub fn bytes(&self) -> i64 {
-        self.turns
-            .iter()
-            .flat_map(|turn| &turn.pieces)
-            .map(|piece| piece.len() as i64)
-            .sum()
+        let pieces = self.turns.iter().flat_map(|turn| &turn.pieces);
+        pieces.map(|piece| piece.len() as i64).sum()
+    }
+}
+
+/// One turn of a job, with the replies that came before it. A clone copies no text.
+#[derive(Clone)]
+pub(crate) struct Request {
+    job: Arc<Job>,
+    /// JSON-escaped, one for each earlier turn.
+    history: Vec<Arc<Vec<u8>>>,
+}
+
+impl Request {
+    pub fn first_of(job: Arc<Job>) -> Option<Self> {
+        let has_turns = !job.turns.is_empty();
+        has_turns.then_some(Self {
+            job,
+            history: Vec::new(),
+        })
+    }
+
+    /// Becomes the next turn. There must be one.
+    pub fn advance(&mut self, reply_text: Vec<u8>) {
+        self.history.push(Arc::new(reply_text));
+    }
+
+    pub fn turn_index(&self) -> usize {
+        self.history.len()
+    }
+
+    pub fn turn(&self) -> &Turn {
+        &self.job.turns[self.turn_index()]
+    }
+
+    pub fn is_last(&self) -> bool {
+        self.turn_index() + 1 == self.job.turns.len()
+    }
+
+    /// The turn's pieces, with the earlier replies between them.
+    pub fn body(&self) -> impl Iterator<Item = &[u8]> {
+        let pieces = self.turn().pieces.iter().enumerate();
+        pieces.flat_map(|(index, piece)| {
+            let reply_before = index.checked_sub(1).and_then(|turn| self.history.get(turn));
+            let reply_before = reply_before.map(|reply| reply.as_slice());
+            reply_before.into_iter().chain([piece.as_slice()])
+        })
+    }
+
+    pub fn body_bytes(&self) -> usize {
+        self.body().map(<[u8]>::len).sum()
     }
 }

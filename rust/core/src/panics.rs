@@ -68,3 +68,9 @@ impl Panics {
         self.happened.notify_one();
     }
 }
+
+/// Lets a test choose where a load panics, by the name of its cell.
+#[cfg(test)]
+pub(crate) fn panic_if_asked(load: &crate::load::Load, place: &str) {
+    assert!(load.cell_id != place, "a test asked for it in the {place}");
+}

@@ -1,4 +1,4 @@
-//! A stream's state has left the cache by its next token. Asking for all of it at once costs one
+//! A request's state has left the cache by its next token. Asking for all of it at once costs one
 //! wait for memory, where meeting its parts one after another costs a dozen.
 
 use std::future::poll_fn;
@@ -18,9 +18,9 @@ pub async fn prefetched<F: Future>(make: impl FnOnce() -> F) -> F::Output {
 
 pub fn prefetch_all<T>(value: &T) {
     let start = std::ptr::from_ref(value).cast::<i8>();
-    (0..size_of::<T>())
-        .step_by(CACHE_LINE)
-        .for_each(|offset| prefetch(start.wrapping_add(offset)));
+    for offset in (0..size_of::<T>()).step_by(CACHE_LINE) {
+        prefetch(start.wrapping_add(offset));
+    }
 }
 
 /// The place where a push would write.

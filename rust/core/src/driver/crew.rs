@@ -5,35 +5,47 @@ use parking_lot::{Condvar, Mutex};
 
 pub struct Crew {
     size: usize,
-    /// How many threads have reported, and how many may work.
-    state: Mutex<(usize, usize)>,
+    counts: Mutex<Counts>,
     changed: Condvar,
+}
+
+struct Counts {
+    started: usize,
+    working: usize,
 }
 
 impl Crew {
     pub fn new(size: usize, working: usize) -> Self {
+        let counts = Mutex::new(Counts {
+            started: 0,
+            working,
+        });
         Self {
             size,
-            state: Mutex::new((0, working)),
+            counts,
             changed: Condvar::new(),
         }
     }
 
-    /// Each thread calls this as it starts, and waits here for its turn.
-    pub fn report(&self) {
-        let mut state = self.state.lock();
-        let place = state.0;
-        state.0 += 1;
-        self.changed
-            .wait_while(&mut state, |state| (state.1..self.size).contains(&place));
+    /// Each of the runtime's threads calls this as it starts.
+    pub fn wait_until_needed(&self) {
+        let mut counts = self.counts.lock();
+        let place = counts.started;
+        counts.started += 1;
+        // A thread that starts after the workers is there for a name look-up.
+        if place < self.size {
+            self.changed
+                .wait_while(&mut counts, |counts| place >= counts.working);
+        }
     }
 
-    pub fn set_working(&self, working: usize) {
-        self.state.lock().1 = working;
+    pub fn grow_to(&self, working: usize) {
+        let mut counts = self.counts.lock();
+        counts.working = counts.working.max(working);
         self.changed.notify_all();
     }
 
     pub fn working(&self) -> usize {
-        self.state.lock().1
+        self.counts.lock().working
     }
 }

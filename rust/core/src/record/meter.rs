@@ -11,6 +11,8 @@ const BEAT: Duration = Duration::from_millis(10);
 const STALL_NS: i64 = 20_000_000;
 /// With fewer streams than this, wake-ups are too rare to be worth gathering.
 const NAP_FROM_STREAMS: i64 = 64;
+/// A nap is well under one stream's gap between tokens, so that no two of them share a read.
+const NAPS_IN_A_TOKEN_GAP: i64 = 16;
 const MAX_NAP_NS: i64 = 1_000_000;
 
 #[derive(Default)]
@@ -31,14 +33,22 @@ impl Count {
     }
 }
 
+/// Declares the counts once, as fields and as the names that a reading gives them.
 macro_rules! meter {
     ($($(#[$doc:meta])* $name:ident),*) => {
         #[derive(Default)]
-        pub struct Meter { pub(crate) cpu: CpuTime, $($(#[$doc])* pub $name: Count),* }
+        pub struct Meter {
+            pub(crate) cpu: CpuTime,
+            $($(#[$doc])* pub $name: Count),*
+        }
 
         impl Meter {
             pub fn read(&self) -> Vec<(&'static str, i64)> {
-                vec![("now_ns", now_ns()), ("cpu_ns", self.cpu.used_ns()), $((stringify!($name), self.$name.get())),*]
+                vec![
+                    ("now_ns", now_ns()),
+                    ("cpu_ns", self.cpu.used_ns()),
+                    $((stringify!($name), self.$name.get())),*
+                ]
             }
         }
     };
@@ -75,31 +85,58 @@ meter!(
     nap_ns
 );
 
+/// The counts at one end of a beat.
+struct Mark {
+    ns: i64,
+    reads: i64,
+    stamped_reads: i64,
+}
+
 impl Meter {
     /// Runs for as long as the load does. With `may_nap`, it also sets how long the loop may rest.
     pub(crate) async fn watch(&self, may_nap: impl Fn() -> bool) {
         loop {
-            let (before, reads, stamped) = (now_ns(), self.reads.get(), self.stamped_reads.get());
+            let before = self.mark();
             tokio::time::sleep(BEAT).await;
-            let elapsed = now_ns() - before;
-            let late = elapsed - BEAT.as_nanos() as i64;
-            // Handshakes before the clock starts delay nothing that is measured.
-            if late > STALL_NS && (1..=before).contains(&self.start_ns.get()) {
-                self.stalled_ns.add(late);
-            }
-            let (reads, streams) = (self.reads.get() - reads, self.decoding.get());
-            if reads > 0 {
-                // Well under one stream's gap between tokens, so that no two of them share a read.
-                let harmless = may_nap()
-                    && streams >= NAP_FROM_STREAMS
-                    && self.stamped_reads.get() - stamped == reads;
-                self.nap_ns.set(if harmless {
-                    (streams * elapsed / reads / 16).min(MAX_NAP_NS)
+            let after = self.mark();
+            self.note_stall(before.ns, after.ns);
+            if after.reads > before.reads {
+                let nap_ns = if may_nap() {
+                    self.harmless_nap_ns(&before, &after)
                 } else {
                     0
-                });
+                };
+                self.nap_ns.set(nap_ns);
             }
         }
+    }
+
+    fn mark(&self) -> Mark {
+        Mark {
+            ns: now_ns(),
+            reads: self.reads.get(),
+            stamped_reads: self.stamped_reads.get(),
+        }
+    }
+
+    fn note_stall(&self, beat_start_ns: i64, beat_end_ns: i64) {
+        let late_ns = beat_end_ns - beat_start_ns - BEAT.as_nanos() as i64;
+        // Handshakes before the clock starts delay nothing that is measured.
+        let clock_was_running = (1..=beat_start_ns).contains(&self.start_ns.get());
+        if late_ns > STALL_NS && clock_was_running {
+            self.stalled_ns.add(late_ns);
+        }
+    }
+
+    fn harmless_nap_ns(&self, before: &Mark, after: &Mark) -> i64 {
+        let streams = self.decoding.get();
+        let reads = after.reads - before.reads;
+        let all_were_stamped = after.stamped_reads - before.stamped_reads == reads;
+        if streams < NAP_FROM_STREAMS || !all_were_stamped {
+            return 0;
+        }
+        let token_gap_ns = streams * (after.ns - before.ns) / reads;
+        (token_gap_ns / NAPS_IN_A_TOKEN_GAP).min(MAX_NAP_NS)
     }
 
     /// Lets several sockets become ready before the loop wakes. A wake-up costs more than a read,

@@ -1,36 +1,44 @@
-//! One streamed request on one connection.
+//! One request and its reply, on one connection.
 
 use std::future::poll_fn;
+use std::io;
+use std::pin::pin;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::clock::{self, Arrival, now_ns};
-use crate::driver::Shared;
 use crate::failure::{Failure, Kind};
-use crate::load::Turn;
+use crate::load::Request;
 use crate::record::{Record, Ticket};
+use crate::schedule::shared::Shared;
 use crate::transport::link::Link;
+use crate::wire::observed::Observed;
 use crate::wire::reply::Reply;
 
-/// After `[DONE]`, the end of the body is worth this long a wait: it makes the connection reusable.
+/// After the last event, the body's end is worth this long a wait: it saves the connection.
 const BODY_END_NS: i64 = 200_000_000;
 
-/// Dropping it files its record, so a request that is cancelled halfway is recorded too.
+/// Dropping it files its record, so a request that is cancelled or panics is recorded too.
 pub struct Exchange<'a> {
     shared: &'a Shared,
+    request: &'a Request,
     ticket: Ticket,
     reply: Reply,
+    /// Whether any byte has come back.
+    answered: bool,
     end_ns: Option<i64>,
-    /// The tokens that the meter knows of.
-    metered: i64,
+    /// The tokens that the meter knows of, and when the last of them came.
+    metered_tokens: i64,
     metered_ns: i64,
     stream_heard: &'a mut bool,
 }
 
 pub enum Ended {
-    /// With the reply's text, if it was kept.
-    Completed(Vec<u8>),
+    /// The text is empty unless a later turn needs it.
+    Completed {
+        text: Vec<u8>,
+    },
     Failed {
         retry_after_s: Option<f64>,
     },
@@ -39,148 +47,133 @@ pub enum Ended {
 impl<'a> Exchange<'a> {
     pub fn new(
         shared: &'a Shared,
+        request: &'a Request,
         ticket: Ticket,
-        reply: Reply,
         stream_heard: &'a mut bool,
     ) -> Self {
+        let keep_text = !request.is_last();
         Self {
             shared,
+            request,
             ticket,
-            reply,
+            reply: Reply::new(keep_text, request.turn().max_tokens),
+            answered: false,
             end_ns: None,
-            metered: 0,
+            metered_tokens: 0,
             metered_ns: 0,
             stream_heard,
         }
     }
 
-    pub async fn run(&mut self, turn: &Turn, history: &[Vec<u8>]) -> Ended {
-        let cause = self.attempt(turn, history).await.err();
+    pub async fn run(&mut self) -> Ended {
+        let cause = self.attempt().await.err();
         self.reply.close(cause);
         let seen = self.reply.seen();
-        let finished_ns = seen.finish_ns.max(seen.chunk_ns.last().copied());
-        self.end_ns = Some(
-            finished_ns
-                .filter(|_| seen.failure.is_none())
-                .unwrap_or_else(now_ns),
-        );
-        match seen.failure {
-            None => Ended::Completed(seen.text.clone().unwrap_or_default()),
-            Some(_) => Ended::Failed {
+        if seen.failure.is_some() {
+            self.end_ns = Some(now_ns());
+            return Ended::Failed {
                 retry_after_s: self.reply.retry_after_s(),
-            },
+            };
+        }
+        let last_chunk_ns = seen.chunk_ns.last().copied();
+        self.end_ns = Some(seen.finish_ns.max(last_chunk_ns).unwrap_or_else(now_ns));
+        Ended::Completed {
+            text: self.reply.take_text(),
         }
     }
 
-    async fn attempt(&mut self, turn: &Turn, history: &[Vec<u8>]) -> Result<(), Failure> {
+    async fn attempt(&mut self) -> Result<(), Failure> {
         let mut idle = self.shared.pool.take();
         loop {
-            let (reused, mut answered) = (idle.is_some(), false);
+            let reused = idle.is_some();
+            // Cold futures are boxed, to keep small the state that each token touches.
             let mut link = match idle.take() {
                 Some(link) => link,
                 None => Box::pin(self.shared.target.connect()).await?,
             };
-            let result = self.converse(&mut link, turn, history, &mut answered).await;
+            let sent = Box::pin(self.send(&mut link)).await;
+            let result = match sent {
+                Ok(sent_ns) => self.receive(&mut link, sent_ns).await,
+                Err(failure) => Err(failure),
+            };
             if result.is_ok() && self.reply.leaves_connection_reusable() {
                 self.shared.pool.put(link);
             }
             // A server may close an idle connection just as we reuse it. That is not its failure.
-            if !reused
-                || answered
-                || result
-                    .as_ref()
-                    .is_err_and(|failure| failure.kind == Kind::Timeout)
-            {
+            let timed_out = result
+                .as_ref()
+                .is_err_and(|failure| failure.kind == Kind::Timeout);
+            let closed_while_idle = reused && !self.answered && !timed_out;
+            if !closed_while_idle {
                 return result;
             }
         }
     }
 
-    async fn converse(
-        &mut self,
-        link: &mut Link,
-        turn: &Turn,
-        history: &[Vec<u8>],
-        answered: &mut bool,
-    ) -> Result<(), Failure> {
-        let sent_ns = Box::pin(self.send(link, turn, history)).await?;
-        let mut deadline = sent_ns + self.shared.load.timeout_ns;
-        let mut alarm = std::pin::pin!(sleep(clock::until(deadline)));
-        let mut saw_done = false;
+    /// Returns the time of sending.
+    async fn send(&mut self, link: &mut Link) -> Result<i64, Failure> {
+        let path = &self.request.turn().path;
+        let head = self
+            .shared
+            .target
+            .request_head(path, Some(self.request.body_bytes()));
+        link.queue(head.as_bytes()).map_err(cut_short)?;
+        for piece in self.request.body() {
+            link.queue(piece).map_err(cut_short)?;
+        }
+        let sent_ns = now_ns();
+        self.ticket.sent_ns = Some(sent_ns);
+        let limit = Duration::from_nanos(self.shared.load.timeout_ns as u64);
+        match timeout(limit, link.flush()).await {
+            // A server may refuse before it has read the body. Its answer says more than the
+            // write's error.
+            Ok(_) => Ok(sent_ns),
+            Err(_) => Err(self.timed_out()),
+        }
+    }
+
+    async fn receive(&mut self, link: &mut Link, sent_ns: i64) -> Result<(), Failure> {
+        let mut deadline_ns = self.deadline_after(sent_ns);
+        let mut alarm = pin!(sleep(clock::until(deadline_ns)));
+        let mut awaits_body_end = false;
         while !self.reply.is_over() {
-            let reply = &mut self.reply;
-            let receive = poll_fn(|cx| {
-                reply.prefetch();
+            let read = poll_fn(|cx| {
+                self.reply.prefetch();
                 link.poll_receive(cx, &mut |bytes, arrival| {
-                    *answered = true;
-                    reply.feed(
-                        bytes,
-                        Arrival {
-                            ns: arrival.ns.max(sent_ns),
-                            ..arrival
-                        },
-                    );
+                    self.answered = true;
+                    let ns = arrival.ns.max(sent_ns);
+                    self.reply.feed(bytes, Arrival { ns, ..arrival });
                 })
             });
-            let now = tokio::select! {
+            let woke_ns = tokio::select! {
                 biased;
-                received = receive => {
-                    let Some(arrival) = received.map_err(cut_short)? else { return Ok(()) };
-                    if self.meter(arrival) {
-                        deadline = arrival.read_ns + self.shared.load.timeout_ns;
+                read = read => {
+                    let Some(arrival) = read.map_err(cut_short)? else { return Ok(()) };
+                    if self.meter_tokens(arrival) {
+                        deadline_ns = self.deadline_after(arrival.read_ns);
                     }
                     arrival.read_ns
                 }
                 // Tokens move the deadline but not the alarm, which is reset only when it rings.
                 () = &mut alarm => {
-                    alarm.as_mut().reset(Instant::now() + clock::until(deadline));
+                    alarm.as_mut().reset(instant_at(deadline_ns));
                     now_ns()
                 }
             };
-            if self.reply.saw_done() && !std::mem::replace(&mut saw_done, true) {
-                deadline = now + BODY_END_NS;
-                alarm
-                    .as_mut()
-                    .reset(Instant::now() + clock::until(deadline));
+            if self.reply.saw_done() && !awaits_body_end {
+                awaits_body_end = true;
+                deadline_ns = woke_ns + BODY_END_NS;
+                alarm.as_mut().reset(instant_at(deadline_ns));
             }
-            if now >= deadline {
+            if woke_ns >= deadline_ns {
                 return Err(self.timed_out());
             }
         }
         Ok(())
     }
 
-    async fn send(
-        &mut self,
-        link: &mut Link,
-        turn: &Turn,
-        history: &[Vec<u8>],
-    ) -> Result<i64, Failure> {
-        let replies = || history.iter().take(turn.pieces.len().saturating_sub(1));
-        let length = turn.pieces.iter().chain(replies()).map(Vec::len).sum();
-        link.queue(
-            self.shared
-                .target
-                .request_head(&turn.path, Some(length))
-                .as_bytes(),
-        )
-        .map_err(cut_short)?;
-        let mut replies = replies();
-        for piece in turn
-            .pieces
-            .iter()
-            .flat_map(|piece| [Some(piece), replies.next()])
-            .flatten()
-        {
-            link.queue(piece).map_err(cut_short)?;
-        }
-        let sent_ns = *self.ticket.sent_ns.insert(now_ns());
-        // A server may refuse before it has read the whole body; its answer says more than the write's error.
-        let limit = Duration::from_nanos(self.shared.load.timeout_ns as u64);
-        let _ = timeout(limit, link.flush())
-            .await
-            .map_err(|_| self.timed_out())?;
-        Ok(sent_ns)
+    fn deadline_after(&self, ns: i64) -> i64 {
+        ns.saturating_add(self.shared.load.timeout_ns)
     }
 
     fn timed_out(&self) -> Failure {
@@ -189,64 +182,77 @@ impl<'a> Exchange<'a> {
     }
 
     /// Tells the meter of the tokens in the last read, and says whether there were any.
-    fn meter(&mut self, arrival: Arrival) -> bool {
-        let (meter, tokens) = (&self.shared.meter, self.reply.seen().output_tokens);
-        if tokens == self.metered {
+    fn meter_tokens(&mut self, arrival: Arrival) -> bool {
+        let meter = &self.shared.meter;
+        let new_tokens = self.reply.seen().output_tokens - self.metered_tokens;
+        if new_tokens == 0 {
             return false;
         }
-        if self.metered == 0 {
+        #[cfg(test)]
+        crate::panics::panic_if_asked(&self.shared.load, "request");
+        if self.metered_tokens == 0 {
             meter.decoding.add(1);
-            meter
-                .streams_heard
-                .add(i64::from(!std::mem::replace(self.stream_heard, true)));
+            meter.streams_heard.add(i64::from(!*self.stream_heard));
+            *self.stream_heard = true;
         } else {
-            meter.paced_tokens.add(tokens - self.metered);
+            meter.paced_tokens.add(new_tokens);
             meter.paced_ns.add(arrival.ns - self.metered_ns);
         }
+        self.metered_tokens += new_tokens;
         self.metered_ns = arrival.ns;
-        meter
-            .tokens
-            .add(tokens - std::mem::replace(&mut self.metered, tokens));
+        meter.tokens.add(new_tokens);
         meter.reads.add(1);
         meter.stamped_reads.add(i64::from(arrival.by_kernel));
         meter.read_wait_ns.add(arrival.read_ns - arrival.ns);
         true
     }
-}
 
-fn cut_short(error: std::io::Error) -> Failure {
-    let failure = Failure::from_io(&error, Kind::CutShort);
-    failure
-        .kind
-        .because(format!("the stream was cut short: {}", failure.message))
+    /// This may run during a panic, when a second one that escaped would abort the process.
+    fn take_observed(&mut self) -> Observed {
+        let reply = std::mem::take(&mut self.reply);
+        let load = &self.shared.load;
+        let observed = self.shared.panics.guard(|| {
+            #[cfg(test)]
+            crate::panics::panic_if_asked(load, "record");
+            reply.into_observed(load.tokens_per_chunk)
+        });
+        let panicked = observed.is_none() || std::thread::panicking();
+        let mut seen = observed.unwrap_or_default();
+        if panicked {
+            let message = "llmload's core panicked during this request";
+            seen.failure = Some(Kind::Client.because(message));
+        }
+        seen.text = None;
+        seen
+    }
 }
 
 impl Drop for Exchange<'_> {
     fn drop(&mut self) {
-        let reply = std::mem::take(&mut self.reply);
-        let seen = self
-            .shared
-            .panics
-            .guard(|| reply.into_observed(self.shared.load.tokens_per_chunk));
-        let panicked = seen.is_none() || std::thread::panicking();
-        let mut seen = seen.unwrap_or_default();
-        if panicked {
-            seen.failure =
-                Some(Kind::Client.because("llmload's core panicked during this request"));
-        }
-        seen.text = None;
+        let seen = self.take_observed();
+        let failed = seen.failure.is_some();
+        let cancelled = self.end_ns.is_none();
         let meter = &self.shared.meter;
-        meter.decoding.add(-i64::from(self.metered > 0));
-        meter.failed.add(i64::from(seen.failure.is_some()));
-        meter
-            .completed
-            .add(i64::from(seen.failure.is_none() && self.end_ns.is_some()));
-        let (end_ns, cancelled) = (self.end_ns.unwrap_or_else(now_ns), self.end_ns.is_none());
-        self.shared.records.lock().push_back(Record {
-            ticket: self.ticket,
-            seen,
-            end_ns,
-            cancelled,
-        });
+        meter.decoding.add(-i64::from(self.metered_tokens > 0));
+        meter.failed.add(i64::from(failed));
+        meter.completed.add(i64::from(!failed && !cancelled));
+        self.shared.records.file(
+            Record {
+                ticket: self.ticket,
+                seen,
+                end_ns: self.end_ns.unwrap_or_else(now_ns),
+                cancelled,
+            },
+            self.request,
+        );
     }
+}
+
+fn instant_at(ns: i64) -> Instant {
+    Instant::now() + clock::until(ns)
+}
+
+fn cut_short(error: io::Error) -> Failure {
+    let Failure { kind, message, .. } = Failure::from_io(&error, Kind::CutShort);
+    kind.because(format!("the stream was cut short: {message}"))
 }

@@ -22,13 +22,11 @@ mod timerfd {
 
     impl Timer {
         pub fn new() -> io::Result<Self> {
-            let timer = TimerFd::new(
-                ClockId::CLOCK_MONOTONIC,
-                TimerFlags::TFD_NONBLOCK | TimerFlags::TFD_CLOEXEC,
-            )?;
+            let flags = TimerFlags::TFD_NONBLOCK | TimerFlags::TFD_CLOEXEC;
+            let timer = TimerFd::new(ClockId::CLOCK_MONOTONIC, flags)?;
             let descriptor = timer.as_fd().try_clone_to_owned()?;
             #[expect(unsafe_code, reason = "tokio has no safe way to wait on a timerfd")]
-            // SAFETY: the `AsyncFd` owns this `OwnedFd`, which stays open and unchanged until it is dropped.
+            // SAFETY: the `AsyncFd` owns the descriptor, so it stays open and unchanged.
             let expiry =
                 unsafe { AsyncFd::register_with_interest(descriptor, Interest::READABLE) }?;
             Ok(Self { timer, expiry })

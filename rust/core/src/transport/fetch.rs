@@ -1,11 +1,16 @@
 //! One whole request and reply, for discovery, token counts and metrics.
 
+use std::pin::pin;
 use std::time::Duration;
+
+use tokio::runtime::Builder;
+use tokio::time::timeout;
 
 use crate::clock::now_ns;
 use crate::failure::{Failure, Kind};
+use crate::transport::link::Link;
 use crate::transport::target::Target;
-use crate::wire::http::Response;
+use crate::wire::http::{Head, Response};
 
 /// Holds the token ids of the longest prompt, or the metrics of a large cluster.
 const MAX_BODY_BYTES: usize = 64 << 20;
@@ -24,23 +29,19 @@ pub fn fetch<E>(
     target: &Target,
     path: &str,
     body: Option<&[u8]>,
-    timeout: Duration,
+    time_limit: Duration,
     mut carry_on: impl FnMut() -> Result<(), E>,
 ) -> Result<Result<Fetched, Failure>, E> {
-    let runtime = match tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()
-    {
+    let runtime = match Builder::new_current_thread().enable_all().build() {
         Ok(runtime) => runtime,
         Err(error) => return Ok(Err(Failure::from_io(&error, Kind::Client))),
     };
     let result = runtime.block_on(async {
-        let mut call = std::pin::pin!(tokio::time::timeout(timeout, call(target, path, body)));
-        let too_slow =
-            |_| Err(Kind::Timeout.because(format!("no answer within {} s", timeout.as_secs_f64())));
+        let mut call = pin!(timeout(time_limit, call(target, path, body)));
         loop {
-            match tokio::time::timeout(POLL, &mut call).await {
-                Ok(result) => return Ok(result.unwrap_or_else(too_slow)),
+            match timeout(POLL, &mut call).await {
+                Ok(Ok(fetched)) => return Ok(fetched),
+                Ok(Err(_)) => return Ok(Err(too_slow(time_limit))),
                 Err(_) => carry_on()?,
             }
         }
@@ -51,42 +52,59 @@ pub fn fetch<E>(
 }
 
 async fn call(target: &Target, path: &str, body: Option<&[u8]>) -> Result<Fetched, Failure> {
-    let broken = |error| Failure::from_io(&error, Kind::CutShort);
     let mut link = target.connect().await?;
-    link.queue(target.request_head(path, body.map(<[u8]>::len)).as_bytes())
-        .map_err(broken)?;
+    let head = target.request_head(path, body.map(<[u8]>::len));
+    link.queue(head.as_bytes()).map_err(broken)?;
     link.queue(body.unwrap_or_default()).map_err(broken)?;
     let sent_ns = now_ns();
-    // A server may refuse before it has read the whole body; its answer says more than the write's error.
+    // A server may refuse before it has read the body. Its answer says more than the write's error.
     let _ = link.flush().await;
-    let (mut response, mut body, mut fed) = (Response::default(), Vec::new(), Ok(()));
-    let mut keep = |_: &_, piece: &[u8]| {
-        body.extend_from_slice(piece);
-        if body.len() > MAX_BODY_BYTES {
-            Err(Kind::Limit.because("the reply passes the limit of 64 MiB"))
-        } else {
-            Ok(())
-        }
-    };
-    while !response.is_done() {
-        let sink =
-            |bytes: &[u8], _| fed = fed.clone().and_then(|()| response.feed(bytes, &mut keep));
-        let closed = link.receive(sink).await.map_err(broken)?.is_none();
-        fed.clone()?;
-        match (closed, response.may_close()) {
-            (true, true) => break,
-            (true, false) => {
-                return Err(Kind::CutShort
-                    .because("the server closed the connection before the reply ended"));
-            }
-            _ => {}
-        }
-    }
+    let (head, body) = read_response(&mut link).await?;
     Ok(Fetched {
-        status: response.head.status,
-        location: response.head.location,
+        status: head.status,
+        location: head.location,
         body,
         sent_ns,
         received_ns: now_ns(),
     })
+}
+
+async fn read_response(link: &mut Link) -> Result<(Head, Vec<u8>), Failure> {
+    let mut response = Response::default();
+    let mut body = Vec::new();
+    while !response.is_done() {
+        let mut fed = Ok(());
+        let feed = |bytes: &[u8], _| {
+            if fed.is_ok() {
+                fed = response.feed(bytes, |_, piece| append(&mut body, piece));
+            }
+        };
+        let closed = link.receive(feed).await.map_err(broken)?.is_none();
+        fed?;
+        if closed && response.may_close() {
+            break;
+        }
+        if closed {
+            let message = "the server closed the connection before the reply ended";
+            return Err(Kind::CutShort.because(message));
+        }
+    }
+    Ok((response.head, body))
+}
+
+fn append(body: &mut Vec<u8>, piece: &[u8]) -> Result<(), Failure> {
+    body.extend_from_slice(piece);
+    if body.len() > MAX_BODY_BYTES {
+        return Err(Kind::Limit.because("the reply passes the limit of 64 MiB"));
+    }
+    Ok(())
+}
+
+fn broken(error: std::io::Error) -> Failure {
+    Failure::from_io(&error, Kind::CutShort)
+}
+
+fn too_slow(time_limit: Duration) -> Failure {
+    let seconds = time_limit.as_secs_f64();
+    Kind::Timeout.because(format!("no answer within {seconds} s"))
 }

@@ -1,6 +1,7 @@
 //! A TCP connection, with or without TLS, whose bytes come with their time of arrival.
 //!
-//! TLS is driven here, above the stamped read, so plaintext keeps the stamp of the read that completed it.
+//! TLS is driven here, above the stamped read, so that plaintext keeps the stamp of the read that
+//! completed it.
 
 use std::cell::RefCell;
 use std::future::poll_fn;
@@ -12,13 +13,21 @@ use tokio::net::TcpStream;
 
 use crate::clock::{self, Arrival, StampConverter};
 use crate::prefetch::prefetch_all;
-use crate::transport::socket::{enable_stamps, read_stamped};
+use crate::transport::socket::{StampedRead, enable_stamps, read_stamped};
 
 const READ_BYTES: usize = 128 * 1024;
 
 thread_local! {
-    /// Shared by all of a thread's connections, so it stays in cache and 10,000 of them cost no more.
-    static READER: RefCell<(Vec<u8>, StampConverter)> = RefCell::new((vec![0; READ_BYTES], StampConverter::default()));
+    /// Shared by a thread's connections, so it stays in cache and 10,000 of them cost no more.
+    static READER: RefCell<Reader> = RefCell::new(Reader {
+        buffer: vec![0; READ_BYTES],
+        stamps: StampConverter::default(),
+    });
+}
+
+struct Reader {
+    buffer: Vec<u8>,
+    stamps: StampConverter,
 }
 
 pub struct Link {
@@ -51,20 +60,17 @@ impl Link {
             if self.tls.as_ref().is_some_and(|tls| !tls.is_handshaking()) {
                 return Ok(early);
             }
-            if self
+            let arrival = self
                 .receive(|bytes, _| early.extend_from_slice(bytes))
-                .await?
-                .is_none()
-            {
-                return Err(io::Error::new(
-                    ErrorKind::UnexpectedEof,
-                    "closed during the TLS handshake",
-                ));
+                .await?;
+            if arrival.is_none() {
+                let message = "closed during the TLS handshake";
+                return Err(io::Error::new(ErrorKind::UnexpectedEof, message));
             }
         }
     }
 
-    /// Encrypts now and sends at the next flush, so that a send time taken between the two is exact.
+    /// Encrypts now and sends at the next flush, so that a send time taken in between is exact.
     pub fn queue(&mut self, bytes: &[u8]) -> io::Result<()> {
         let Some(tls) = &mut self.tls else {
             self.outgoing.extend_from_slice(bytes);
@@ -118,7 +124,7 @@ impl Link {
     ) -> Poll<io::Result<Option<Arrival>>> {
         loop {
             ready!(self.tcp.poll_read_ready(cx))?;
-            match READER.with_borrow_mut(|(buffer, stamps)| self.read_once(buffer, stamps, sink)) {
+            match READER.with_borrow_mut(|reader| self.read_once(reader, sink)) {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {}
                 result => return Poll::Ready(result),
             }
@@ -134,37 +140,45 @@ impl Link {
 
     fn read_once(
         &mut self,
-        buffer: &mut [u8],
-        stamps: &mut StampConverter,
+        reader: &mut Reader,
         sink: &mut impl FnMut(&[u8], Arrival),
     ) -> io::Result<Option<Arrival>> {
-        self.tls.as_deref().inspect(|tls| prefetch_all(*tls));
-        let mut read = None;
-        let attempt = self.tcp.try_io(Interest::READABLE, || {
-            let (length, _) = *read.insert(read_stamped(&self.tcp, buffer)?);
-            // A short read has emptied the socket. Saying so saves the empty read that would prove it.
-            let emptied = cfg!(target_os = "linux") && length > 0 && length < buffer.len();
-            if emptied {
-                Err(ErrorKind::WouldBlock.into())
-            } else {
-                Ok(())
-            }
-        });
-        let Some((length @ 1.., stamp)) = read else {
-            return attempt.map(|()| None);
-        };
+        if let Some(tls) = self.tls.as_deref() {
+            prefetch_all(tls);
+        }
+        let read = self.read_socket(&mut reader.buffer)?;
+        if read.length == 0 {
+            return Ok(None);
+        }
         let read_ns = clock::now_ns();
-        let stamp = stamp.and_then(|stamp| stamps.convert(stamp, read_ns));
+        let stamp_ns = read
+            .wall_ns
+            .and_then(|wall_ns| reader.stamps.convert(wall_ns, read_ns));
         let arrival = Arrival {
-            ns: stamp.unwrap_or(read_ns),
+            ns: stamp_ns.unwrap_or(read_ns),
             read_ns,
-            by_kernel: stamp.is_some(),
+            by_kernel: stamp_ns.is_some(),
         };
+        let bytes = &reader.buffer[..read.length];
         match &mut self.tls {
-            None => sink(&buffer[..length], arrival),
-            Some(tls) => decrypt(tls, &buffer[..length], |plain| sink(plain, arrival))?,
+            None => sink(bytes, arrival),
+            Some(tls) => decrypt(tls, bytes, |plain| sink(plain, arrival))?,
         }
         Ok(Some(arrival))
+    }
+
+    fn read_socket(&self, buffer: &mut [u8]) -> io::Result<StampedRead> {
+        let mut short_read = None;
+        let attempt = self.tcp.try_io(Interest::READABLE, || {
+            let read = read_stamped(&self.tcp, buffer)?;
+            // A short read has emptied the socket. Telling tokio so saves the read that proves it.
+            if cfg!(target_os = "linux") && read.length > 0 && read.length < buffer.len() {
+                short_read = Some(read);
+                return Err(ErrorKind::WouldBlock.into());
+            }
+            Ok(read)
+        });
+        short_read.map_or(attempt, Ok)
     }
 }
 

@@ -10,23 +10,27 @@ use crate::transport::link::Link;
 /// The engines close a connection after 5 s of silence.
 const MAX_IDLE: Duration = Duration::from_secs(4);
 
+struct Idle {
+    link: Link,
+    since: Instant,
+}
+
 #[derive(Default)]
-pub struct Pool(Mutex<VecDeque<(Link, Instant)>>);
+pub struct Pool(Mutex<VecDeque<Idle>>);
 
 impl Pool {
     pub fn put(&self, link: Link) {
-        self.0.lock().push_back((link, Instant::now()));
+        let since = Instant::now();
+        self.0.lock().push_back(Idle { link, since });
     }
 
     pub fn take(&self) -> Option<Link> {
-        let mut idle = self.0.lock();
-        while idle
-            .front()
-            .is_some_and(|(_, since)| since.elapsed() > MAX_IDLE)
-        {
-            idle.pop_front();
+        let mut pool = self.0.lock();
+        let is_stale = |idle: &Idle| idle.since.elapsed() > MAX_IDLE;
+        while pool.front().is_some_and(is_stale) {
+            pool.pop_front();
         }
-        idle.pop_back().map(|(link, _)| link)
+        pool.pop_back().map(|idle| idle.link)
     }
 
     pub fn clear(&self) {

@@ -2,28 +2,39 @@
 
 pub use system::{enable_stamps, read_stamped};
 
+pub struct StampedRead {
+    /// 0 means that the peer has closed.
+    pub length: usize,
+    pub wall_ns: Option<i64>,
+}
+
 #[cfg(target_os = "linux")]
 mod system {
     use std::io::{self, IoSliceMut};
     use std::net::UdpSocket;
     use std::os::fd::{AsFd, AsRawFd};
     use std::sync::LazyLock;
+    use std::time::Duration;
 
     use nix::sys::socket::{
         ControlMessageOwned, MsgFlags, TimestampingFlag, recvmsg, setsockopt, sockopt,
     };
     use tokio::net::TcpStream;
 
+    use crate::transport::socket::StampedRead;
+
+    const CONTROL_BYTES: usize = 96;
+
     /// Linux turns stamping on a moment after the first socket asks, and off with the last.
     /// This one keeps it on between connections.
     static KEEP_ON: LazyLock<Option<UdpSocket>> =
-        LazyLock::new(|| UdpSocket::bind("127.0.0.1:0").ok().inspect(ask));
+        LazyLock::new(|| UdpSocket::bind("127.0.0.1:0").ok().inspect(ask_for_stamps));
 
     /// Room for one `SCM_TIMESTAMPING` message, aligned as its header needs.
     #[repr(align(8))]
-    struct Control([u8; 96]);
+    struct Control([u8; CONTROL_BYTES]);
 
-    fn ask(socket: &impl AsFd) {
+    fn ask_for_stamps(socket: &impl AsFd) {
         let flags = TimestampingFlag::SOF_TIMESTAMPING_RX_SOFTWARE
             | TimestampingFlag::SOF_TIMESTAMPING_SOFTWARE;
         // If this is refused, reads carry no stamp, and the records say so.
@@ -32,11 +43,11 @@ mod system {
 
     pub fn enable_stamps(socket: &impl AsFd) {
         LazyLock::force(&KEEP_ON);
-        ask(socket);
+        ask_for_stamps(socket);
     }
 
-    pub fn read_stamped(tcp: &TcpStream, buffer: &mut [u8]) -> io::Result<(usize, Option<i64>)> {
-        let mut control = Control([0; 96]);
+    pub fn read_stamped(tcp: &TcpStream, buffer: &mut [u8]) -> io::Result<StampedRead> {
+        let mut control = Control([0; CONTROL_BYTES]);
         let mut slices = [IoSliceMut::new(buffer)];
         let message = recvmsg::<()>(
             tcp.as_raw_fd(),
@@ -44,14 +55,17 @@ mod system {
             Some(&mut control.0),
             MsgFlags::empty(),
         )?;
-        let stamp = match message.cmsgs().ok().and_then(|mut all| all.next()) {
+        let first_control = message.cmsgs().ok().and_then(|mut all| all.next());
+        let wall_ns = match first_control {
             Some(ControlMessageOwned::ScmTimestampsns(stamps)) => {
-                Some(std::time::Duration::from(stamps.system).as_nanos() as i64)
-                    .filter(|&ns| ns != 0)
+                Duration::from(stamps.system).as_nanos() as i64
             }
-            _ => None,
+            _ => 0,
         };
-        Ok((message.bytes, stamp))
+        Ok(StampedRead {
+            length: message.bytes,
+            wall_ns: (wall_ns != 0).then_some(wall_ns),
+        })
     }
 }
 
@@ -59,12 +73,14 @@ mod system {
 mod system {
     use tokio::net::TcpStream;
 
+    use crate::transport::socket::StampedRead;
+
     pub fn enable_stamps<T>(_socket: &T) {}
 
-    pub fn read_stamped(
-        tcp: &TcpStream,
-        buffer: &mut [u8],
-    ) -> std::io::Result<(usize, Option<i64>)> {
-        Ok((tcp.try_read(buffer)?, None))
+    pub fn read_stamped(tcp: &TcpStream, buffer: &mut [u8]) -> std::io::Result<StampedRead> {
+        Ok(StampedRead {
+            length: tcp.try_read(buffer)?,
+            wall_ns: None,
+        })
     }
 }

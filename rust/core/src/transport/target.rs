@@ -43,16 +43,14 @@ pub struct Proxy {
 pub struct Target {
     pub spec: TargetSpec,
     tls: Option<Arc<rustls::ClientConfig>>,
-    /// The address that first answered: later connections skip the look-up and the dead addresses.
+    /// The address that first answered: later connections skip the look-up and the dead ones.
     address: OnceLock<SocketAddr>,
 }
 
 impl Target {
     pub fn new(spec: TargetSpec) -> Result<Self, Failure> {
-        let tls = spec
-            .tls
-            .then(|| tls::client_config(spec.ca_pem.as_deref(), spec.insecure))
-            .transpose()?;
+        let client_config = || tls::client_config(spec.ca_pem.as_deref(), spec.insecure);
+        let tls = spec.tls.then(client_config).transpose()?;
         Ok(Self {
             spec,
             tls,
@@ -68,25 +66,22 @@ impl Target {
             Some(bytes) => ("POST", format!("Content-Length: {bytes}\r\n")),
             None => ("GET", String::new()),
         };
-        match self.spec.proxy.as_ref().filter(|_| !self.spec.tls) {
-            Some(proxy) => {
-                format!(
-                    "{method} http://{authority}{path} HTTP/1.1\r\n{headers}{}{length}\r\n",
-                    proxy.headers
-                )
-            }
-            None => format!("{method} {path} HTTP/1.1\r\n{headers}{length}\r\n"),
-        }
+        // With TLS, the proxy sees only its tunnel.
+        let plain_proxy = self.spec.proxy.as_ref().filter(|_| !self.spec.tls);
+        let Some(proxy) = plain_proxy else {
+            return format!("{method} {path} HTTP/1.1\r\n{headers}{length}\r\n");
+        };
+        let url = format!("http://{authority}{path}");
+        let proxy_headers = &proxy.headers;
+        format!("{method} {url} HTTP/1.1\r\n{headers}{proxy_headers}{length}\r\n")
     }
 
     pub async fn connect(&self) -> Result<Link, Failure> {
-        match tokio::time::timeout(CONNECT_TIMEOUT, self.open()).await {
-            Ok(result) => result.map_err(|error| Failure::from_io(&error, Kind::Connect)),
-            Err(_) => Err(Kind::Connect.because(format!(
-                "no connection within {} s",
-                CONNECT_TIMEOUT.as_secs()
-            ))),
-        }
+        let Ok(opened) = tokio::time::timeout(CONNECT_TIMEOUT, self.open()).await else {
+            let seconds = CONNECT_TIMEOUT.as_secs();
+            return Err(Kind::Connect.because(format!("no connection within {seconds} s")));
+        };
+        opened.map_err(|error| Failure::from_io(&error, Kind::Connect))
     }
 
     async fn open(&self) -> io::Result<Link> {
@@ -126,21 +121,15 @@ impl Target {
 
     async fn tunnel(&self, link: &mut Link, proxy: &Proxy) -> io::Result<()> {
         let authority = &self.spec.authority;
-        link.queue(
-            format!(
-                "CONNECT {authority} HTTP/1.1\r\nHost: {authority}\r\n{}\r\n",
-                proxy.headers
-            )
-            .as_bytes(),
-        )?;
+        let headers = &proxy.headers;
+        let head = format!("CONNECT {authority} HTTP/1.1\r\nHost: {authority}\r\n{headers}\r\n");
+        link.queue(head.as_bytes())?;
         link.flush().await?;
-        let (mut response, mut fed) = (Response::default(), Ok(()));
+        let mut response = Response::default();
+        let mut fed = Ok(());
         while response.head.status == 0 && fed.is_ok() {
-            if link
-                .receive(|bytes, _| fed = response.feed(bytes, |_, _| Ok(())))
-                .await?
-                .is_none()
-            {
+            let feed = |bytes: &[u8], _| fed = response.feed(bytes, |_, _| Ok(()));
+            if link.receive(feed).await?.is_none() {
                 break;
             }
         }

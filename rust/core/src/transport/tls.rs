@@ -25,12 +25,12 @@ pub(crate) fn client_config(
     ca_pem: Option<&str>,
     insecure: bool,
 ) -> Result<Arc<ClientConfig>, Failure> {
-    let given: Vec<_> = CertificateDer::pem_slice_iter(ca_pem.unwrap_or_default().as_bytes())
-        .flatten()
-        .collect();
+    let pem = ca_pem.unwrap_or_default().as_bytes();
+    let given: Vec<_> = CertificateDer::pem_slice_iter(pem).flatten().collect();
     let mut roots = RootCertStore::empty();
     if ca_pem.is_some() {
-        if roots.add_parsable_certificates(given.iter().cloned()).0 == 0 {
+        roots.add_parsable_certificates(given.iter().cloned());
+        if roots.is_empty() {
             return Err(Kind::Certificate.because("it holds no PEM certificate"));
         }
     } else if !insecure {
