@@ -22,7 +22,7 @@ pub struct Config {
     #[serde(flatten)]
     pub speeds: Speeds,
     #[serde(flatten)]
-    pub faults: FaultPlan,
+    pub fault_plan: FaultPlan,
 }
 
 #[derive(Clone, Copy, Deserialize)]
@@ -34,4 +34,15 @@ pub struct Capacity {
     /// The most prompt tokens that one step computes.
     pub batch_tokens: usize,
     pub tokens_per_step: usize,
+}
+
+impl Capacity {
+    pub fn blocks(&self) -> usize {
+        self.kv_tokens / self.block_size
+    }
+
+    /// `kv_tokens`, rounded down to whole blocks.
+    pub fn usable_tokens(&self) -> usize {
+        self.blocks() * self.block_size
+    }
 }

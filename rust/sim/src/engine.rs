@@ -11,123 +11,130 @@ use tokio::sync::Notify;
 
 use crate::config::Config;
 use crate::pace::Pace;
-use crate::scheduler::{Scheduler, Sequence};
-use crate::stream::Stream;
+use crate::reply::Reply;
+use crate::scheduler::Scheduler;
+use crate::sequence::Sequence;
 
-/// The loop makes up for lateness, so that its rate stays true on a busy machine. Past this, it was paused.
+/// The loop makes up for lateness, so that its rate stays true on a busy machine. Past this, it
+/// was paused.
 const MAX_CATCH_UP_NS: i64 = 500_000_000;
-/// With no pacing, one write carries this many steps; a write for each would make the server the limit.
+/// With no pacing, one write carries this many steps. A write for each would make the server the
+/// limit.
 const UNPACED_STEPS: usize = 128;
 
 /// `None` stands for a request from someone else.
-pub type Owner = Option<Stream>;
+pub type Owner = Option<Reply>;
 
 pub struct Engine {
     pub config: Config,
     pub scheduler: RefCell<Scheduler<Owner>>,
-    pub requests: Cell<u64>,
     pub send_log: Option<Rc<File>>,
+    requests: Cell<u64>,
     lost_a_client: Cell<bool>,
-    arrived: Notify,
+    changed: Notify,
 }
 
 impl Engine {
     pub fn new(config: Config) -> io::Result<Self> {
         let mut scheduler = Scheduler::new(config.capacity);
-        for _ in 0..config.faults.faults.foreign.unwrap_or(0) {
+        for _ in 0..config.fault_plan.faults.foreign.unwrap_or(0) {
             scheduler.add(Sequence::new(None, 1, Vec::new(), usize::MAX, now_ns()));
         }
+        let send_log = config.send_log.as_ref().map(File::create).transpose()?;
         Ok(Self {
-            scheduler: RefCell::new(scheduler),
-            requests: Cell::new(0),
-            send_log: config
-                .send_log
-                .as_ref()
-                .map(File::create)
-                .transpose()?
-                .map(Rc::new),
-            lost_a_client: Cell::new(false),
-            arrived: Notify::new(),
             config,
+            scheduler: RefCell::new(scheduler),
+            send_log: send_log.map(Rc::new),
+            requests: Cell::new(0),
+            lost_a_client: Cell::new(false),
+            changed: Notify::new(),
         })
+    }
+
+    /// Returns the request's number, from 0.
+    pub fn count_request(&self) -> u64 {
+        self.requests.replace(self.requests.get() + 1)
     }
 
     pub fn add(&self, sequence: Sequence<Owner>) {
         self.scheduler.borrow_mut().add(sequence);
-        self.arrived.notify_one();
+        self.changed.notify_one();
     }
 
     pub fn note_lost_client(&self) {
         self.lost_a_client.set(true);
-        self.arrived.notify_one();
+        self.changed.notify_one();
     }
 
     pub async fn run(self: Rc<Self>) -> io::Result<()> {
-        let (mut timer, mut pace) = (Timer::new()?, Pace::new(self.config.speeds));
-        let speeds = self.config.speeds;
-        let unpaced = speeds.step_ms + speeds.step_ms_per_seq + speeds.step_ms_per_ktoken == 0.0;
-        let mut time = now_ns();
+        let mut timer = Timer::new()?;
+        let mut pace = Pace::new(self.config.speeds);
+        let unpaced = self.config.speeds.decode_is_free();
+        let steps = if unpaced { UNPACED_STEPS } else { 1 };
+        let catch_up_ns = if unpaced { 0 } else { MAX_CATCH_UP_NS };
+        let mut step_start_ns = now_ns();
         let mut buffer = Vec::new();
         loop {
-            if self.lost_a_client.take() {
-                self.scheduler
-                    .borrow_mut()
-                    .abort(|owner| owner.as_ref().is_some_and(Stream::is_abandoned));
-            }
+            self.abort_abandoned();
             if self.scheduler.borrow().running.is_empty() {
-                let next = self.scheduler.borrow().next_ready_ns();
-                let Some(ready_ns) = next else {
-                    self.arrived.notified().await;
+                let Some(ready_ns) = self.wait_for_work(&mut timer).await? else {
                     continue;
                 };
-                tokio::select! {
-                    biased;
-                    slept = timer.sleep_until(ready_ns) => slept?,
-                    () = self.arrived.notified() => continue,
-                }
-                time = time.max(ready_ns);
+                step_start_ns = step_start_ns.max(ready_ns);
             }
-            time = if unpaced {
-                now_ns()
-            } else {
-                time.max(now_ns() - MAX_CATCH_UP_NS)
-            };
-            if !(unpaced && self.is_ahead_of_a_reader()) {
-                let work = self
-                    .scheduler
-                    .borrow_mut()
-                    .plan(time, if unpaced { UNPACED_STEPS } else { 1 });
-                time += pace.step_ns(work);
-                timer.sleep_until(time).await?;
+            step_start_ns = step_start_ns.max(now_ns() - catch_up_ns);
+            let waits_for_a_reader = unpaced && self.is_ahead_of_a_reader();
+            if !waits_for_a_reader {
+                let work = self.scheduler.borrow_mut().plan(step_start_ns, steps);
+                let step_end_ns = step_start_ns + pace.step_ns(work);
+                timer.sleep_until(step_end_ns).await?;
                 self.deliver(&mut buffer);
+                step_start_ns = step_end_ns;
             }
             tokio::task::yield_now().await;
         }
     }
 
+    fn abort_abandoned(&self) {
+        if self.lost_a_client.take() {
+            let is_abandoned = |owner: &Owner| owner.as_ref().is_some_and(Reply::is_abandoned);
+            self.scheduler.borrow_mut().abort(is_abandoned);
+        }
+    }
+
+    /// Returns when the first waiting sequence became ready, or `None` if the queue changed first.
+    async fn wait_for_work(&self, timer: &mut Timer) -> io::Result<Option<i64>> {
+        let next_ready_ns = self.scheduler.borrow().next_ready_ns();
+        let Some(ready_ns) = next_ready_ns else {
+            self.changed.notified().await;
+            return Ok(None);
+        };
+        tokio::select! {
+            biased;
+            slept = timer.sleep_until(ready_ns) => slept.map(|()| Some(ready_ns)),
+            () = self.changed.notified() => Ok(None),
+        }
+    }
+
     fn is_ahead_of_a_reader(&self) -> bool {
-        self.scheduler
-            .borrow()
+        let scheduler = self.scheduler.borrow();
+        let mut replies = scheduler
             .running
             .iter()
-            .any(|sequence| sequence.owner.as_ref().is_some_and(Stream::is_backed_up))
+            .flat_map(|sequence| &sequence.owner);
+        replies.any(Reply::is_backed_up)
     }
 
     fn deliver(&self, buffer: &mut Vec<u8>) {
-        self.scheduler
-            .borrow_mut()
-            .finish_step(|sequence, gained| match &mut sequence.owner {
-                Some(stream) => {
-                    let span = sequence.generated - gained..sequence.generated;
-                    stream.send(
-                        span,
-                        sequence.cached_tokens,
-                        self.config.capacity.tokens_per_step,
-                        buffer,
-                    );
-                }
+        let per_chunk = self.config.capacity.tokens_per_step;
+        self.scheduler.borrow_mut().finish_step(|sequence, gained| {
+            let Some(reply) = &mut sequence.owner else {
                 // The stranger's request starts over for ever, so that it never fills the cache.
-                None => sequence.generated = 1,
-            });
+                sequence.generated = 1;
+                return;
+            };
+            let tokens = sequence.generated - gained..sequence.generated;
+            reply.send(tokens, sequence.cached_tokens, per_chunk, buffer);
+        });
     }
 }

@@ -13,20 +13,28 @@ pub struct FaultPlan {
 
 impl FaultPlan {
     /// `request` counts from 0.
-    pub fn strikes(&self, request: u64) -> bool {
-        request.checked_sub(self.fault_after).is_some_and(|since| {
-            since % self.fault_every == 0
-                && self
-                    .fault_count
-                    .is_none_or(|most| since / self.fault_every < most)
-        })
+    pub fn faults_of(&self, request: u64) -> Faults {
+        if self.strikes(request) {
+            self.faults.clone()
+        } else {
+            Faults::default()
+        }
+    }
+
+    fn strikes(&self, request: u64) -> bool {
+        let Some(since_first) = request.checked_sub(self.fault_after) else {
+            return false;
+        };
+        let earlier_strikes = since_first / self.fault_every;
+        let strikes_are_left = self.fault_count.is_none_or(|most| earlier_strikes < most);
+        strikes_are_left && since_first.is_multiple_of(self.fault_every)
     }
 }
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Faults {
-    // Legal but unusual streams.
+    // Legal but unusual replies.
     pub pings: bool,
     pub no_space: bool,
     pub crlf: bool,

@@ -1,10 +1,11 @@
-//! KV blocks: private ones, and prompt blocks that are shared by hash and stay cached when let go.
+//! KV blocks: private ones, and prompt blocks that are shared by hash and stay cached once idle.
 
 use std::collections::{BTreeMap, HashMap};
 
 #[derive(Default)]
 struct Block {
     users: usize,
+    /// The tick at which its last user left; 0 while it is in use.
     idle_since: u64,
 }
 
@@ -13,7 +14,7 @@ pub struct KvCache {
     total: usize,
     private: usize,
     shared: HashMap<u64, Block>,
-    /// Shared blocks that nobody uses, oldest first.
+    /// The hashes of shared blocks that nobody uses, by their ticks.
     idle: BTreeMap<u64, u64>,
     ticks: u64,
 }
@@ -65,7 +66,8 @@ impl KvCache {
         for &hash in hashes {
             let block = self.shared.entry(hash).or_default();
             block.users += 1;
-            self.idle.remove(&std::mem::take(&mut block.idle_since));
+            self.idle.remove(&block.idle_since);
+            block.idle_since = 0;
         }
     }
 

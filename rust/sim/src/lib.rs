@@ -1,16 +1,22 @@
-//! A vLLM-style server with no model in it: continuous batching, a finite KV cache, a prefix cache,
-//! and speeds that are settings. One thread runs it all.
+//! A vLLM-style server with no model in it: continuous batching, a finite KV cache, a prefix
+//! cache, and speeds that are settings. One thread runs it all.
 
+mod answer;
+mod client;
 pub mod config;
 mod connection;
 mod engine;
 pub mod faults;
+mod generate;
 mod kv;
 mod metrics;
 pub mod pace;
+mod reply;
+mod request;
 mod routes;
 mod scheduler;
-mod stream;
+mod send_log;
+mod sequence;
 mod tokenizer;
 
 use std::io;
@@ -19,47 +25,51 @@ use std::rc::Rc;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
+use llmload_core::transport::{socket::enable_stamps, tls::crypto};
+use rustls::ServerConfig;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 use tokio::net::{TcpListener, TcpSocket};
+use tokio::runtime::Builder;
 use tokio::task::{LocalSet, spawn_local};
 
 use crate::config::Config;
 use crate::engine::Engine;
 
+const LISTEN_QUEUE: u32 = 16_384;
+const ACCEPT_AGAIN_AFTER: Duration = Duration::from_millis(20);
+
+/// Takes the port once the server listens, or why it cannot.
+type Report = mpsc::Sender<io::Result<u16>>;
+
 /// Starts the server on a thread of its own, for the life of the process, and returns its port.
 pub fn start(config: Config) -> io::Result<u16> {
     let (report, started) = mpsc::channel();
-    std::thread::Builder::new()
-        .name("llmload-sim".into())
-        .spawn(move || {
-            let served = tokio::runtime::Builder::new_current_thread()
-                .enable_all()
-                .build()
-                .and_then(|runtime| LocalSet::new().block_on(&runtime, serve(config, &report)));
-            served.map_err(|error| report.send(Err(error)))
-        })?;
+    let thread = std::thread::Builder::new().name("llmload-sim".into());
+    thread.spawn(move || run(config, &report).map_err(|error| report.send(Err(error))))?;
     started.recv().map_err(io::Error::other)?
 }
 
-async fn serve(config: Config, report: &mpsc::Sender<io::Result<u16>>) -> io::Result<()> {
-    let tls = config
-        .tls
-        .as_ref()
-        .map(|(certificate, key)| tls_config(certificate, key))
-        .transpose()?;
+fn run(config: Config, report: &Report) -> io::Result<()> {
+    let runtime = Builder::new_current_thread().enable_all().build()?;
+    LocalSet::new().block_on(&runtime, serve(config, report))
+}
+
+async fn serve(config: Config, report: &Report) -> io::Result<()> {
+    let tls = match &config.tls {
+        Some((certificate, key)) => Some(tls_config(certificate, key)?),
+        None => None,
+    };
     let listener = listen(config.port)?;
     let engine = Rc::new(Engine::new(config)?);
     spawn_local(engine.clone().run());
     let _ = report.send(Ok(listener.local_addr()?.port()));
     loop {
         match listener.accept().await {
-            Ok((tcp, _)) => drop(spawn_local(connection::serve(
-                engine.clone(),
-                tcp,
-                tls.clone(),
-            ))),
+            Ok((tcp, _)) => {
+                spawn_local(connection::serve(engine.clone(), tcp, tls.clone()));
+            }
             // Out of files: the connection waits in the queue until one closes.
-            Err(_) => tokio::time::sleep(Duration::from_millis(20)).await,
+            Err(_) => tokio::time::sleep(ACCEPT_AGAIN_AFTER).await,
         }
     }
 }
@@ -67,19 +77,18 @@ async fn serve(config: Config, report: &mpsc::Sender<io::Result<u16>>) -> io::Re
 fn listen(port: u16) -> io::Result<TcpListener> {
     let socket = TcpSocket::new_v4()?;
     socket.set_reuseaddr(true)?;
-    llmload_core::transport::socket::enable_stamps(&socket);
+    enable_stamps(&socket);
     socket.bind(SocketAddr::from((Ipv4Addr::LOCALHOST, port)))?;
-    socket.listen(16_384)
+    socket.listen(LISTEN_QUEUE)
 }
 
-fn tls_config(certificate: &str, key: &str) -> io::Result<Arc<rustls::ServerConfig>> {
+fn tls_config(certificate: &str, key: &str) -> io::Result<Arc<ServerConfig>> {
     let chain = CertificateDer::pem_slice_iter(certificate.as_bytes())
         .flatten()
         .collect();
     let key = PrivateKeyDer::from_pem_slice(key.as_bytes()).map_err(io::Error::other)?;
-    let config =
-        rustls::ServerConfig::builder_with_provider(llmload_core::transport::tls::crypto())
-            .with_safe_default_protocol_versions()
-            .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key));
+    let config = ServerConfig::builder_with_provider(crypto())
+        .with_safe_default_protocol_versions()
+        .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key));
     config.map(Arc::new).map_err(io::Error::other)
 }

@@ -16,6 +16,32 @@ pub struct Speeds {
     pub seed: u64,
 }
 
+impl Speeds {
+    pub fn decode_is_free(&self) -> bool {
+        self.step_ms + self.step_ms_per_seq + self.step_ms_per_ktoken == 0.0
+    }
+
+    fn decode_ms(&self, work: Work) -> f64 {
+        if work.decoding == 0 {
+            return 0.0;
+        }
+        let batch_ms = self.step_ms_per_seq * work.decoding as f64;
+        let context_ms = self.step_ms_per_ktoken * work.context as f64 / 1024.0;
+        self.step_ms + batch_ms + context_ms
+    }
+
+    fn prefill_ms(&self, work: Work) -> f64 {
+        if self.prefill_tok_s <= 0.0 {
+            return 0.0;
+        }
+        let mut cost_in_tokens = work.prefill_tokens as f64;
+        if self.prefill_halves_at > 0.0 {
+            cost_in_tokens += work.prefill_depth / self.prefill_halves_at;
+        }
+        1e3 * cost_in_tokens / self.prefill_tok_s
+    }
+}
+
 /// What one step does.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Work {
@@ -44,33 +70,23 @@ impl Pace {
     }
 
     pub fn step_ns(&mut self, work: Work) -> i64 {
-        let s = &self.speeds;
-        let mut ms = 0.0;
-        if work.decoding > 0 {
-            ms += s.step_ms + s.step_ms_per_seq * work.decoding as f64;
-            ms += s.step_ms_per_ktoken * work.context as f64 / 1024.0;
-        }
-        if s.prefill_tok_s > 0.0 {
-            let attention = if s.prefill_halves_at > 0.0 {
-                work.prefill_depth / s.prefill_halves_at
-            } else {
-                0.0
-            };
-            ms += 1e3 * (work.prefill_tokens as f64 + attention) / s.prefill_tok_s;
-        }
+        let ms = self.speeds.decode_ms(work) + self.speeds.prefill_ms(work);
         (ms * self.noise_factor() * 1e6) as i64
     }
 
     /// Log-normal with a mean of 1, so that noise leaves the true rate as it is.
     fn noise_factor(&mut self) -> f64 {
-        let Speeds {
-            noise,
-            noise_correlation: kept,
-            ..
-        } = self.speeds;
-        let normal = (-2.0 * (1.0 - self.random.f64()).ln()).sqrt()
-            * (std::f64::consts::TAU * self.random.f64()).cos();
-        self.wobble = kept * self.wobble + (1.0 - kept * kept).sqrt() * normal;
+        let noise = self.speeds.noise;
+        let kept = self.speeds.noise_correlation;
+        let fresh = (1.0 - kept * kept).sqrt() * self.standard_normal();
+        self.wobble = kept * self.wobble + fresh;
         (noise * self.wobble - noise * noise / 2.0).exp()
+    }
+
+    /// The Box-Muller transform.
+    fn standard_normal(&mut self) -> f64 {
+        let radius = (-2.0 * (1.0 - self.random.f64()).ln()).sqrt();
+        let angle = std::f64::consts::TAU * self.random.f64();
+        radius * angle.cos()
     }
 }

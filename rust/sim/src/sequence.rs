@@ -1,0 +1,92 @@
+//! One request inside the engine, and the KV blocks that it holds.
+
+use crate::kv::KvCache;
+
+pub struct Sequence<T> {
+    pub owner: T,
+    pub prompt_tokens: usize,
+    pub max_tokens: usize,
+    pub generated: usize,
+    pub cached_tokens: usize,
+    pub ready_ns: i64,
+    /// Tokens to compute before it decodes: its prompt, and after an eviction its output too.
+    pub to_prefill: usize,
+    /// Tokens that it gains when the planned step ends.
+    pub gains: usize,
+    hashes: Vec<u64>,
+    shared_blocks: usize,
+    private_blocks: usize,
+}
+
+impl<T> Sequence<T> {
+    pub fn new(
+        owner: T,
+        prompt_tokens: usize,
+        hashes: Vec<u64>,
+        max_tokens: usize,
+        ready_ns: i64,
+    ) -> Self {
+        Self {
+            owner,
+            prompt_tokens,
+            max_tokens,
+            generated: 0,
+            cached_tokens: 0,
+            ready_ns,
+            to_prefill: 0,
+            gains: 0,
+            hashes,
+            shared_blocks: 0,
+            private_blocks: 0,
+        }
+    }
+
+    pub fn length(&self) -> usize {
+        self.prompt_tokens + self.generated
+    }
+
+    /// Takes its cached prefix, and room for the rest. Returns false if there is no room.
+    pub fn start(&mut self, block_size: usize, kv: &mut KvCache) -> bool {
+        // The last prompt token is always computed: the first output comes from it.
+        let reusable_blocks = (self.prompt_tokens - 1) / block_size;
+        self.shared_blocks = kv.cached_prefix(&self.hashes).min(reusable_blocks);
+        kv.share(&self.hashes[..self.shared_blocks]);
+        if !self.grow_by(1, block_size, kv) {
+            self.release(kv);
+            return false;
+        }
+        let cached_tokens = self.shared_blocks * block_size;
+        self.to_prefill = self.length() - cached_tokens;
+        if self.generated == 0 {
+            self.cached_tokens = cached_tokens;
+        }
+        true
+    }
+
+    /// Returns false if there is no room.
+    pub fn grow_by(&mut self, tokens: usize, block_size: usize, kv: &mut KvCache) -> bool {
+        let needed = (self.length() + tokens).div_ceil(block_size);
+        let missing = needed.saturating_sub(self.shared_blocks + self.private_blocks);
+        if missing > 0 && !kv.allocate(missing) {
+            return false;
+        }
+        self.private_blocks += missing;
+        true
+    }
+
+    /// Offers the blocks of its prompt to others, once they are computed.
+    pub fn share_prompt(&mut self, kv: &mut KvCache) {
+        let computed = &self.hashes[self.shared_blocks..];
+        kv.free(computed.len());
+        kv.share(computed);
+        self.private_blocks -= computed.len();
+        self.shared_blocks += computed.len();
+    }
+
+    pub fn release(&mut self, kv: &mut KvCache) {
+        kv.free(self.private_blocks);
+        kv.unshare(&self.hashes[..self.shared_blocks]);
+        self.private_blocks = 0;
+        self.shared_blocks = 0;
+    }
+}
