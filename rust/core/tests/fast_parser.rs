@@ -1,7 +1,9 @@
 //! The fast parser gives the answers of a full JSON parser, on valid chunks and on damaged ones.
 
 use llmload_core::wire::openai::chunk::{Chunk, ChunkParser, Field};
+use proptest::collection::vec;
 use proptest::prelude::*;
+use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
@@ -40,6 +42,60 @@ const PLACES: [(Field, &str); 17] = [
     (Field::CacheN, "/timings/cache_n"),
 ];
 
+/// Each makes chunks of one shape. Those of a reply that goes on come first.
+const SHAPES: [fn(&Values) -> Value; 6] = [chat, completion, reasoning, tool_call, decoy, error];
+const STEADY_SHAPES: usize = 4;
+
+/// What differs between chunks of one shape.
+#[derive(Clone, Debug)]
+struct Values {
+    text: String,
+    count: u32,
+    ms: f64,
+    ids: Vec<u32>,
+}
+
+fn chat(Values { text, count, .. }: &Values) -> Value {
+    json!({
+        "id": format!("a{count}"),
+        "created": count,
+        "choices": [{"index": 0, "delta": {"content": text}, "finish_reason": null}],
+        "usage": {
+            "completion_tokens": count,
+            "completion_tokens_details": {"reasoning_tokens": count / 3},
+            "prompt_tokens": 9,
+            "prompt_tokens_details": {"cached_tokens": count / 2},
+        },
+    })
+}
+
+fn completion(Values { text, ids, .. }: &Values) -> Value {
+    json!({"choices": [{"text": text, "token_ids": ids}], "id": "b-2", "usage": null})
+}
+
+fn reasoning(values: &Values) -> Value {
+    json!({
+        "choices": [{"delta": {"reasoning": values.text, "content": null}}],
+        "timings": {"predicted_n": values.count, "prompt_ms": values.ms, "cache_n": 0},
+    })
+}
+
+fn tool_call(Values { text, .. }: &Values) -> Value {
+    let call = json!({"function": {"name": "f", "arguments": text}});
+    json!({"choices": [{"delta": {"tool_calls": [call]}, "finish_reason": text}]})
+}
+
+fn decoy(Values { text, count, .. }: &Values) -> Value {
+    json!({
+        "decoy": {"content": text, "usage": {"completion_tokens": count}},
+        "choices": [{"delta": {"reasoning_content": "\"text\":1"}}],
+    })
+}
+
+fn error(Values { text, count, .. }: &Values) -> Value {
+    json!({"error": {"message": text, "code": count}})
+}
+
 fn fields(chunk: Chunk) -> Vec<Vec<u8>> {
     PLACES
         .iter()
@@ -47,93 +103,114 @@ fn fields(chunk: Chunk) -> Vec<Vec<u8>> {
         .collect()
 }
 
-fn chunk(shape: u8, text: &str, count: u32, ms: f64, ids: &[u32]) -> Value {
-    let usage = json!({
-        "completion_tokens": count, "completion_tokens_details": {"reasoning_tokens": count / 3},
-        "prompt_tokens": 9, "prompt_tokens_details": {"cached_tokens": count / 2},
-    });
-    match shape {
-        0 => {
-            json!({"id": format!("a{count}"), "created": count, "choices": [{"index": 0, "delta": {"content": text}, "finish_reason": null}], "usage": usage})
-        }
-        1 => json!({"choices": [{"text": text, "token_ids": ids}], "id": "b-2", "usage": null}),
-        2 => {
-            json!({"choices": [{"delta": {"reasoning": text, "content": null}}], "timings": {"predicted_n": count, "prompt_ms": ms, "cache_n": 0}})
-        }
-        3 => {
-            json!({"choices": [{"delta": {"tool_calls": [{"function": {"name": "f", "arguments": text}}]}, "finish_reason": text}]})
-        }
-        4 => {
-            json!({"decoy": {"content": text, "usage": {"completion_tokens": count}}, "choices": [{"delta": {"reasoning_content": "\"text\":1"}}]})
-        }
-        _ => json!({"error": {"message": text, "code": count}}),
+fn values() -> impl Strategy<Value = Values> {
+    let text = prop_oneof!["[ a-z]{0,8}", "[\"\\\\/\n\t\u{1}é😀{}:,0-9]{0,8}"];
+    let ms = prop_oneof![0.0..1e4, -1e30..1e30];
+    let ids = vec(0..99_999u32, 0..4);
+    (text, 0..200_000u32, ms, ids).prop_map(|(text, count, ms, ids)| Values {
+        text,
+        count,
+        ms,
+        ids,
+    })
+}
+
+/// A few chunks of one shape, all with spaces or all without.
+fn run_of_chunks() -> impl Strategy<Value = Vec<String>> {
+    let parts = (0..SHAPES.len(), any::<bool>(), vec(values(), 1..5));
+    parts.prop_map(|(shape, spaced, run)| {
+        let write = |chunk: Value| {
+            if spaced {
+                format!("{chunk:#}")
+            } else {
+                chunk.to_string()
+            }
+        };
+        run.iter().map(SHAPES[shape]).map(write).collect()
+    })
+}
+
+#[derive(Clone, Debug)]
+enum Edit {
+    Replace(u8),
+    Insert(u8),
+    Remove,
+}
+
+fn edit() -> impl Strategy<Value = Edit> {
+    let byte = || select(&b"\"\\,:{}[]0-.eu x\n\xff"[..]);
+    prop_oneof![
+        byte().prop_map(Edit::Replace),
+        byte().prop_map(Edit::Insert),
+        Just(Edit::Remove)
+    ]
+}
+
+fn assert_agrees_with_serde(parser: &mut ChunkParser, json: &str) {
+    let whole: Value = serde_json::from_str(json).unwrap();
+    let found = fields(parser.parse(json.as_bytes()).unwrap());
+    for (raw, (_, place)) in found.iter().zip(PLACES) {
+        let ours = match raw.as_slice() {
+            [] => Value::Null,
+            raw => serde_json::from_slice(raw).unwrap(),
+        };
+        let theirs = whole.pointer(place).unwrap_or(&Value::Null);
+        assert_eq!(&ours, theirs, "{place} of {json}");
     }
 }
 
-fn values() -> impl Strategy<Value = (String, u32, f64, Vec<u32>)> {
-    let text = prop_oneof!["[ a-z]{0,8}", "[\"\\\\/\n\t\u{1}é😀{}:,0-9]{0,8}"];
-    (
-        text,
-        0..200_000u32,
-        prop_oneof![0.0..1e4, -1e30..1e30],
-        prop::collection::vec(0..99_999u32, 0..4),
-    )
-}
-
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(2), cases: 3000, failure_persistence: None, ..Default::default() })]
+    #![proptest_config(ProptestConfig {
+        rng_seed: RngSeed::Fixed(2),
+        cases: 3000,
+        failure_persistence: None,
+        ..Default::default()
+    })]
 
     #[test]
-    fn valid_chunks_give_serde_s_values(runs in prop::collection::vec((0..6u8, any::<bool>(), prop::collection::vec(values(), 1..5)), 1..4)) {
+    fn valid_chunks_give_serde_s_values(runs in vec(run_of_chunks(), 1..4)) {
         let mut parser = ChunkParser::default();
-        for (shape, spaced, run) in runs {
-            for (text, count, ms, ids) in run {
-                let value = chunk(shape, &text, count, ms, &ids);
-                let json = if spaced { format!("{value:#}") } else { value.to_string() };
-                let found = fields(parser.parse(json.as_bytes()).unwrap());
-                for (raw, (_, place)) in found.iter().zip(PLACES) {
-                    let ours = if raw.is_empty() { Value::Null } else { serde_json::from_slice(raw).unwrap() };
-                    prop_assert_eq!(&ours, value.pointer(place).unwrap_or(&Value::Null), "{} of {}", place, json);
-                }
-            }
+        for json in runs.concat() {
+            assert_agrees_with_serde(&mut parser, &json);
         }
     }
 
     #[test]
     fn damaged_chunks_fare_as_in_a_full_parse(
-        shape in 0..6u8,
-        (text, count, ms, ids) in values(),
-        edits in prop::collection::vec((any::<prop::sample::Index>(), 0..3u8, prop::sample::select(&b"\"\\,:{}[]0-.eu x\n\xff"[..])), 1..3),
+        shape in 0..SHAPES.len(),
+        values in values(),
+        edits in vec((any::<Index>(), edit()), 1..3),
     ) {
-        let mut json = chunk(shape, &text, count, ms, &ids).to_string().into_bytes();
+        let mut json = SHAPES[shape](&values).to_string().into_bytes();
         let mut primed = ChunkParser::default();
         primed.parse(&json).unwrap();
-        for (place, edit, byte) in edits {
+        for (place, edit) in edits {
             let at = place.index(json.len());
             match edit {
-                0 => json[at] = byte,
-                1 => json.insert(at, byte),
-                _ => drop(json.remove(at)),
+                Edit::Replace(byte) => json[at] = byte,
+                Edit::Insert(byte) => json.insert(at, byte),
+                Edit::Remove => drop(json.remove(at)),
             }
         }
-        prop_assert_eq!(primed.parse(&json).ok().map(fields), ChunkParser::default().parse(&json).ok().map(fields));
+        let fast = primed.parse(&json).ok().map(fields);
+        let full = ChunkParser::default().parse(&json).ok().map(fields);
+        prop_assert_eq!(fast, full);
     }
 }
 
 #[test]
-fn a_steady_stream_is_parsed_in_full_only_once() {
-    for shape in 0..4 {
+fn a_steady_reply_is_parsed_in_full_only_once() {
+    for (index, shape) in SHAPES[..STEADY_SHAPES].iter().enumerate() {
         let mut parser = ChunkParser::default();
         for count in 1..200 {
-            let json = chunk(
-                shape,
-                &format!("é\n{count}"),
+            let chunk = shape(&Values {
+                text: format!("é\n{count}"),
                 count,
-                f64::from(count) / 7.0,
-                &vec![count; 1 + count as usize % 3],
-            );
-            parser.parse(json.to_string().as_bytes()).unwrap();
+                ms: f64::from(count) / 7.0,
+                ids: vec![count; 1 + count as usize % 3],
+            });
+            parser.parse(chunk.to_string().as_bytes()).unwrap();
         }
-        assert_eq!(parser.full_parses, 1, "shape {shape}");
+        assert_eq!(parser.full_parses, 1, "shape {index}");
     }
 }
