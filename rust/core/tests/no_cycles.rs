@@ -34,12 +34,23 @@ fn read_sources(folder: &Path, parent: &Module, sources: &mut Sources) {
     }
 }
 
-/// Words, `::` and single marks, without comment lines or the file's tests.
+/// In a module of tests, `super` is the file itself, and any import is allowed.
+fn without_tests(source: &str) -> String {
+    let Some((before, tests)) = source.split_once("\nmod tests {\n") else {
+        return source.to_owned();
+    };
+    let (_, after) = tests.split_once("\n}\n").unwrap_or_default();
+    [before, after].join("\n")
+}
+
+/// Words, `::` and single marks, without comment lines.
 fn tokens(source: &str) -> Vec<&str> {
     let is_in_word = |character: char| character.is_alphanumeric() || character == '_';
-    let lines = source.lines().take_while(|&line| line != "mod tests {");
     let mut tokens = Vec::new();
-    for line in lines.filter(|line| !line.trim_start().starts_with("//")) {
+    for line in source
+        .lines()
+        .filter(|line| !line.trim_start().starts_with("//"))
+    {
         let mut rest = line.trim_start();
         while let Some(first) = rest.chars().next() {
             let word_length = rest.find(|next| !is_in_word(next)).unwrap_or(rest.len());
@@ -85,7 +96,8 @@ fn read_braces(tokens: &mut &[&str], prefix: &Module, named: &mut Vec<Module>) {
 }
 
 fn imports(module: &Module, sources: &Sources) -> BTreeSet<Module> {
-    let all_tokens = tokens(&sources[module]);
+    let source = without_tests(&sources[module]);
+    let all_tokens = tokens(&source);
     let mut rest = all_tokens.as_slice();
     let mut named = Vec::new();
     while let [_, after_first @ ..] = rest {
@@ -167,6 +179,7 @@ fn each_way_of_writing_a_cycle_is_found() {
     for source in [
         "use crate::{c::C as D,\n a::{self, A}};",
         "fn f() { super::a::g() }",
+        "\nmod tests {\n    fn f() {}\n}\nuse crate::a;",
     ] {
         assert_eq!(cycles_in(&[a_uses_b, ("b", source), ("c", "")]), ["a", "b"]);
     }

@@ -96,7 +96,7 @@ impl Reply {
         }
     }
 
-    /// The `buffer` fault lets bytes go only when the count of tokens passes a multiple of its size.
+    /// The `buffer` fault lets bytes go only when the tokens pass a multiple of its size.
     fn is_buffered(&self, tokens: Range<usize>) -> bool {
         let size = self.events.faults.buffer.map(|size| size.max(1));
         size.is_some_and(|size| tokens.start / size == tokens.end / size)

@@ -72,8 +72,8 @@ impl ServerCertVerifier for Verifier {
     ) -> Result<ServerCertVerified, Error> {
         if !self.insecure {
             let parsed = ParsedCertificate::try_from(leaf)?;
-            // `openssl req -x509` marks a self-signed certificate as a CA, which webpki refuses as a
-            // leaf. A user who hands us that very certificate has said to trust it.
+            // `openssl req -x509` marks a self-signed certificate as a CA, which webpki refuses as
+            // a leaf. A user who hands us that very certificate has said to trust it.
             if !self.given.iter().any(|given| given == leaf) {
                 verify_server_cert_signed_by_trust_anchor(
                     &parsed,
