@@ -46,23 +46,28 @@ impl State {
         }
     }
 
-    /// Reads one byte of what lies between the data of HTTP chunks.
-    #[inline]
-    fn after_framing(self, byte: u8) -> Result<Self, Failure> {
-        Ok(match (self, byte) {
-            (Self::ChunkSize(0) | Self::ChunkSizeEnd(0), b'\n') => Self::Trailer {
-                line_is_empty: true,
-            },
-            (Self::ChunkSize(size) | Self::ChunkSizeEnd(size), b'\n') => Self::ChunkData(size),
-            (Self::ChunkSize(size), b'\r' | b';' | b' ') => Self::ChunkSizeEnd(size),
+    /// Reads one byte of what lies between the data of HTTP chunks. It runs a dozen times for each
+    /// token: a call that returned the next state would double a token's cost.
+    #[inline(always)]
+    fn read_framing(&mut self, byte: u8) -> Result<(), Failure> {
+        match (*self, byte) {
+            (Self::ChunkSize(0) | Self::ChunkSizeEnd(0), b'\n') => {
+                *self = Self::Trailer {
+                    line_is_empty: true,
+                }
+            }
+            (Self::ChunkSize(size) | Self::ChunkSizeEnd(size), b'\n') => {
+                *self = Self::ChunkData(size)
+            }
+            (Self::ChunkSize(size), b'\r' | b';' | b' ') => *self = Self::ChunkSizeEnd(size),
             (Self::ChunkSize(size), _) => match char::from(byte).to_digit(16) {
                 Some(digit) if size < CHUNK_SIZE_LIMIT => {
-                    Self::ChunkSize(size * 16 + u64::from(digit))
+                    *self = Self::ChunkSize(size * 16 + u64::from(digit))
                 }
                 _ => return Err(Kind::Protocol.because("the reply has a broken HTTP chunk size")),
             },
-            (_, b'\r') => self,
-            (Self::ChunkDataEnd, b'\n') => Self::ChunkSize(0),
+            (_, b'\r') => {}
+            (Self::ChunkDataEnd, b'\n') => *self = Self::ChunkSize(0),
             (Self::ChunkDataEnd, _) => {
                 return Err(Kind::Protocol.because("an HTTP chunk is longer than its stated size"));
             }
@@ -71,12 +76,15 @@ impl State {
                     line_is_empty: true,
                 },
                 b'\n',
-            ) => Self::Done,
-            (Self::Trailer { .. }, _) => Self::Trailer {
-                line_is_empty: byte == b'\n',
-            },
-            _ => self,
-        })
+            ) => *self = Self::Done,
+            (Self::Trailer { .. }, _) => {
+                *self = Self::Trailer {
+                    line_is_empty: byte == b'\n',
+                }
+            }
+            _ => {}
+        }
+        Ok(())
     }
 }
 
@@ -117,8 +125,8 @@ impl Response {
                     self.head.keep_alive = false;
                     return Ok(());
                 }
-                framing => {
-                    self.state = framing.after_framing(byte)?;
+                _ => {
+                    self.state.read_framing(byte)?;
                     1
                 }
             };

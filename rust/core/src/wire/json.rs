@@ -9,28 +9,21 @@ pub fn string_end(json: &[u8], start: usize) -> Option<usize> {
     loop {
         match *json.get(at)? {
             b'"' => break,
-            b'\\' => at = escape_end(json, at)?,
+            b'\\' => at += escape_length(&json[at + 1..])?,
             ..b' ' => return None,
-            byte => {
-                is_ascii &= byte.is_ascii();
-                at += 1;
-            }
+            byte => is_ascii &= byte.is_ascii(),
         }
+        at += 1;
     }
     let is_valid = is_ascii || str::from_utf8(&json[start..at]).is_ok();
     is_valid.then_some(at + 1)
 }
 
-fn escape_end(json: &[u8], start: usize) -> Option<usize> {
-    match json.get(start + 1)? {
-        b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't' => Some(start + 2),
-        b'u' => {
-            let digits = json.get(start + 2..start + 6)?;
-            digits
-                .iter()
-                .all(u8::is_ascii_hexdigit)
-                .then_some(start + 6)
-        }
+/// How many of the bytes after a backslash belong to its escape.
+fn escape_length(rest: &[u8]) -> Option<usize> {
+    match rest.first()? {
+        b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't' => Some(1),
+        b'u' if rest.get(1..5)?.iter().all(u8::is_ascii_hexdigit) => Some(5),
         _ => None,
     }
 }
