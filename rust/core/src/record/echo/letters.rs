@@ -10,9 +10,39 @@ const LONGEST_ENTITY_BYTES: usize = 10;
 type Decoded<'a> = (char, &'a str);
 
 pub fn letters_of(text: &str) -> Vec<u8> {
-    let mut letters = String::with_capacity(text.len());
-    for_each_letter(text, |letter, _| letters.push(letter));
-    letters.into_bytes()
+    let mut letters = Vec::with_capacity(text.len());
+    let mut rest = text;
+    loop {
+        let is_plain = |&byte: &u8| byte.is_ascii() && !starts_escape(char::from(byte));
+        let (plain, after_plain) = rest.split_at(rest.bytes().take_while(is_plain).count());
+        append_ascii_letters(plain, &mut letters);
+        let Some((character, after)) = next_character(after_plain) else {
+            return letters;
+        };
+        if is_letter(character) {
+            letters.extend(character.encode_utf8(&mut [0; 4]).bytes());
+        }
+        rest = after;
+    }
+}
+
+/// Most of a long prompt passes through here, where a branch would be mispredicted at every word.
+fn append_ascii_letters(plain: &str, letters: &mut Vec<u8>) {
+    let mut end = letters.len();
+    letters.resize(end + plain.len(), 0);
+    for byte in plain.bytes() {
+        letters[end] = byte;
+        end += usize::from(is_ascii_letter(byte));
+    }
+    letters.truncate(end);
+}
+
+fn is_ascii_letter(byte: u8) -> bool {
+    byte.is_ascii_alphanumeric() | (byte == b'_')
+}
+
+fn starts_escape(character: char) -> bool {
+    matches!(character, '\\' | '%' | '&')
 }
 
 /// Gives each letter, with the place of its spelling in `text`.
@@ -33,7 +63,7 @@ pub fn is_a_word_by_itself(letter: char) -> bool {
 #[inline]
 fn is_letter(character: char) -> bool {
     match character {
-        '\0'..='\x7f' => character.is_ascii_alphanumeric() || character == '_',
+        '\0'..='\x7f' => is_ascii_letter(character as u8),
         // HTML has names for these, such as `&eacute;`, and named entities are all passed over.
         '\u{80}'..='\u{ff}' => false,
         // General, CJK and full-width punctuation.
@@ -48,7 +78,7 @@ fn next_character(text: &str) -> Option<Decoded<'_>> {
     let mut characters = text.chars();
     let first = characters.next()?;
     let plain = (first, characters.as_str());
-    if !matches!(first, '\\' | '%' | '&') {
+    if !starts_escape(first) {
         return Some(plain);
     }
     let escaped = escaped_bytes(text).or_else(|| backslash_escape(text));
