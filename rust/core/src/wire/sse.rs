@@ -53,7 +53,9 @@ impl EventReader {
             {
                 self.past_first_line = true;
                 on_event(&self.name, data)?;
-                empty(&mut self.name);
+                if !self.name.is_empty() {
+                    empty(&mut self.name);
+                }
                 bytes = rest;
                 continue;
             }

@@ -30,6 +30,9 @@ impl<'a> Chunk<'a> {
     }
 
     pub fn count(&self, field: Field) -> Option<i32> {
+        if !self.has(field) {
+            return None;
+        }
         let number = self.raw(field);
         let digits = number.strip_suffix(b".0").unwrap_or(number);
         if digits.is_empty() || digits.len() > MAX_COUNT_DIGITS {
