@@ -1,10 +1,11 @@
-//! KV blocks: private ones, and prompt blocks that are shared by hash and stay cached when let go.
+//! KV blocks: private ones, and prompt blocks that are shared by hash and stay cached once idle.
 
 use std::collections::{BTreeMap, HashMap};
 
 #[derive(Default)]
 struct Block {
     users: usize,
+    /// The tick at which its last user left; 0 while it is in use.
     idle_since: u64,
 }
 
@@ -13,14 +14,17 @@ pub struct KvCache {
     total: usize,
     private: usize,
     shared: HashMap<u64, Block>,
-    /// Shared blocks that nobody uses, oldest first.
+    /// The hashes of shared blocks that nobody uses, by their ticks.
     idle: BTreeMap<u64, u64>,
     ticks: u64,
 }
 
 impl KvCache {
     pub fn new(total: usize) -> Self {
-        Self { total, ..Self::default() }
+        Self {
+            total,
+            ..Self::default()
+        }
     }
 
     fn used(&self) -> usize {
@@ -32,7 +36,10 @@ impl KvCache {
     }
 
     pub fn cached_prefix(&self, hashes: &[u64]) -> usize {
-        hashes.iter().take_while(|hash| self.shared.contains_key(hash)).count()
+        hashes
+            .iter()
+            .take_while(|hash| self.shared.contains_key(hash))
+            .count()
     }
 
     /// Takes private blocks, evicting cached ones to make room.
@@ -42,7 +49,10 @@ impl KvCache {
         }
         self.private += blocks;
         while self.private + self.shared.len() > self.total {
-            let (_, hash) = self.idle.pop_first().expect("blocks beyond those in use are idle");
+            let (_, hash) = self
+                .idle
+                .pop_first()
+                .expect("blocks beyond those in use are idle");
             self.shared.remove(&hash);
         }
         true
@@ -56,14 +66,18 @@ impl KvCache {
         for &hash in hashes {
             let block = self.shared.entry(hash).or_default();
             block.users += 1;
-            self.idle.remove(&std::mem::take(&mut block.idle_since));
+            self.idle.remove(&block.idle_since);
+            block.idle_since = 0;
         }
     }
 
     /// Last block first, so that a prompt is evicted from its end.
     pub fn unshare(&mut self, hashes: &[u64]) {
         for hash in hashes.iter().rev() {
-            let block = self.shared.get_mut(hash).expect("a block in use is never evicted");
+            let block = self
+                .shared
+                .get_mut(hash)
+                .expect("a block in use is never evicted");
             block.users -= 1;
             if block.users == 0 {
                 self.ticks += 1;

@@ -1,0 +1,67 @@
+//! A timer finer than tokio's millisecond wheel, where the system has one.
+
+#[cfg(not(target_os = "linux"))]
+pub use portable::Timer;
+#[cfg(target_os = "linux")]
+pub use timerfd::Timer;
+
+#[cfg(target_os = "linux")]
+mod timerfd {
+    use std::io;
+    use std::os::fd::{AsFd, OwnedFd};
+
+    use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
+    use tokio::io::{Interest, unix::AsyncFd};
+
+    use crate::clock;
+
+    pub struct Timer {
+        timer: TimerFd,
+        expiry: AsyncFd<OwnedFd>,
+    }
+
+    impl Timer {
+        pub fn new() -> io::Result<Self> {
+            let flags = TimerFlags::TFD_NONBLOCK | TimerFlags::TFD_CLOEXEC;
+            let timer = TimerFd::new(ClockId::CLOCK_MONOTONIC, flags)?;
+            let descriptor = timer.as_fd().try_clone_to_owned()?;
+            #[expect(unsafe_code, reason = "tokio has no safe way to wait on a timerfd")]
+            // SAFETY: the `AsyncFd` owns the descriptor, so it stays open and unchanged.
+            let expiry =
+                unsafe { AsyncFd::register_with_interest(descriptor, Interest::READABLE) }?;
+            Ok(Self { timer, expiry })
+        }
+
+        pub async fn sleep_until(&mut self, ns: i64) -> io::Result<()> {
+            loop {
+                let left = clock::until(ns);
+                if left.is_zero() {
+                    return Ok(());
+                }
+                // Setting the timer clears its count, so it never needs reading.
+                self.timer
+                    .set(Expiration::OneShot(left.into()), TimerSetTimeFlags::empty())?;
+                self.expiry.readable().await?.clear_ready();
+            }
+        }
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+mod portable {
+    pub struct Timer;
+
+    impl Timer {
+        pub fn new() -> std::io::Result<Self> {
+            Ok(Self)
+        }
+
+        pub async fn sleep_until(&mut self, ns: i64) -> std::io::Result<()> {
+            let left = crate::clock::until(ns);
+            if !left.is_zero() {
+                tokio::time::sleep(left).await;
+            }
+            Ok(())
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! One socket read, with the kernel's receive stamp (wall clock) where the system gives one.
+
+pub use system::{enable_stamps, read_stamped};
+
+pub struct StampedRead {
+    /// 0 means that the peer has closed.
+    pub length: usize,
+    pub wall_ns: Option<i64>,
+}
+
+#[cfg(target_os = "linux")]
+mod system {
+    use std::io::{self, IoSliceMut};
+    use std::net::UdpSocket;
+    use std::os::fd::{AsFd, AsRawFd};
+    use std::sync::LazyLock;
+    use std::time::Duration;
+
+    use nix::sys::socket::{
+        ControlMessageOwned, MsgFlags, TimestampingFlag, recvmsg, setsockopt, sockopt,
+    };
+    use tokio::net::TcpStream;
+
+    use crate::transport::socket::StampedRead;
+
+    const CONTROL_BYTES: usize = 96;
+
+    /// Linux turns stamping on a moment after the first socket asks, and off with the last.
+    /// This one keeps it on between connections.
+    static KEEP_ON: LazyLock<Option<UdpSocket>> =
+        LazyLock::new(|| UdpSocket::bind("127.0.0.1:0").ok().inspect(ask_for_stamps));
+
+    /// Room for one `SCM_TIMESTAMPING` message, aligned as its header needs.
+    #[repr(align(8))]
+    struct Control([u8; CONTROL_BYTES]);
+
+    fn ask_for_stamps(socket: &impl AsFd) {
+        let flags = TimestampingFlag::SOF_TIMESTAMPING_RX_SOFTWARE
+            | TimestampingFlag::SOF_TIMESTAMPING_SOFTWARE;
+        // If this is refused, reads carry no stamp, and the records say so.
+        let _ = setsockopt(socket, sockopt::Timestamping, &flags);
+    }
+
+    pub fn enable_stamps(socket: &impl AsFd) {
+        LazyLock::force(&KEEP_ON);
+        ask_for_stamps(socket);
+    }
+
+    pub fn read_stamped(tcp: &TcpStream, buffer: &mut [u8]) -> io::Result<StampedRead> {
+        let mut control = Control([0; CONTROL_BYTES]);
+        let mut slices = [IoSliceMut::new(buffer)];
+        let message = recvmsg::<()>(
+            tcp.as_raw_fd(),
+            &mut slices,
+            Some(&mut control.0),
+            MsgFlags::empty(),
+        )?;
+        let first_control = message.cmsgs().ok().and_then(|mut all| all.next());
+        let wall_ns = match first_control {
+            Some(ControlMessageOwned::ScmTimestampsns(stamps)) => {
+                Duration::from(stamps.system).as_nanos() as i64
+            }
+            _ => 0,
+        };
+        Ok(StampedRead {
+            length: message.bytes,
+            wall_ns: (wall_ns != 0).then_some(wall_ns),
+        })
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+mod system {
+    use tokio::net::TcpStream;
+
+    use crate::transport::socket::StampedRead;
+
+    pub fn enable_stamps<T>(_socket: &T) {}
+
+    pub fn read_stamped(tcp: &TcpStream, buffer: &mut [u8]) -> std::io::Result<StampedRead> {
+        Ok(StampedRead {
+            length: tcp.try_read(buffer)?,
+            wall_ns: None,
+        })
+    }
+}

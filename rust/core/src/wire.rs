@@ -1,0 +1,16 @@
+//! From a response's bytes to tokens, their times and an outcome. Nothing here does I/O.
+//!
+//! The bytes pass through `http`, `sse`, an API's adapter ([`openai`]) and `tally`.
+//! [`reply`] joins them up.
+
+mod delta;
+mod error_body;
+pub(crate) mod http;
+mod json;
+pub mod observed;
+pub mod openai;
+mod repetition;
+pub mod reply;
+mod shape;
+mod sse;
+mod tally;

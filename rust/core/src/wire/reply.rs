@@ -1,0 +1,177 @@
+//! One reply: it is fed a response's bytes, and ends as a success or a failure.
+
+use crate::clock::Arrival;
+use crate::failure::{Failure, Kind};
+use crate::wire::delta::Event;
+use crate::wire::error_body::{error_in_reply, message_in};
+use crate::wire::http::Response;
+use crate::wire::observed::Observed;
+use crate::wire::openai;
+use crate::wire::sse::EventReader;
+use crate::wire::tally::Tally;
+
+/// How much of a refusal, or of a body that is no event stream, is read for its message.
+const MAX_OPENING_BYTES: usize = 16 << 10;
+
+#[derive(Default)]
+pub struct Reply {
+    response: Response,
+    body: Body,
+}
+
+#[derive(Default)]
+struct Body {
+    events: EventReader,
+    tally: Tally,
+    /// The bytes before the first event.
+    opening: Vec<u8>,
+    saw_event: bool,
+    saw_done: bool,
+}
+
+impl Body {
+    fn feed(&mut self, status: u16, bytes: &[u8], arrival: Arrival) -> Result<(), Failure> {
+        if !self.saw_event {
+            let room = MAX_OPENING_BYTES - self.opening.len();
+            self.opening
+                .extend_from_slice(&bytes[..bytes.len().min(room)]);
+        }
+        if status != 200 {
+            if self.opening.len() == MAX_OPENING_BYTES {
+                // This only ends the reading. Closing the reply writes the message.
+                return Err(Kind::Status.because(""));
+            }
+            return Ok(());
+        }
+        self.events.feed(bytes, |name, data| {
+            if self.saw_done {
+                return Ok(());
+            }
+            let event = openai::read_event(name, data, |delta| self.tally.add(delta, arrival))?;
+            self.saw_event |= event != Event::Ignored;
+            self.saw_done = event == Event::Done;
+            Ok(())
+        })
+    }
+}
+
+impl Reply {
+    pub fn new(keep_text: bool, max_tokens: i64) -> Self {
+        let body = Body {
+            tally: Tally::new(keep_text, max_tokens),
+            ..Body::default()
+        };
+        Self {
+            response: Response::default(),
+            body,
+        }
+    }
+
+    pub fn seen(&self) -> &Observed {
+        &self.body.tally.seen
+    }
+
+    /// The answer's text, JSON-escaped. It is empty unless it was to be kept.
+    pub fn take_text(&mut self) -> Vec<u8> {
+        self.body.tally.seen.text.take().unwrap_or_default()
+    }
+
+    /// The server has said all that it has to, though the HTTP body may not have ended yet.
+    pub fn saw_done(&self) -> bool {
+        self.body.saw_done
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.response.is_done() || self.seen().failure.is_some()
+    }
+
+    pub fn leaves_connection_reusable(&self) -> bool {
+        self.response.is_done() && self.response.head.keep_alive
+    }
+
+    pub fn retry_after_s(&self) -> Option<f64> {
+        self.response.head.retry_after_s
+    }
+
+    pub fn prefetch(&self) {
+        self.body.tally.prefetch();
+    }
+
+    pub fn feed(&mut self, bytes: &[u8], arrival: Arrival) {
+        if self.seen().failure.is_some() {
+            return;
+        }
+        let body = &mut self.body;
+        let fed = self
+            .response
+            .feed(bytes, |head, piece| body.feed(head.status, piece, arrival));
+        body.tally.seen.failure = fed.err();
+    }
+
+    /// Ends the reply by itself (`None`), or because the connection broke or stalled.
+    pub fn close(&mut self, cause: Option<Failure>) {
+        let earlier = self.body.tally.seen.failure.take();
+        let failure = self
+            .refusal()
+            .or(earlier)
+            .or_else(|| self.bad_ending(cause));
+        self.body.tally.seen.failure = failure;
+    }
+
+    fn refusal(&self) -> Option<Failure> {
+        let head = &self.response.head;
+        if head.status <= 200 {
+            return None;
+        }
+        let quote = match &head.location {
+            Some(location) => format!("a redirect to {location}, which is not followed"),
+            None => message_in(&self.body.opening),
+        };
+        Some(Kind::Status.quoting(&format!("HTTP {}: ", head.status), &quote))
+    }
+
+    fn bad_ending(&self, cause: Option<Failure>) -> Option<Failure> {
+        if let Some(reason) = &self.seen().finish_reason {
+            return openai::is_failed_finish(reason).then(|| {
+                let message = format!("the server ended the request with finish_reason {reason}");
+                Kind::Stream.because(message)
+            });
+        }
+        if cause.is_some() && !self.saw_done() {
+            return cause;
+        }
+        if self.response.head.status == 0 {
+            let message = "the server closed the connection without answering";
+            return Some(Kind::CutShort.because(message));
+        }
+        if !self.body.saw_event {
+            return Some(not_an_event_stream(&self.body.opening));
+        }
+        let tokens = self.seen().output_tokens;
+        Some(Kind::CutShort.because(format!(
+            "the stream was cut short: it ended after {tokens} tokens with no finish_reason"
+        )))
+    }
+
+    /// `tokens_per_chunk` is the estimate for a reply that the server never counted.
+    pub fn into_observed(self, tokens_per_chunk: f64) -> Observed {
+        let status = Some(self.response.head.status).filter(|&status| status != 0);
+        Observed {
+            status,
+            ..self.body.tally.finish(tokens_per_chunk)
+        }
+    }
+}
+
+fn not_an_event_stream(body: &[u8]) -> Failure {
+    let message = match body.trim_ascii().first() {
+        None => "the server answered 200 with an empty body",
+        Some(b'{') if openai::is_error(body) => return error_in_reply(body),
+        Some(b'{' | b'[') => {
+            "the server answered with one JSON body, not an event stream: it ignored stream: true"
+        }
+        Some(b'<') => "the server answered with an HTML page, not an event stream",
+        Some(_) => "the server's answer holds no event, so it is not an event stream",
+    };
+    Kind::Protocol.because(message)
+}
