@@ -1,0 +1,155 @@
+"""The rows of a JSON file: objects one after another, in arrays or not, on one line or many.
+
+What lies between them is often not JSON (comments, too many commas or too few), so no parser
+sees it.
+"""
+
+import re
+import string
+from collections.abc import Iterator
+from typing import IO
+
+from llmload.base import limits
+from llmload.base.jsonvalue import JsonObject
+from llmload.workloads.files.json_records import RecordEnds, record_or_error, record_or_none
+from llmload.workloads.files.padding import Padding
+from llmload.workloads.files.row import Place, Row, by_plain_name
+
+BLOCK_CHARS = 1 << 18
+#: Blocks grow with a long record, so that ijson goes over its strings fewer times.
+_LARGEST_BLOCK_CHARS = 1 << 21
+COMMENT = r"(?:#|//|```)[^\n]*"
+
+# Joined files keep their byte-order marks, and DOS's end-of-file marks.
+_SEPARATOR = r"[\s,\[\]\ufeff\x1a]"
+_GAP = re.compile(rf"{_SEPARATOR}*(?:{COMMENT}{_SEPARATOR}*)*")
+_COMMENT = re.compile(COMMENT)
+_BRACE_AND_FIRST_KEY = re.compile(r'\{\s{0,40}"[^"]{0,40}"')
+# ijson gives no offsets, so it is fed up to each brace that could end a record. Not every brace
+# will do: it reads an unfinished string again at each feed, and a prompt of code has thousands.
+_POSSIBLE_END = re.compile(
+    rf"""
+    \}} (?=
+        ,?\n                                    # the line's end
+      | {_SEPARATOR}* \{{ \s* (?:["}}]|\Z)      # another object
+      | {_SEPARATOR}* (?:[#/`]|\Z)              # a comment, or the block's end
+    )
+    """,
+    re.VERBOSE,
+)
+#: What NaN, Infinity and the marks of comments are made of. A block must not end inside one.
+_WORD_CHARS = (*string.ascii_letters, "/", "`")
+_LONGEST_WORD = len("Infinity")
+
+
+class JsonRows:
+    def __init__(self, file: IO[str], source: str, padding: Padding) -> None:
+        self._file = file
+        self._source = source
+        self._padding = padding
+        self._block = ""
+        self._offset = 0
+        self._line = 1
+        self._in_array = False
+        self._guessing_pays = True
+        self._record_ends = RecordEnds()
+
+    def __iter__(self) -> Iterator[Row]:
+        row_number = 0
+        previous_line = None
+        while self._skip_gap():
+            row_number += 1
+            place = Place(self._source, self._line)
+            if place.line == previous_line:
+                place.row_number = row_number
+            previous_line = place.line
+            text, record = self._guess_record() or self._parse_record(place)
+            self._line += text.count("\n")
+            yield Row(place, by_plain_name(record), len(text))
+        if self._in_array:
+            end = Place(self._source, self._line)
+            raise end.error("the file ends inside its array", "Fetch it again, whole")
+
+    def _skip_gap(self) -> bool:
+        """Moves to the next record, if there is one."""
+        if self._block.startswith("\n{", self._offset):
+            # Nearly every gap in JSONL.
+            self._offset += 1
+            self._line += 1
+            return True
+        while True:
+            match = _GAP.match(self._block, self._offset)
+            gap = match[0] if match else ""
+            self._offset += len(gap)
+            self._note_gap(gap)
+            if self._offset < len(self._block):
+                return True
+            if not self._read_block():
+                return False
+            last_line = gap.rpartition("\n")[2]
+            if _COMMENT.search(last_line):
+                # The comment goes on in this block.
+                self._block = "#" + self._block
+
+    def _note_gap(self, gap: str) -> None:
+        line_ends = gap.count("\n")
+        self._line += line_ends
+        self._padding.add_blank(self._line, lines=line_ends, chars=len(gap))
+        if "[" in gap or "]" in gap:
+            marks = _COMMENT.sub("", gap)
+            last_bracket = max(marks.rfind("["), marks.rfind("]"))
+            if last_bracket >= 0:
+                self._in_array = marks[last_bracket] == "["
+
+    def _guess_record(self) -> tuple[str, JsonObject] | None:
+        """Most records end before the next that opens alike. If that much decodes, it is right.
+
+        This spares them ijson, which doubles the time.
+        """
+        opening = _BRACE_AND_FIRST_KEY.match(self._block, self._offset)
+        if opening is None or not self._guessing_pays:
+            return None
+        next_start = self._block.find(opening[0], opening.end())
+        if next_start < 0:
+            # If no two rows open alike, each would search the whole block.
+            self._guessing_pays = False
+            return None
+        end = self._block.rfind("}", self._offset, next_start) + 1
+        text = self._block[self._offset : end]
+        record = record_or_none(text)
+        if record is None:
+            return None
+        self._offset = end
+        return text, record
+
+    def _parse_record(self, place: Place) -> tuple[str, JsonObject]:
+        if self._block[self._offset] != "{":
+            raise place.error("this is not a JSON object")
+        pieces = []
+        chars = 0
+        while self._offset < len(self._block) or self._read_block(chars):
+            piece = self._take_piece()
+            pieces.append(piece)
+            chars += len(piece)
+            if chars > limits.MAX_ROW_BYTES:
+                raise place.too_long()
+            if self._record_ends.ends_with(piece):
+                break
+        text = "".join(pieces)
+        return text, record_or_error(text, place)
+
+    def _take_piece(self) -> str:
+        start = self._offset
+        possible_end = _POSSIBLE_END.search(self._block, start)
+        self._offset = possible_end.end() if possible_end else len(self._block)
+        return self._block[start : self._offset]
+
+    def _read_block(self, record_chars: int = 0) -> bool:
+        size = max(BLOCK_CHARS, min(record_chars, _LARGEST_BLOCK_CHARS))
+        parts = [self._file.read(size)]
+        while parts[-1].endswith(_WORD_CHARS) and len(parts) <= _LONGEST_WORD:
+            parts.append(self._file.read(1))
+        self._block = "".join(parts)
+        self._offset = 0
+        self._guessing_pays = True
+        return bool(self._block)
