@@ -56,6 +56,10 @@ def test_the_sample_may_end_anywhere_in_a_character(encoding, characters):
         assert read((mark + text).encode(encoding)) == text
 
 
+def test_a_nul_does_not_make_utf16_binary():
+    assert read("a\0b".encode("utf-16")) == "a\0b"
+
+
 def test_utf8_may_follow_a_sample_of_ascii():
     text = "a" * 2 * SAMPLE_BYTES + "é日"
     assert read(text.encode()) == text

@@ -102,7 +102,9 @@ def _encoding(sample: bytes) -> str | None:
         chunk_size=0,
         preemptive_behaviour=False,
     ).best()
-    if match is None or "\0" in str(match):
+    if match is None:
+        return None
+    if b"\0" in sample and match.encoding != "utf_16":
         return None
     return "utf_8_sig" if match.encoding == "utf_8" else match.encoding
 
