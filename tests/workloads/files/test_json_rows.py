@@ -75,3 +75,8 @@ def test_an_array_on_one_line_is_not_read_ahead():
     for row in rows_of(file):
         read_chars += row.chars
         assert file.tell() < read_chars + 2 * BLOCK_CHARS
+
+
+def test_a_long_prompt_of_code_is_read_whole():
+    record = {"a": 'if (a) { b("\\") } // c\n' * 200_000}
+    assert [row.values for row in rows_of(io.StringIO(json.dumps(record)))] == [record]

@@ -16,7 +16,7 @@ _DEPTH_STEPS = {"start_map": 1, "start_array": 1, "end_map": -1, "end_array": -1
 #: Deeper than any decoder goes.
 _HOPELESS_DEPTH = 100_000
 #: ijson breaks on a number of thousands of digits.
-_LONG_NUMBER = re.compile(rb"([0-9]{8})[0-9]+")
+_LONG_NUMBER = re.compile(rb"([0-9][0-9]{7})[0-9]+")
 #: Turns the escape of a surrogate into that of a plain character.
 _NO_SURROGATES = bytes.maketrans(b"dD", b"00")
 
@@ -31,14 +31,21 @@ class RecordEnds:
         self._parser = ijson.basic_parse_coro(self._events, multiple_values=True)
         self._errors = (ijson.JSONError, ValueError, ArithmeticError)
         self._depth = 0
+        #: Whether the last piece ended with a brace inside a string.
+        self.last_brace_was_text = False
 
     def ends_with(self, piece: str) -> bool:
-        """Whether the record is whole after this piece of it, or is broken."""
+        """Whether the record is whole after this piece of it, or is broken.
+
+        A piece holds no brace that closes an object, except as its last character.
+        """
         try:
             self._parser.send(_with_strict_values(piece))
         except self._errors:
             return True
         self._depth += sum(_DEPTH_STEPS.get(event, 0) for event, _ in self._events)
+        closed_object = self._events[-1:] == [("end_map", None)]
+        self.last_brace_was_text = piece.endswith("}") and not closed_object
         self._events.clear()
         return self._depth == 0 or self._depth > _HOPELESS_DEPTH
 
@@ -61,9 +68,6 @@ def record_or_error(text: str, place: Place) -> JsonObject:
     try:
         return _decode(text)
     except json.JSONDecodeError as error:
-        if error.msg == "Extra data":
-            after = Place(place.source, place.line + error.lineno - 1, place.row_number)
-            raise after.error("what follows this record is not a JSON object") from None
         raise place.error(f"this is not valid JSON ({error.msg})") from None
     except (ValueError, RecursionError):
         raise place.error("this is not valid JSON (too deep or too large)") from None

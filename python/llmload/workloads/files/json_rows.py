@@ -25,18 +25,7 @@ _SEPARATOR = r"[\s,\[\]\ufeff\x1a]"
 _GAP = re.compile(rf"{_SEPARATOR}*(?:{COMMENT}{_SEPARATOR}*)*")
 _COMMENT = re.compile(COMMENT)
 _BRACE_AND_FIRST_KEY = re.compile(r'\{\s{0,40}"[^"]{0,40}"')
-# ijson gives no offsets, so it is fed up to each brace that could end a record. Not every brace
-# will do: it reads an unfinished string again at each feed, and a prompt of code has thousands.
-_POSSIBLE_END = re.compile(
-    rf"""
-    \}} (?=
-        ,?\n                                    # the line's end
-      | {_SEPARATOR}* \{{ \s* (?:["}}]|\Z)      # another object
-      | {_SEPARATOR}* (?:[#/`]|\Z)              # a comment, or the block's end
-    )
-    """,
-    re.VERBOSE,
-)
+_UNESCAPED_QUOTE = re.compile(r'(?<!\\)(?:\\\\)*"')
 #: What NaN, Infinity and the marks of comments are made of. A block must not end inside one.
 _WORD_CHARS = (*string.ascii_letters, "/", "`")
 _LONGEST_WORD = len("Infinity")
@@ -139,9 +128,15 @@ class JsonRows:
         return text, record_or_error(text, place)
 
     def _take_piece(self) -> str:
+        """Up to the next brace that could end a record, since ijson gives no offsets."""
         start = self._offset
-        possible_end = _POSSIBLE_END.search(self._block, start)
-        self._offset = possible_end.end() if possible_end else len(self._block)
+        search_from = start
+        if self._record_ends.last_brace_was_text:
+            # ijson reads an unfinished string again at each feed, and code has many braces.
+            quote = _UNESCAPED_QUOTE.search(self._block, start)
+            search_from = quote.end() if quote else len(self._block)
+        brace = self._block.find("}", search_from)
+        self._offset = brace + 1 if brace >= 0 else len(self._block)
         return self._block[start : self._offset]
 
     def _read_block(self, record_chars: int = 0) -> bool:
