@@ -15,7 +15,7 @@ from llmload.workloads.files.json_records import RecordEnds, record_or_error, re
 from llmload.workloads.files.padding import Padding
 from llmload.workloads.files.row import Place, Row, by_plain_name
 
-BLOCK_CHARS = 1 << 18
+BLOCK_CHARS = 1 << 19
 #: Blocks grow with a long record, so that ijson goes over its strings fewer times.
 _LARGEST_BLOCK_CHARS = 1 << 21
 COMMENT = r"(?:#|//|```)[^\n]*"
