@@ -2,7 +2,7 @@ import os
 from contextlib import ExitStack
 
 import pytest
-from llmload.simulator import simulator
+from llmload.experiments.simulator import simulator
 from support import FakeServer
 
 

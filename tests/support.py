@@ -12,12 +12,8 @@ from pathlib import Path
 import llmload
 import pyarrow as pa
 import pytest
-from llmload.analysis.records import Records
-from llmload.driving.progress import Progress
-from llmload.driving.session import Session
-from llmload.settings import Common
+from llmload.model.records import Records
 from llmload.store import schema
-from llmload.workloads.command import RunCommand
 
 TESTS = Path(__file__).parent
 SHARED = TESTS.parent.parent / "shared"
@@ -49,11 +45,7 @@ def sweep(url, **settings):
 
 def run(url, **settings):
     sized = {} if {"dataset", "trace"} & settings.keys() else {"prompt_tokens": 100, "max_tokens": 10}
-    return RunCommand({"url": url} | sized | settings, Progress(enabled=False)).run()
-
-
-def session(url, **settings):
-    return Session(Common.read({"url": url} | settings), Progress(enabled=False))
+    return llmload.run(url, **{"progress": False} | sized | settings)
 
 
 def cells(result, phase=None):
@@ -135,7 +127,7 @@ def record(stream, times_ms, *, tokens=1, sent_ms=0, end_ms=None, outcome="cance
 
 
 def records(rows, batch_rows=7):
-    return Records(lambda: pa.Table.from_pylist(rows, schema.requests()).to_batches(batch_rows))
+    return Records(lambda: pa.Table.from_pylist(rows, schema.REQUESTS).to_batches(batch_rows))
 
 
 def sample(ms, width_ms=1, **counters):

@@ -122,4 +122,4 @@ def _burst_sizes(batch: Batch, speculative: bool) -> Ints:
     # One burst is a hiccup, unless it is the whole reply.
     has_others = np.bincount(owners[is_burst], minlength=len(batch))[owners] > 1
     is_whole_reply = sizes == batch["output_tokens"][owners]
-    return sizes[is_burst & (has_others | is_whole_reply)]
+    return np.asarray(sizes[is_burst & (has_others | is_whole_reply)])

@@ -87,7 +87,7 @@ WAIT_GROWTH = 0.05
 #: Less growth than this in a third of the sending, or growth among fewer requests, is chance.
 WAIT_GROWTH_S = 0.1
 TREND_REQUESTS = 20
-#: A load's spell at full load has a rate of its own if it is this long, and this share of the whole.
+#: The time at full load has a rate of its own if it is this long, and this share of the whole.
 FULL_LOAD_S = 1.0
 FULL_LOAD_SHARE = 0.2
 #: A GPU is throttled if it says so in this share of its samples.

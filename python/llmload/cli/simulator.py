@@ -71,7 +71,7 @@ def sim(
     **config: object,
 ) -> None:
     """Run a simulated vLLM-style server on loopback. Its speeds are settings."""
-    from llmload import _core
+    from llmload._core import start_simulator
 
     config["faults"] = read_faults(fault)
     if pace is not None:
@@ -79,7 +79,7 @@ def sim(
     limits.allow_open_files()
     try:
         config["tls"] = [path.read_text(errors="replace") for path in tls] if tls else None
-        port = _core.start_simulator(json.dumps(config))
+        port = start_simulator(json.dumps(config))
     except (OSError, ValueError) as error:
         raise LlmloadError(
             f"The simulator cannot start: {error}. Check --port and any files given."

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import msgspec
 import pyarrow as pa
 
-from llmload import _core
+from llmload._core import CoreError, Driver
 from llmload.analysis.client import use_between
 from llmload.base.errors import ClientFault
 from llmload.measure.core_load import CoreLoad
@@ -32,7 +32,7 @@ def _as_client_fault() -> Iterator[None]:
         raise ClientFault(
             f"The load could not run: {error}. Check `ulimit -n` and `ulimit -u`."
         ) from None
-    except _core.CoreError as error:
+    except CoreError as error:
         raise ClientFault(
             f"llmload's core failed: {error}. That is a bug in llmload, and no fault of the "
             "server's. Run it again, and please report it."
@@ -48,7 +48,7 @@ class Drive:
     def __init__(self, client: Client, load: CoreLoad, jobs: Iterable[Job]) -> None:
         self.load = load
         with _as_client_fault():
-            self._driver = _core.Driver(client.core, msgspec.json.encode(load).decode())
+            self._driver = Driver(client.core, msgspec.json.encode(load).decode())
         self.feeder = Feeder(self._driver, load, jobs)
         self._workers = load.workers
         self._feeder_cpu_ns = time.thread_time_ns()

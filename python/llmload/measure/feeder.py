@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable
 
-from llmload import _core
+from llmload._core import Driver
 from llmload.base.errors import LlmloadError
 from llmload.measure.core_load import CoreLoad
 from llmload.model.jobs import Job
@@ -20,7 +20,7 @@ _MOST_SCHEDULED_JOBS = 20_000
 
 
 class Feeder:
-    def __init__(self, driver: _core.Driver, load: CoreLoad, jobs: Iterable[Job]) -> None:
+    def __init__(self, driver: Driver, load: CoreLoad, jobs: Iterable[Job]) -> None:
         self._driver = driver
         self._load = load
         self._jobs = iter(jobs)

@@ -38,7 +38,7 @@ def is_precise(readings: Sequence[Meter], precision: float) -> bool:
     if readings[-1].now_ns - readings[0].now_ns < thresholds.MIN_PRECISE_WINDOW_S * 1e9:
         return False
     series = np.array([(one.now_ns, one.paced_tokens, one.paced_ns) for one in readings])
-    # The stored interval will come from slightly other slices, so it must be tight however they fall.
+    # The stored interval will have slightly other slices, so it must be tight however they fall.
     for cut_at_start, cut_at_end in product(range(3), repeat=2):
         margin = _margin(series[cut_at_start : len(series) - cut_at_end])
         if margin is None or margin * thresholds.EARLY_STOP_WIDENING > precision:

@@ -5,7 +5,7 @@ from datetime import datetime, timezone
 import msgspec
 from msgspec import Struct
 
-from llmload import _core
+from llmload._core import VERSION
 from llmload.base.jsonvalue import JsonObject
 from llmload.model.server import Capacity
 
@@ -58,8 +58,8 @@ class CapacityInfo(Struct, frozen=True):
 
     @classmethod
     def of(cls, capacity: Capacity) -> "CapacityInfo":
-        source = capacity.source if capacity.tokens else None
-        fields = msgspec.structs.asdict(capacity) | {"source": source}
+        fields = msgspec.structs.asdict(capacity)
+        fields["source"] = capacity.source if capacity.tokens else None
         return cls(**fields, tokens=capacity.tokens)
 
 
@@ -106,7 +106,7 @@ class StoredSettings(Struct):
 class RunInfo(Struct, kw_only=True):
     #: The writer fills this in.
     format_version: int = 0
-    tool: Tool = Tool("llmload", _core.VERSION)
+    tool: Tool = Tool("llmload", VERSION)
     started: str | None = msgspec.field(default_factory=timestamp)
     #: `running`, `complete`, `interrupted` or `failed`.
     state: str = "running"

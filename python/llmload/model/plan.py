@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from llmload.model.cell import Place, Status
 from llmload.model.info import Grid
 
-#: The longest prefill stays this far under the limit: servers want room for a token, SGLang for six.
+#: The longest prefill stays this far under the limit: a server wants room for a few tokens.
 _PREFILL_ROOM = 32
 #: And one part in this many, where a prompt's size cannot be counted beforehand.
 _INEXACT_ROOM = 200

@@ -5,7 +5,8 @@ import os
 from dataclasses import dataclass
 from typing import Any
 
-from llmload import _core
+from llmload._core import Client as CoreClient
+from llmload._core import CoreError, TransportError
 from llmload.base.errors import LlmloadError, ServerUnreachable, UsageError
 from llmload.base.jsonvalue import JsonObject
 from llmload.base.secrets import Secrets, secret_values
@@ -58,8 +59,8 @@ class Client:
             ]
         )
         try:
-            self.core = _core.Client(json.dumps(self._core_target(settings)))
-        except (OSError, _core.TransportError) as error:
+            self.core = CoreClient(json.dumps(self._core_target(settings)))
+        except (OSError, TransportError) as error:
             message = f"--ca-cert {settings.ca_cert} cannot be used: {error.args[1]}."
             raise UsageError(f"{message} Give a PEM file.") from None
 
@@ -89,9 +90,9 @@ class Client:
         payload = None if body is None else json.dumps(body)
         try:
             return Answer(*self.core.fetch(self.address.with_query(path), payload, timeout_s))
-        except _core.TransportError as error:
+        except TransportError as error:
             raise self.unreachable(path, *error.args) from None
-        except _core.CoreError as error:
+        except CoreError as error:
             raise self.unreachable(path, "client", f"llmload's core failed ({error})") from None
 
     def ask(self, route: str, timeout_s: float | None = None) -> JsonObject:

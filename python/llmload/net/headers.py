@@ -5,7 +5,7 @@ import re
 from base64 import b64encode
 from collections.abc import Mapping
 
-from llmload import _core
+from llmload._core import VERSION
 from llmload.base.errors import UsageError
 from llmload.base.secrets import is_secret_name
 from llmload.model.settings.common import CommonSettings
@@ -36,7 +36,7 @@ def request_headers(settings: CommonSettings, address: Address) -> dict[str, str
     """By their names in lower case."""
     headers = {
         "host": address.host_header,
-        "user-agent": f"llmload/{_core.VERSION}",
+        "user-agent": f"llmload/{VERSION}",
         "accept": "*/*",
         "accept-encoding": "identity",
         "content-type": "application/json",

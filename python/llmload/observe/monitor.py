@@ -3,7 +3,7 @@
 import time
 from contextlib import suppress
 
-from llmload import _core
+from llmload._core import now_ns
 from llmload.base.errors import ServerUnreachable
 from llmload.model.server import Sample
 from llmload.observe.server import Server
@@ -40,11 +40,11 @@ class Monitor:
         if self._server.gpus is None:
             return sample
         with suppress(ServerUnreachable):
-            asked_ns = _core.now_ns()
+            asked_ns = now_ns()
             readings = self._server.gpus.read()
             sample = sample or Sample(sent_ns=asked_ns, received_ns=asked_ns)
             sample.gpus = readings
-            sample.gpus_ns = _core.now_ns()
+            sample.gpus_ns = now_ns()
         return sample
 
     def wait_until_idle(self) -> None:

@@ -147,7 +147,8 @@ def _all_changes(pair: ComparedPair) -> Section:
     return Section(
         "All changes",
         [table(shown, _CHANGES, words=(0, 5))] if shown else [],
-        "Total tok/s. For an open loop, the worse of a request's tok/s in decode and from end to end.",
+        "Total tok/s. "
+        "For an open loop, the worse of a request's tok/s in decode and from end to end.",
     )
 
 

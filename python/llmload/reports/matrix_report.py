@@ -31,7 +31,8 @@ _UNMEASURED = {
 _FOOTNOTES = {
     "over_capacity": "Over capacity: not run because this many requests at this context would "
     "exceed the server's KV cache or its sequence slots.",
-    "too_long": "Too long: not run because the context and the output would pass the model's limit.",
+    "too_long": "Too long: not run because the context and the output would pass "
+    "the model's limit.",
     "suspect": f"{SUSPECT_MARK} Suspect: measured, but a finding below undermines the figure.",
 }
 

@@ -8,7 +8,7 @@ import msgspec
 import pyarrow as pa
 from msgspec.structs import fields
 
-from llmload import _core
+from llmload._core import no_records
 from llmload.base.jsonvalue import JsonObject
 from llmload.model.cell import LATENCIES, STATISTICS, Cell
 from llmload.model.server import Sample
@@ -48,7 +48,7 @@ def _columns(record: type[msgspec.Struct]) -> list[tuple[str, pa.DataType]]:
 
 CELLS = pa.schema(_columns(Cell), _METADATA)
 SERVER = pa.schema([("cell_id", pa.string()), *_columns(Sample)], _METADATA)
-REQUESTS = _core.no_records().schema.with_metadata(_METADATA)
+REQUESTS = no_records().schema.with_metadata(_METADATA)
 
 
 def _without_nulls(row: JsonObject) -> JsonObject:

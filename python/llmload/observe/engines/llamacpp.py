@@ -89,7 +89,7 @@ class LlamaCpp(Engine):
         return len(tokens) if isinstance(tokens, list) and tokens else None
 
     def read_counters(self) -> Sample | None:
-        """The token counters in /metrics move only when a request ends; those in /slots are live."""
+        """The token counts in /metrics move only when a request ends; those in /slots are live."""
         slots_answer = self._call(f"/slots{self._query}", timeout_s=COUNTER_TIMEOUT_S)
         slots = as_objects(slots_answer.json())
         metrics, metrics_answer = self._scrape(

@@ -25,7 +25,7 @@ class RecordEnds:
     """Follows records, piece by piece, to their ends."""
 
     def __init__(self) -> None:
-        import ijson  # type: ignore[import-untyped,unused-ignore]
+        import ijson
 
         self._events = ijson.sendable_list()
         self._parser = ijson.basic_parse_coro(self._events, multiple_values=True)

@@ -11,7 +11,7 @@ class RowSource:
     def __init__(
         self, traffic: RowTraffic, maker: RequestMaker, while_writing: Callable[[], None]
     ) -> None:
-        """Writes every prompt now: sizing one calls the server, which would be in a prefill's time."""
+        """Writes every prompt now: sizing one calls the server, which would slow a prefill."""
         self._traffic = traffic
         self._maker = maker
         self._prompts = []
