@@ -5,13 +5,24 @@ from pathlib import Path
 
 import click
 import llmload
-from llmload import limits
+from llmload.base import limits
 
-from benches import exactness, peers, scale
+from benches import durability, exactness, peers, scale
 from benches.harness import CLIENT_CORE, SERVER_CORE
 
-_ALL = (peers.paced, peers.unpaced, exactness.timing, exactness.figures)
-_ALL += (scale.streams, scale.length, scale.start, scale.rate, scale.trace, scale.overhead)
+_ALL = (
+    peers.paced,
+    peers.unpaced,
+    exactness.timing,
+    exactness.figures,
+    scale.streams,
+    scale.length,
+    scale.start,
+    scale.rate,
+    scale.trace,
+    scale.overhead,
+    durability.killed,
+)
 BENCHMARKS = {benchmark.__name__: benchmark for benchmark in _ALL}
 
 

@@ -11,11 +11,12 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from llmload.simulator import simulator
+from llmload.experiments.simulator import simulator
 
 LLMLOAD = Path(sys.executable).with_name("llmload")
 CORES = sorted(os.sched_getaffinity(0))
-CLIENT_CORE, SERVER_CORE = CORES[0], CORES[-1]
+CLIENT_CORE = CORES[0]
+SERVER_CORE = CORES[-1]
 
 
 @dataclass(frozen=True)
@@ -39,8 +40,8 @@ def pinned(core: int) -> Iterator[None]:
 
 
 @contextmanager
-def server(*flags: object) -> Iterator[str]:
-    with pinned(SERVER_CORE), simulator("--kv-tokens", "256m", *flags) as started:
+def server(*settings: object) -> Iterator[str]:
+    with pinned(SERVER_CORE), simulator("--kv-tokens", "256m", *settings) as started:
         yield started.url
 
 
@@ -54,7 +55,9 @@ def _peak_kb(pid: int | str) -> int:
     """Of a process and its descendants: AIPerf is a dozen processes."""
     folder = Path(f"/proc/{pid}")
     own = int(re.findall(r"VmHWM:\s*(\d+)", (folder / "status").read_text())[0])
-    children = [child for task in folder.glob("task/*/children") for child in task.read_text().split()]
+    children = [
+        child for task in folder.glob("task/*/children") for child in task.read_text().split()
+    ]
     return own + sum(map(_peak_kb, children))
 
 
@@ -63,28 +66,54 @@ def measure(*command: object) -> Cost:
     with tempfile.TemporaryFile("w+") as output:
         with pinned(CLIENT_CORE):
             started_ns = time.time_ns()
-            process = subprocess.Popen([str(word) for word in command], stdout=output, stderr=output)
+            process = subprocess.Popen(words(*command), stdout=output, stderr=output)
         peak_kb = 0
-        # ru_maxrss would include this process's own memory, from before the exec.
-        while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
+        while True:
+            has_ended, status, usage = os.wait4(process.pid, os.WNOHANG)
+            if has_ended:
+                break
+            # ru_maxrss would include this process's own memory, from before the exec.
             with suppress(OSError, IndexError):
                 peak_kb = max(peak_kb, _peak_kb(process.pid))
-            time.sleep(0.002 if time.time_ns() - started_ns < 5e8 else 0.02)
-        wall_s, process.returncode = (time.time_ns() - started_ns) / 1e9, ended[1]
+            is_young = time.time_ns() - started_ns < 5e8
+            time.sleep(0.002 if is_young else 0.02)
+        wall_s = (time.time_ns() - started_ns) / 1e9
+        process.returncode = status
         output.seek(0)
         text = output.read()
-    if process.returncode:
+    if status:
         sys.exit(f"{command[0]} failed:\n{text[-2000:]}")
-    return Cost(started_ns, wall_s, ended[2].ru_utime + ended[2].ru_stime, peak_kb / 1024, text)
+    return Cost(started_ns, wall_s, usage.ru_utime + usage.ru_stime, peak_kb / 1024, text)
 
 
-def closed_loop(url: str, out: Path, streams: int, requests: int, tokens: int, *more: object) -> Cost:
-    load = ("--concurrency", streams, "--requests", requests, "--prompt-tokens", 64, "--max-tokens", tokens)
+def words(*command: object) -> list[str]:
+    return [str(word) for word in command]
+
+
+def flags(**values: object) -> list[object]:
+    """`max_tokens=8` gives `--max-tokens 8`, and True a bare flag."""
+    written: list[object] = []
+    for name, value in values.items():
+        written.append("--" + name.replace("_", "-"))
+        if value is not True:
+            written.append(value)
+    return written
+
+
+def closed_loop(
+    url: str, out: Path, streams: int, requests: int, tokens: int, *more: object
+) -> Cost:
+    load = flags(concurrency=streams, requests=requests, prompt_tokens=64, max_tokens=tokens)
     return measure(LLMLOAD, "run", url, *load, "--out", out, *more)
 
 
 def result(
-    what: str, value: float, unit: str = "", *, at_most: float | None = None, at_least: float | None = None
+    what: str,
+    value: float,
+    unit: str = "",
+    *,
+    at_most: float | None = None,
+    at_least: float | None = None,
 ) -> None:
     target = ""
     if at_most is not None:

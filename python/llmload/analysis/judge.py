@@ -31,7 +31,8 @@ def judge(observation: Observation) -> Cell:
         cell.status = "failed"
         cell.reason = course.problem
     if course.ending == "client_fault":
-        cell.findings = [Finding("client_fault", course.problem or ""), *cell.findings]
+        others = [finding for finding in cell.findings if finding.code != "no_tokens"]
+        cell.findings = [Finding("client_fault", course.problem or ""), *others]
     price = observation.spec.price_per_hour
     if price and cell.total_tok_s:
         cell.cost_per_million_tokens = price / 3600 / cell.total_tok_s * 1e6

@@ -28,7 +28,7 @@ def measure(spec: Spec, rig: Rig, recording: Recording, listen: Listener) -> Obs
     recording.checkpoint(unfinished, [])
     drive = Drive(rig.server.client, core_load(spec, rig), scheduled_jobs(spec, source))
 
-    with Sampler(rig.monitor, sampling_pace(spec.stop)) as sampler:
+    with Sampler(rig.monitor, sampling_pace(spec.stop), drive.cpu) as sampler:
 
         def checkpoint() -> None:
             so_far = _with_meter(Course(), drive.first_meter, drive.read_meter())

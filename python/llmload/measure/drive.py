@@ -1,6 +1,6 @@
 """One load, running on the core's threads."""
 
-import time
+import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from llmload._core import CoreError, Driver
 from llmload.analysis.client import use_between
+from llmload.base.cpu import OwnCpu
 from llmload.base.errors import ClientFault
 from llmload.measure.core_load import CoreLoad
 from llmload.measure.feeder import Feeder
@@ -47,11 +48,14 @@ class Drive:
 
     def __init__(self, client: Client, load: CoreLoad, jobs: Iterable[Job]) -> None:
         self.load = load
+        #: Threads that work for this load note their time here, and the meter counts it.
+        self.cpu = OwnCpu()
         with _as_client_fault():
             self._driver = Driver(client.core, msgspec.json.encode(load).decode())
         self.feeder = Feeder(self._driver, load, jobs)
         self._workers = load.workers
-        self._feeder_cpu_ns = time.thread_time_ns()
+        self._records_taken = 0
+        self.cpu.note()
         #: As of the last tick.
         self.meter = self.read_meter()
         #: As of about when the clock started.
@@ -68,11 +72,14 @@ class Drive:
         return self
 
     def __exit__(self, *_: object) -> None:
+        if self.has_ended:
+            return
         self._driver.cancel()
         try:
             while not self._wait(TICK_S):
                 pass
         finally:
+            self.has_ended = True
             self._update_meter()
 
     def _wait(self, seconds: float) -> bool:
@@ -102,19 +109,28 @@ class Drive:
         self._spell_began = self.meter
 
     def _update_meter(self) -> None:
-        self._feeder_cpu_ns = time.thread_time_ns()
+        self.cpu.note()
         self.meter = self.read_meter()
 
     def read_meter(self) -> Meter:
         counts = self._driver.meter()
-        counts["cpu_ns"] += self._feeder_cpu_ns
+        counts["cpu_ns"] += self.cpu.total_ns
         counts["workers"] = self._workers
         return msgspec.convert(counts, Meter)
 
     def take_records(self) -> list[pa.RecordBatch]:
         """Of the requests that have ended since the last call."""
-        with _as_client_fault():
-            return list(iter(self._driver.take, None))
+        # Under a fast load there is always one more, so this stops at those that have ended by now.
+        wanted = math.inf if self.has_ended else self.read_meter().ended
+        batches = []
+        while self._records_taken < wanted:
+            with _as_client_fault():
+                batch = self._driver.take()
+            if batch is None:
+                break
+            batches.append(batch)
+            self._records_taken += batch.num_rows
+        return batches
 
     def stop_sending(self) -> None:
         """Open requests finish."""

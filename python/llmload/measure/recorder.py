@@ -62,3 +62,4 @@ class Recorder:
             age_s = now - self._began
             self._checkpoint_due = now + max(_CHECKPOINT_EVERY_S, _CHECKPOINT_SHARE_OF_AGE * age_s)
         self._recording.add(batches)
+        self._drive.cpu.note()

@@ -61,7 +61,7 @@ class Meter(Struct, frozen=True, kw_only=True):
     stamped_reads: int = 0
     read_wait_ns: int = 0
     stalled_ns: int = 0
-    #: Of the core's threads and the one that feeds them; never of the program that called us.
+    #: Of the core's threads and of our own in Python; never of a program that called us.
     cpu_ns: int = 0
     workers: int = 1
 

@@ -3,6 +3,7 @@
 import threading
 from dataclasses import dataclass
 
+from llmload.base.cpu import OwnCpu
 from llmload.model.server import Sample
 from llmload.observe.monitor import Monitor
 
@@ -25,7 +26,8 @@ class SamplingPace:
 class Sampler:
     """Samples at the start, when asked, and at its pace."""
 
-    def __init__(self, monitor: Monitor, pace: SamplingPace) -> None:
+    def __init__(self, monitor: Monitor, pace: SamplingPace, cpu: OwnCpu) -> None:
+        self._cpu = cpu
         self._monitor = monitor
         self._pace = pace
         self._interval_s = pace.interval_s
@@ -73,6 +75,7 @@ class Sampler:
             sample = self._monitor.sample(with_counters=with_counters)
             if sample:
                 self._keep(sample)
+            self._cpu.note()
             with self._changed:
                 self._answered = asked
                 self._changed.notify_all()

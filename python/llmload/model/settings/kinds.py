@@ -160,10 +160,10 @@ def _items(value: object) -> list[object]:
 
 
 def _may_be_one_number(thousands: int, rest: int, smallest_likely: int) -> bool:
-    """32,768 and 1,500 may. 64,128 and 10,100 are lists."""
-    joined = thousands * 1000 + rest
-    is_round = joined % units.K == 0 or joined % 500 == 0
-    return is_round or thousands < smallest_likely
+    """32,768 and 1,500 may. 64,128 and 100,500 are lists."""
+    is_whole_k = (thousands * 1000 + rest) % units.K == 0
+    is_a_few_and_a_half = thousands < 10 and rest == 500
+    return is_whole_k or is_a_few_and_a_half or thousands < smallest_likely
 
 
 def list_of(item: Kind, *, smallest_likely: int = 0) -> Kind:
