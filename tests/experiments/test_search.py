@@ -1,0 +1,161 @@
+"""Which loads a search tries: on made-up cells, and live where no delay can change the answer."""
+
+import llmload
+import pytest
+from llmload.experiments.loads import Loads
+from llmload.experiments.search import longer_duration_s, next_load
+from llmload.model.spec import SendUntil
+from support import PLAIN_ROUTES, cells, cli, column, search
+from support.observations import MS, at, closed_loop, meter, open_loop, replies
+
+LOOSE = ["ttft.p50<1m"]
+
+
+def last_to_pass(truth, start, *, whole):
+    passed = None
+    failed = None
+    while True:
+        load = next_load(passed, failed, start, 100, whole=whole)
+        if load is None:
+            return passed
+        if load <= truth:
+            passed = load
+        else:
+            failed = load
+
+
+@pytest.mark.parametrize(("truth", "best"), [(0, None), (1, 1), (37, 37), (64, 64), (500, 100)])
+@pytest.mark.parametrize("start", [1, 20])
+def test_doubling_and_bisecting_find_the_edge(truth, best, start):
+    assert last_to_pass(truth, start, whole=True) == best
+
+
+@pytest.mark.parametrize("truth", [1.3, 7, 37.5])
+def test_a_rate_is_narrowed_to_a_twentieth(truth):
+    assert truth / 1.05 <= last_to_pass(truth, 10, whole=False) <= truth
+
+
+def test_a_rate_is_sought_no_lower_than_an_eighth_of_the_first():
+    assert last_to_pass(1.2, 10, whole=False) is None
+
+
+@pytest.mark.parametrize(
+    ("shape", "slo", "longer_s"),
+    [
+        ({}, LOOSE, None),
+        ({"ttft_ms": lambda _: 600}, LOOSE, 30),
+        ({"ttft_ms": lambda _: 600}, ["ttft.p50<500ms"], None),
+        ({"tokens": 500}, LOOSE, 45),
+    ],
+    ids=["steady", "a queue may have begun", "it has failed already", "the server never filled"],
+)
+def test_a_rate_that_may_not_have_been_steady_runs_longer(shape, slo, longer_s):
+    cell = open_loop(replies(range(0, 10_000, 100), **shape), slo=slo)
+    assert longer_duration_s(cell, 10, SendUntil(duration_s=10), think_s=0) == longer_s
+
+
+@pytest.fixture
+def made_up_search(fake, monkeypatch):
+    """Searches with a function's cells in place of measured ones."""
+
+    def start(cell_for, **settings):
+        tried = []
+
+        def measure(_loads, _writer, schedule, stop):
+            tried.append((schedule, stop))
+            return cell_for(schedule, stop)
+
+        monkeypatch.setattr(Loads, "measure", measure)
+        return search(fake(PLAIN_ROUTES).url, **settings).info["search"], tried
+
+    return start
+
+
+def test_it_finds_a_known_answer(made_up_search):
+    # A step takes 20 ms for each request in it, so six keep under 128 ms and seven do not.
+    slo = ["ttft.p50<5s", "itl.p50<128ms"]
+
+    def batched(schedule, _):
+        rows = replies([0], gap_ms=lambda _: 20 * schedule.streams)
+        return closed_loop(rows, schedule.streams, slo=slo)
+
+    found, tried = made_up_search(batched, slo=slo, start=4)
+    assert found["best"] == 6
+    assert column(found["steps"], "load") == [4, 8, 6, 7]
+    assert "up to 6 requests at once; at 7 requests at once, itl.p50<128ms broke" in found["answer"]
+    assert [stop.min_requests for _, stop in tried] == [20, 24, 20, 21]
+
+
+def test_a_load_lost_to_the_client_is_tried_again_and_is_not_the_server_s_limit(made_up_search):
+    slo = ["ttft.p50<1s"]
+
+    def lagging_from_three(schedule, _):
+        if schedule.streams < 3:
+            return closed_loop(replies([0]), schedule.streams, slo=slo)
+        rows = replies([0], ttft_ms=lambda _: 2000)
+        return closed_loop(rows, schedule.streams, slo=slo, client=meter(stalled_s=4))
+
+    found, tried = made_up_search(lagging_from_three, slo=slo)
+    assert found["best"] == 2
+    assert found["limited_by"] == "client"
+    assert "at least 2" in found["answer"]
+    assert [schedule.streams for schedule, _ in tried] == [1, 2, 4, 4, 3, 3]
+
+
+def twenty_a_second_at_most(schedule, stop):
+    """One at a time, 50 ms each. With a cap of one, the queue is on our side."""
+    rows = []
+    free_ms = 0
+    for number in range(round(schedule.rate * stop.duration_s)):
+        due_ms = 1000 * number / schedule.rate
+        begun_ms = max(due_ms, free_ms)
+        free_ms = begun_ms + 50
+        (row,) = replies([begun_ms], ttft_ms=lambda _: 50, tokens=1, due_ns=at(due_ms))
+        if schedule.max_in_flight == 1:
+            row["held_ns"] = round((begun_ms - due_ms) * MS)
+        else:
+            row["start_ns"] = row["sent_ns"] = at(due_ms)
+        rows.append(row)
+    return open_loop(rows, schedule.rate, slo=LOOSE)
+
+
+@pytest.mark.parametrize("cap", [1, None], ids=["the rate is not reached", "the queue grows"])
+def test_a_search_by_rate_ends_where_the_server_cannot_keep_up(made_up_search, cap):
+    by_rate = {"by": "rate", "start": 10, "duration": 10, "max_in_flight": cap}
+    found, _ = made_up_search(twenty_a_second_at_most, slo=LOOSE, **by_rate)
+    assert 20 <= found["best"] < found["first_failing"] <= 22
+    assert "the server could not keep up" in found["answer"]
+
+
+def test_a_live_search_stops_at_the_kv_capacity(sim):
+    sizes = ["--prompt-tokens", 64, "--max-tokens", 16, "--duration", 0.2]
+    done = cli("search", sim("--kv-tokens", 400, pace=1), *sizes, "--slo", *LOOSE, "--out", "run")
+    assert done.returncode == 0
+    assert "up to at least 5 requests at once" in " ".join(done.stdout.split())
+    result = llmload.load("run")
+    assert result.info["search"]["best"] == 5
+    assert result.info["search"]["limited_by"] == "bound"
+    assert column(cells(result), "concurrency") == [1, 2, 4, 5]
+    assert min(column(cells(result), "completed_requests")) >= 20
+
+
+def test_a_live_search_in_which_no_load_passes_fails_the_command(sim):
+    words = [
+        "--by",
+        "rate",
+        "--start",
+        400,
+        "--max-tokens",
+        1,
+        "--prompt-tokens",
+        64,
+        "--duration",
+        0.05,
+    ]
+    done = cli(
+        "search", sim("--first-token-ms", 20), *words, "--slo", "ttft.p50<1ms", "--out", "run"
+    )
+    assert done.returncode == 1
+    found = llmload.load("run").info["search"]
+    assert found["best"] is None
+    assert column(found["steps"], "load") == [400, 200, 100, 50]
