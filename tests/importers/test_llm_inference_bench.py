@@ -3,9 +3,9 @@ from pathlib import Path
 
 import llmload
 import pytest
-from llmload.importer import import_results
+from llmload.api.results import import_results
 from llmload.reports.formats import render
-from support import cells, cli, codes, refusal, shared
+from support import cells, cli, codes, column, refusal, shared
 
 RESULT = {
     "concurrency": 4,
@@ -21,7 +21,13 @@ RESULT = {
 
 
 def result_file(server="localhost:8000", **changes):
-    metadata = {"version": "0.4.29", "model": "m", "server": server, "max_tokens": 4096, "max_total_tokens": 60_000}
+    metadata = {
+        "version": "0.4.29",
+        "model": "m",
+        "server": server,
+        "max_tokens": 4096,
+        "max_total_tokens": 60_000,
+    }
     gpus = {"stdout": "0, NVIDIA H200 NVL, 610.1"}
     data = {
         "metadata": metadata | {"context_lengths": [8192], "concurrency_levels": [4, 8]},
@@ -31,7 +37,14 @@ def result_file(server="localhost:8000", **changes):
             "env": {"A": "private"},
             "nvidia_smi_query": gpus,
         },
-        "prefill": {"8192": {"ttft_seconds": 0.734, "tok_per_sec": 11_160.0, "prompt_tokens": 8192, "samples": 1}},
+        "prefill": {
+            "8192": {
+                "ttft_seconds": 0.734,
+                "tok_per_sec": 11_160.0,
+                "prompt_tokens": 8192,
+                "samples": 1,
+            }
+        },
         "results": [RESULT | changes],
     }
     Path("result.json").write_text(json.dumps(data))
@@ -41,12 +54,12 @@ def result_file(server="localhost:8000", **changes):
 def test_figures_are_kept_and_the_host_s_details_are_not():
     assert cli("import", result_file(), "--out", "run").returncode == 0
     result = llmload.load("run")
-    assert [(cell["status"], cell["total_tok_s"], cell["ttft_ms"]) for cell in cells(result)] == [
-        ("valid", 11_160, 734),
-        ("valid", 316.5, 1078),
-        ("over_capacity", None, None),
-    ]
-    assert (result.info["hardware"]["gpu"], result.requests.num_rows) == ("H200 NVL", 0)
+    assert column(cells(result), "status") == ["valid", "valid", "over_capacity"]
+    assert column(cells(result), "findings") == [[], [], []]
+    assert column(cells(result), "total_tok_s") == [11_160, 316.5, None]
+    assert column(cells(result), "ttft_ms") == [734, 1078, None]
+    assert result.info["hardware"]["gpu"] == "H200 NVL"
+    assert result.requests.num_rows == 0
     assert "private" not in Path("run/run.json").read_text()
     assert "llm-inference-bench v0.4.29" in Path("run/report.md").read_text()
     assert cli("compare", "run", "run", "--fail-on-regression", "1%").returncode == 0
@@ -59,7 +72,10 @@ def test_the_tool_s_own_gpus_are_not_a_remote_server_s():
 @pytest.mark.parametrize(
     ("changes", "found"),
     [
-        ({"aggregate_tps": 236.4, "client_output_tokens": 7095}, {"count_mismatch", "silent_streams"}),
+        (
+            {"aggregate_tps": 236.4, "client_output_tokens": 7095},
+            {"count_mismatch", "silent_streams"},
+        ),
         ({"aggregate_tps": 236.4, "server_output_tokens": 0}, {"silent_streams"}),
         ({"avg_running_reqs": 3, "avg_queue_reqs": 1}, {"queued"}),
         ({"avg_running_reqs": 5}, {"foreign_load"}),
@@ -68,10 +84,13 @@ def test_the_tool_s_own_gpus_are_not_a_remote_server_s():
 )
 def test_the_file_s_own_evidence_is_audited(changes, found):
     cell = cells(import_results(result_file(**changes), None), "decode")[0]
-    assert (cell["status"], codes(cell)) == ("suspect", found)
+    assert cell["status"] == "suspect"
+    assert codes(cell) == found
 
 
-@pytest.mark.parametrize("content", ["", "a,b\n1,2", "[]", '{"results": [{"x": 1}], "metadata": {}}', "\0"])
+@pytest.mark.parametrize(
+    "content", ["", "a,b\n1,2", "[]", '{"results": [{"x": 1}], "metadata": {}}', "\0"]
+)
 def test_another_kind_of_file_is_said_to_be_one(content):
     Path("other").write_text(content)
     assert " is not a" in refusal("import", "other", "--out", "run", code=2)
@@ -82,15 +101,15 @@ def test_a_figure_that_is_not_a_number_is_named():
     assert "aggregate_tps" in refusal("import", result_file(aggregate_tps="fast"), code=2)
 
 
-@pytest.mark.parametrize("name", ["counts-disagree", "integrated-prefill", "standalone-prefill", "request-count"])
+@pytest.mark.parametrize(
+    "name", ["counts-disagree", "integrated-prefill", "standalone-prefill", "request-count"]
+)
 def test_real_files(name):
     path = shared(f"llm-inference-bench/{name}.json")
     result = import_results(path, None)
+    theirs = column(json.loads(path.read_text())["results"], "aggregate_tps")
     measured = [cell for cell in cells(result, "decode") if cell["total_tok_s"]]
-    assert {cell["total_tok_s"] for cell in measured} == {
-        row["aggregate_tps"] for row in json.loads(path.read_text())["results"]
-    }
-    assert {cell["status"] for cell in cells(result)} - {"over_capacity"} == {
-        "suspect" if name == "counts-disagree" else "valid"
-    }
+    assert set(column(measured, "total_tok_s")) == set(theirs)
+    statuses = {cell["status"] for cell in cells(result) if cell["status"] != "over_capacity"}
+    assert statuses == {"suspect" if name == "counts-disagree" else "valid"}
     assert "benchhost" not in render(result, "json")

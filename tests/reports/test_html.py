@@ -1,20 +1,21 @@
 """report.html in a real browser."""
 
 import pytest
-from llmload.simulator import simulator
+from llmload.experiments.simulator import simulator
 from playwright.sync_api import sync_playwright
 from support import sweep, tool
+
+pytestmark = pytest.mark.timeout(600)
 
 
 @pytest.fixture(scope="module")
 def report(tmp_path_factory):
-    # Valid cells, a suspect one and skipped ones.
-    with simulator(
-        "--pace", 5, "--kv-tokens", "12k", "--fault", "silent=30", "--fault-after", 9, "--fault-count", 1
-    ) as server:
-        out = tmp_path_factory.mktemp("html") / "run"
-        meta = {"gpu": "<img src=x onerror=alert(1)>"}
-        sweep(server.url, contexts="512,2k", concurrency="1,2,4,8", max_tokens="2k", duration=1, meta=meta, out=out)
+    """With skipped cells. A request of decode-512-4 fails, so that is suspect."""
+    out = tmp_path_factory.mktemp("html") / "run"
+    one_failure = ["--fault", "stream-error=3", "--fault-after", 9, "--fault-count", 1]
+    grid = {"contexts": "512,2k", "concurrency": "1,2,4,8", "max_tokens": "2k"}
+    with simulator("--pace", 5, "--kv-tokens", "12k", *one_failure) as server:
+        sweep(server.url, meta={"gpu": "<img src=x onerror=alert(1)>"}, out=out, **grid)
     return out / "report.html"
 
 
@@ -25,12 +26,23 @@ def browser():
 
 
 def visit(browser, report, **context):
-    page, problems = browser.new_context(offline=True, **context).new_page(), []
+    """The page, and a list that gathers whatever goes wrong on it."""
+    problems = []
+
+    def on_console(message):
+        if message.type == "error":
+            problems.append(message.text)
+
+    def on_request(request):
+        if request.url.startswith("http"):
+            problems.append(request.url)
+
+    page = browser.new_context(offline=True, **context).new_page()
     page.set_default_timeout(120_000)
-    page.on("pageerror", problems.append)
-    page.on("dialog", problems.append)
-    page.on("console", lambda message: message.type == "error" and problems.append(message.text))
-    page.on("request", lambda request: request.url.startswith("http") and problems.append(request.url))
+    page.on("pageerror", lambda error: problems.append(error))
+    page.on("dialog", lambda dialog: problems.append(dialog))
+    page.on("console", on_console)
+    page.on("request", on_request)
     page.goto(report.as_uri())
     return page, problems
 
@@ -38,11 +50,12 @@ def visit(browser, report, **context):
 def test_it_draws_its_charts_offline_and_a_cell_s_when_opened(browser, report):
     page, problems = visit(browser, report)
     assert page.locator("figure:has(.scatterlayer .trace)").count() == 3
-    page.click(".matrix .suspect a")
+    page.click(".matrix .suspect a[href$='decode-512-4']", timeout=30_000)
     page.wait_for_selector("details[open] .heatmaplayer image")
     page.wait_for_selector("details[open] .scatterlayer .point")
-    assert "silent_streams" in page.inner_text("details[open]") or "client_lag" in page.inner_text("details[open]")
-    assert (problems, page.locator("body > main img").count()) == ([], 0)
+    assert "request_errors" in page.inner_text("details[open]")
+    assert problems == []
+    assert page.locator("body > main img").count() == 0
     assert report.stat().st_size < 8e6
 
 
@@ -57,7 +70,9 @@ def test_the_tables_work_without_scripts_and_states_differ_by_more_than_colour(b
 def test_it_fits_a_phone_in_light_and_dark(browser, report):
     backgrounds = set()
     for scheme in ("light", "dark"):
-        page, _ = visit(browser, report, viewport={"width": 375, "height": 700}, color_scheme=scheme)
+        page, _ = visit(
+            browser, report, viewport={"width": 375, "height": 700}, color_scheme=scheme
+        )
         assert page.evaluate("document.documentElement.scrollWidth") <= 375
         backgrounds.add(page.evaluate("getComputedStyle(document.body).backgroundColor"))
     assert len(backgrounds) == 2
