@@ -167,7 +167,12 @@ def test_a_check_that_cannot_be_run_again_keeps_what_it_once_found(name, phase, 
 
 @pytest.mark.parametrize(
     "lost",
-    ["cells.arrow", "requests/decode-512-2.arrow", "server/decode-512-2.arrow"],
+    [
+        "cells.arrow",
+        "requests/decode-512-2.arrow",
+        "server/decode-512-2.arrow",
+        "observations/decode-512-2.json",
+    ],
 )
 def test_a_missing_file_is_named_and_no_verdict_is_made_without_it(lost):
     shutil.copytree(FIXTURES / "format-2" / "sweep", "run")

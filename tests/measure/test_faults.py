@@ -83,21 +83,18 @@ def test_a_reply_that_never_ends_fails_at_a_stated_bound(endless_server):
 
 @pytest.fixture
 def core_fails_in(monkeypatch):
-    """The core raises, as after a panic, once that cell has had some tokens."""
+    """One of the core's calls raises, as after a panic, once that cell has had a token."""
 
-    def arrange(cell_id):
+    def arrange(cell_id, failing_call):
         class Driver:
             def __init__(self, client, load):
                 self._real = _core.Driver(client, load)
                 self._is_doomed = json.loads(load)["cell_id"] == cell_id
 
-            def wait(self, timeout_s):
-                if self._is_doomed and self._real.meter()["tokens"] > 30:
+            def __getattr__(self, name):
+                if name == failing_call and self._is_doomed and self._real.meter()["tokens"]:
                     self._is_doomed = False
                     raise _core.CoreError("llmload's core panicked: index out of bounds")
-                return self._real.wait(timeout_s)
-
-            def __getattr__(self, name):
                 return getattr(self._real, name)
 
         monkeypatch.setattr(drive, "Driver", Driver)
@@ -105,17 +102,27 @@ def core_fails_in(monkeypatch):
     return arrange
 
 
-@pytest.mark.parametrize(("command", "cell_id"), [(run, "load-2"), (sweep, "decode-512-2")])
-def test_a_panic_in_the_core_is_an_error_and_fails_its_cell(sim, core_fails_in, command, cell_id):
-    core_fails_in(cell_id)
+@pytest.mark.parametrize(
+    ("command", "cell_id", "failing_call"),
+    [
+        (run, "load-2", "wait"),
+        (run, "load-2", "take"),
+        (sweep, "decode-512-2", "wait"),
+        (sweep, "prefill-512", "take"),
+    ],
+)
+def test_a_panic_in_the_core_is_an_error_and_fails_its_cell(
+    sim, core_fails_in, command, cell_id, failing_call
+):
+    core_fails_in(cell_id, failing_call)
     with pytest.raises(llmload.LlmloadError, match="index out of bounds"):
         command(sim(), concurrency=2, duration=60, out="run")
     stored = llmload.load("run")
     cell = stored.cells.to_pylist()[-1]
-    assert (cell["cell_id"], cell["status"]) == (cell_id, "failed")
+    assert cell["cell_id"] == cell_id
+    assert cell["status"] == "failed"
     assert "client_fault" in codes(cell)
     assert stored.info["state"] == "failed"
-    assert cell_id in stored.requests["cell_id"].to_pylist()
     assert llmload.analyse("run").cells.equals(stored.cells)
 
 

@@ -137,7 +137,7 @@ class LoadTally:
     def __init__(self, observation: Observation) -> None:
         spec = observation.spec
         #: The end of the warm-up.
-        self.start_ns = observation.course.start_ns + spec.limits.warmup_ns
+        self.start_ns = observation.course.start_ns + spec.sending.warmup_ns
         self._objectives: Sequence[Objective] = spec.objectives
         self._is_open_loop = not isinstance(spec.lane.schedule, ClosedLoop)
 

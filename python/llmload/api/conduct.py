@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from llmload.base.errors import LlmloadError, WriteError
 from llmload.experiments.bench import Experiment
-from llmload.model.events import Event, Listener, Note, RunBegan, ignore
+from llmload.model.events import Event, Listener, ReportNote, RunBegan, ignore
 from llmload.model.info import timestamp
 from llmload.model.settings.common import CommonSettings, Progress
 from llmload.observe.provenance import add_meta
@@ -26,7 +26,7 @@ class _NoteTaker:
         self.notes: list[str] = []
 
     def __call__(self, event: Event) -> None:
-        if isinstance(event, Note):
+        if isinstance(event, ReportNote):
             if event.text in self.notes:
                 return
             self.notes.append(event.text)

@@ -27,13 +27,15 @@ def _refuse_missed_objectives(cells: list[Cell]) -> None:
 def raise_if_bad(run: Run, *, strict: bool) -> None:
     cells = cells_of(run)
     search = info_of(run).search
-    if search and search.answer and search.best is None:
-        raise LlmloadError(search.answer)
-    if cells and all(cell.status in _SKIPPED for cell in cells):
+    if not cells:
+        raise LlmloadError(f"{run.path} stopped before any cell had begun. Measure again.")
+    if all(cell.status in _SKIPPED for cell in cells):
         raise LlmloadError(f"Nothing could be measured: {cells[0].reason}. Ask for smaller sizes.")
-    # A load that fails, or misses an objective, is how a search finds the limit.
-    if not search:
+    # A load that fails, or misses an objective, is how a search finds its answer.
+    if not (search and search.answer):
         _refuse_any("failed", cells)
+    elif search.best is None:
+        raise LlmloadError(search.answer)
     if strict:
         _refuse_any("suspect", cells)
     if not search:

@@ -1,10 +1,13 @@
 """What experiments share: a rig, and the run directory that its cells go to."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Protocol
 
 from llmload.analysis.gpus import gpus_in_use
 from llmload.analysis.judge import judge
+from llmload.experiments.rounds import add_round
 from llmload.measure.cell import measure
 from llmload.measure.rig import Rig
 from llmload.model.cell import Cell
@@ -13,6 +16,7 @@ from llmload.model.info import RunInfo
 from llmload.model.observation import Observation
 from llmload.model.spec import Spec
 from llmload.observe import provenance
+from llmload.store import reader
 from llmload.store.recording import InMemory, OnDisk, Recording
 from llmload.store.writer import RunWriter
 
@@ -42,11 +46,39 @@ class Bench:
     def measure_and_keep(
         self, spec: Spec, later_s: float | None = None
     ) -> tuple[Cell, Observation]:
-        """Replaces any earlier attempt. `later_s` is the time that the cells after it will take."""
-        self._writer.forget(spec.place.cell_id)
-        recording = OnDisk(self._writer.files_of(spec.place.cell_id))
-        observation = self._measure(spec, recording, later_s)
-        return self.keep(observation), observation
+        """Sets any earlier attempt aside. `later_s` is the time that later cells will take."""
+        cell_id = spec.place.cell_id
+        self._writer.set_aside(cell_id)
+        with self._kept_despite_ctrl_c(cell_id):
+            observation = self._measure(spec, OnDisk(self._writer.files_of(cell_id)), later_s)
+            return self._keep(observation), observation
+
+    def keep_round(self, latest: Observation) -> Cell:
+        """Adds a round of samples to its prefill cell."""
+        cell_id = latest.spec.place.cell_id
+        with self._kept_despite_ctrl_c(cell_id):
+            return self._keep(add_round(self._writer.files_of(cell_id), latest))
+
+    @contextmanager
+    def _kept_despite_ctrl_c(self, cell_id: str) -> Iterator[None]:
+        """Ctrl-C after the load must not leave a cell's files with no row, or a stale one."""
+        try:
+            yield
+        except KeyboardInterrupt:
+            self._keep_from_disk(cell_id)
+            raise
+
+    def catch_up(self) -> None:
+        """A kill can come between a cell's files and its row. This brings the rows up to date."""
+        for cell_id in reader.logged_cell_ids(self._writer.path):
+            row = self._writer.cells.get(cell_id)
+            if row is None or row.status == "interrupted" or row.phase == "prefill":
+                self._keep_from_disk(cell_id)
+
+    def _keep_from_disk(self, cell_id: str) -> None:
+        files = self._writer.files_of(cell_id)
+        if files.log.exists():
+            self._keep(reader.read_observation(files))
 
     def measure_only(self, spec: Spec, later_s: float | None = None) -> Observation:
         return self._measure(spec, InMemory(), later_s)
@@ -59,7 +91,7 @@ class Bench:
 
         return measure(spec, self._rig, recording, listen)
 
-    def keep(self, stored: Observation) -> Cell:
+    def _keep(self, stored: Observation) -> Cell:
         """Judges an observation that is in the run directory, and adds its cell."""
         cell = judge(stored)
         self._writer.put(cell)

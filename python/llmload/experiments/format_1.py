@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from llmload.analysis.checks import CHECKS
-from llmload.experiments.search import FIRST_WAVE_S
 from llmload.model.cell import MEASURED, Cell
 from llmload.model.info import RunInfo
 from llmload.model.objectives import Objective
@@ -30,11 +29,16 @@ from llmload.model.spec import (
 )
 from llmload.observe.engines.discovery import traits_of
 from llmload.store import reader
+from llmload.store.files import missing
 from llmload.store.layout import CellFiles
 
 #: An edge moves back by at most this many steps, or this share of the window.
 _EDGE_STEPS = 2
 _EDGE_SHARE = 1 / 50
+#: The warm-up of a search by concurrency that was given none.
+_FIRST_WAVE_S = 1e-6
+#: Judged without a log, every cell has one of these unchecked. With a log, none has.
+_NEED_A_LOG = {"client_lag", "cache_warm"}
 _NEVER_SUSPECT = ("cache_cold",)
 
 
@@ -43,6 +47,9 @@ def observation_of(cell: Cell, files: CellFiles, info: RunInfo) -> Observation |
     has_figures = cell.status in MEASURED or cell.completed_requests is not None
     if info.imported_from or not has_figures:
         return None
+    had_a_log = cell.unchecked is not None and _NEED_A_LOG.isdisjoint(_unchecked_codes(cell))
+    if had_a_log:
+        raise missing(files.log)
     reader.require_records(files)
     records = reader.read_records(files)
     samples = reader.read_samples(files)
@@ -55,11 +62,15 @@ def observation_of(cell: Cell, files: CellFiles, info: RunInfo) -> Observation |
         price_per_hour=settings.price_per_hour,
     )
     conditions = Conditions(
-        engine=replace(traits_of(info.engine.name), speculative=None),
+        engine=replace(traits_of(info.engine), speculative=None),
         calibration=None,
         gpus_are_the_servers=settings.gpus is not None or _are_from_nvml(samples),
     )
     return Observation(spec, conditions, _course(cell, spec, records), samples, records)
+
+
+def _unchecked_codes(cell: Cell) -> set[str]:
+    return {check.code for check in cell.unchecked or []}
 
 
 def _schedule(cell: Cell) -> Schedule:
@@ -75,7 +86,7 @@ def _stop_rule(cell: Cell, info: RunInfo) -> StopRule:
     if cell.phase == "decode":
         return HoldWindow(duration_s=settings.duration or 0, precision=settings.precision)
     leaves_out_first_wave = info.command == "search" and cell.concurrency
-    return SendUntil(warmup_s=settings.warmup or (FIRST_WAVE_S if leaves_out_first_wave else 0))
+    return SendUntil(warmup_s=settings.warmup or (_FIRST_WAVE_S if leaves_out_first_wave else 0))
 
 
 def _are_from_nvml(samples: Sequence[Sample]) -> bool:
@@ -114,7 +125,7 @@ def keep_what_was_found(judged: Cell, stored: Cell) -> Cell:
     judged.client_read_wait_ms = stored.client_read_wait_ms
     judged.client_workers = stored.client_workers
 
-    not_run = {one.code for one in judged.unchecked or []}
+    not_run = _unchecked_codes(judged)
     kept = [finding for finding in stored.findings if finding.code in not_run]
     order = {check.__name__: place for place, check in enumerate(CHECKS)}
     judged.findings = sorted(judged.findings + kept, key=lambda one: order.get(one.code, -1))

@@ -8,7 +8,7 @@ from llmload.measure.calibration import calibrate
 from llmload.measure.cell import raise_if_stopped
 from llmload.measure.rig import set_up
 from llmload.model.cell import Cell, Place
-from llmload.model.events import CellEnded, Listener, Note, Remark
+from llmload.model.events import CellEnded, Listener, Remark, ReportNote
 from llmload.model.settings.load import LoadSettings
 from llmload.model.spec import ClosedLoop, Lane, OpenLoop, Schedule, SendUntil, Spec
 from llmload.protocols.errors import is_too_long
@@ -104,7 +104,7 @@ class Loads:
         )
         if too_long:
             refused = show_count(too_long, "request")
-            self._listen(Note(f"The server refused {refused} as too long for the model."))
-        raise_if_stopped(seen.course)
+            self._listen(ReportNote(f"The server refused {refused} as too long for the model."))
+        raise_if_stopped(seen)
         self._listen(CellEnded(cell))
         return cell

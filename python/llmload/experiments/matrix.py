@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from llmload.analysis.judge import refusal
 from llmload.base.errors import LlmloadError, ServerUnreachable
 from llmload.experiments.bench import Bench
-from llmload.experiments.rounds import add_round
 from llmload.measure.cell import raise_if_stopped
 from llmload.measure.rig import Rig
 from llmload.model.cell import Cell, Finding, Status
@@ -43,6 +42,7 @@ class Matrix:
         self._writer = writer
         self._listen = listen
         self._bench = Bench(rig, writer, listen)
+        self._bench.catch_up()
         final = {cell.place for cell in writer.cells.values() if cell.status in _FINAL}
         self.pending = [point for point in plan.runnable if point.place not in final]
         self._row = _Row(context=-1, prompt_tokens=0)
@@ -62,7 +62,7 @@ class Matrix:
             try:
                 self._measure(point)
             except ServerUnreachable as error:
-                self._put_failed(point, str(error))
+                self._put_failed(point, Finding("request_errors", str(error)))
                 self._stop_if_dead(point)
             except KeyboardInterrupt:
                 self._put_if_absent(point.place.cell("interrupted"))
@@ -133,26 +133,29 @@ class Matrix:
         self._row.warmed = self._plan.prompts_for(point)
         self._note_prefill_speed(seen)
         refused = refusal(seen)
-        if refused and seen.course.ending != "interrupted":
+        if refused and not seen.stopped_by:
             self._skip_from(prefill, refused)
             return
         # Before the round is stored: a server's death must not spoil the samples that it had given.
-        if seen.course.ending not in ("complete", "interrupted"):
-            self._put_failed(point, seen.course.problem or "")
-        raise_if_stopped(seen.course)
-        if any(error.startswith("HTTP 401") for error in seen.records.errors()):
-            raise self._rig.server.client.refused_key(401)
-        if seen.course.failed_requests:
-            self._stop_if_dead(point)
-
+        self._raise_if_round_stopped(point, seen)
         if prefill not in self._plan.runnable:
             return
-        cell_id = prefill.place.cell_id
         if prefill in self.pending:
-            self._writer.forget(cell_id)
-        cell = self._bench.keep(add_round(self._writer.files_of(cell_id), seen))
+            self._writer.set_aside(prefill.place.cell_id)
+        cell = self._bench.keep_round(seen)
         if point == prefill:
             self._announce(point, cell)
+
+    def _raise_if_round_stopped(self, point: Point, seen: Observation) -> None:
+        course = seen.course
+        if course.problem:
+            code = "client_fault" if course.ending == "client_fault" else "request_errors"
+            self._put_failed(point, Finding(code, course.problem))
+        raise_if_stopped(seen)
+        if any(error.startswith("HTTP 401") for error in seen.records.errors()):
+            raise self._rig.server.client.refused_key(401)
+        if course.failed_requests:
+            self._stop_if_dead(point)
 
     def _note_prefill_speed(self, seen: Observation) -> None:
         completed = seen.records.where(lambda batch: batch.equals("outcome", "completed"))
@@ -169,7 +172,7 @@ class Matrix:
             return
         if cell.status != "interrupted":
             self._announce(point, cell)
-        raise_if_stopped(seen.course)
+        raise_if_stopped(seen)
         if cell.status != "failed":
             self._has_answered = True
             self._unanswered = 0
@@ -192,7 +195,7 @@ class Matrix:
         for place in skipped:
             # The refused decode cell keeps its records, which are the evidence.
             if not (point.is_decode and place == point.place):
-                self._writer.forget(place.cell_id)
+                self._writer.set_aside(place.cell_id)
         self._writer.put(*(place.cell(refused.status, refused.reason) for place in skipped))
         self._listen(CellEnded(refused, self._left_s()))
 
@@ -200,13 +203,13 @@ class Matrix:
         trouble = self._rig.server.client.trouble()
         self._unanswered = self._unanswered + 1 if trouble else 0
         if trouble and (trouble.kind != "timeout" or self._unanswered > _MOST_UNANSWERED):
-            self._put_failed(point, str(trouble))
+            self._put_failed(point, Finding("request_errors", str(trouble)))
             where = point.place.phrase
             raise LlmloadError(f"The server stopped answering at {where}. {trouble.cause}")
 
-    def _put_failed(self, point: Point, cause: str) -> None:
+    def _put_failed(self, point: Point, cause: Finding) -> None:
         cell = point.place.cell("failed")
-        cell.findings = [Finding("request_errors", cause)]
+        cell.findings = [cause]
         self._put_if_absent(cell)
 
     def _put_if_absent(self, cell: Cell) -> None:

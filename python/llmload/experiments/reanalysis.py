@@ -8,7 +8,7 @@ from msgspec import structs
 
 from llmload.analysis import search
 from llmload.analysis.judge import judge
-from llmload.base.errors import UsageError
+from llmload.base.errors import LlmloadError, UsageError
 from llmload.base.units import show_count
 from llmload.experiments import format_1
 from llmload.model.cell import Cell
@@ -16,7 +16,9 @@ from llmload.model.info import SearchResult
 from llmload.model.objectives import Objective
 from llmload.model.observation import Observation
 from llmload.store import reader, recording
-from llmload.store.layout import CellFiles
+from llmload.store.files import copy_folder
+from llmload.store.layout import REPLACED_FOLDER, CellFiles
+from llmload.store.lock import is_being_written
 from llmload.store.run import Run, cell_files, cells_of, info_of
 from llmload.store.writer import RunWriter, check_free, in_order
 
@@ -37,6 +39,11 @@ class Reanalysis:
     def __init__(self, run: Run, objectives: Sequence[Objective]) -> None:
         """`objectives` replace the run's own, unless there are none."""
         self.info = info_of(run)
+        if self.info.state == "running" and is_being_written(run.path):
+            raise LlmloadError(
+                f"Another llmload is still writing {run.path}. Wait for it, or analyse a copy."
+            )
+        self._path = run.path
         self._objectives = tuple(objectives)
         if objectives:
             self._adopt_objectives(run)
@@ -70,10 +77,6 @@ class Reanalysis:
     def _judge(self, files: CellFiles, stored: Cell | None) -> _Judged:
         if stored is None or files.log.exists():
             observation = self._with_objectives(reader.read_observation(files))
-            # A row beside an unfinished log was written without one, and tells how the cell ended.
-            has_own_row = stored and stored.phase != "load"
-            if stored and has_own_row and observation.course.ending == "unfinished":
-                return _Judged(stored, files, observation)
             return _Judged(judge(observation), files, observation)
         worked_out = format_1.observation_of(stored, files, self.info)
         if worked_out is None:
@@ -112,6 +115,7 @@ class Reanalysis:
             elif judged.files.request_files():
                 recording.write_records(copy, reader.read_records(judged.files))
                 recording.write_samples(copy, reader.read_samples(judged.files))
+        copy_folder(self._path / REPLACED_FOLDER, writer.path / REPLACED_FOLDER)
         writer.put(*self.cells)
 
 

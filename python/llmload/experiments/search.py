@@ -23,7 +23,7 @@ _MOST_RATE = 10_000.0
 _RATE_RESOLUTION = 0.05
 _LOWEST_RATE_SHARE = 1 / 8
 #: Every stream's first request is due at once, as no real users' are. Any warm-up leaves those out.
-FIRST_WAVE_S = 1e-6
+_FIRST_WAVE_S = 1e-6
 #: An open loop has filled the server after this many lives of a conversation.
 _FILLING_LIVES = 3
 #: A rate in doubt is run again, this many times as long.
@@ -115,7 +115,7 @@ class Search:
             return loads.open_loop(settings, load, cap), stop
         streams = int(load)
         min_requests = max(self._min_requests, _REQUESTS_PER_STREAM * streams)
-        warmup_s = stop.warmup_s or FIRST_WAVE_S
+        warmup_s = stop.warmup_s or _FIRST_WAVE_S
         return ClosedLoop(streams), replace(stop, warmup_s=warmup_s, min_requests=min_requests)
 
     def _try(self, writer: RunWriter, load: float) -> Cell:

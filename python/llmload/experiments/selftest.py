@@ -89,7 +89,7 @@ def _load(
     lane = Lane(traffic=traffic, schedule=ClosedLoop(streams, repeats=True), longest_prompt=0)
     spec = Spec(place=Place("load", concurrency=streams), lane=lane, stop=stop)
     seen = measure(spec, set_up(CommonSettings(url, api_key="")), recording, ignore)
-    raise_if_stopped(seen.course)
+    raise_if_stopped(seen)
     assert seen.course.meter
     return seen, seen.course.meter
 

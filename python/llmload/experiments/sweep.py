@@ -8,7 +8,7 @@ from llmload.experiments.matrix import Matrix
 from llmload.experiments.plan import make_plan
 from llmload.measure.calibration import calibrate
 from llmload.measure.rig import set_up
-from llmload.model.events import Listener, Note, Remark
+from llmload.model.events import Listener, Remark, ReportNote
 from llmload.model.info import RunInfo
 from llmload.model.plan import Plan
 from llmload.model.settings.sweep import SweepSettings
@@ -47,13 +47,13 @@ class Sweep:
             resume.refuse_changes(self._earlier, self.info())
         self._has_answered = calibrate(self._rig, self._listen)
         for text in self.plan().notes:
-            self._listen(Note(text))
+            self._listen(ReportNote(text))
 
         scrub = self._rig.server.client.secrets.scrub
         if self._earlier is None:
             return RunWriter.create(self._settings.out, self.info(), scrub)
         resume.refuse_changes(self._earlier, self.info())
-        return RunWriter.reopen(self._earlier, scrub)
+        return RunWriter.reopen(self._earlier.path, scrub)
 
     def measure_all(self, writer: RunWriter) -> None:
         plan = self.plan()

@@ -9,7 +9,7 @@ from llmload.base.errors import LlmloadError, ServerUnreachable
 from llmload.measure.core_load import CoreLoad
 from llmload.measure.drive import Drive
 from llmload.measure.rig import Rig
-from llmload.model.events import Listener, Note, Remark
+from llmload.model.events import Listener, Remark, ReportNote
 from llmload.model.jobs import Job
 from llmload.model.observation import Calibration
 from llmload.protocols.negotiation import negotiate
@@ -54,7 +54,7 @@ def calibrate(rig: Rig, listen: Listener) -> bool:
     probe = _first_accepted(rig, throwaway)
     _stop_if_unusable(rig, probe)
     for text in rig.maker.api.refusal_notes():
-        listen(Note(text))
+        listen(ReportNote(text))
     if probe.outcome != "completed":
         listen(Remark(f"The first request failed: {probe.error}"))
     rig.server.engine.inspect_loaded()
@@ -151,7 +151,9 @@ def _learn_prompt_sizes(rig: Rig, text: str, size_in_usage: int | None, listen: 
     prompts.counter = count
     prompts.calibrate(count, limit)
     if rig.local_counter and not size_in_usage and rig.maker.api.has_template:
-        listen(Note("The server counts no prompts, so their sizes leave out its chat template."))
+        listen(
+            ReportNote("The server counts no prompts, so their sizes leave out its chat template.")
+        )
 
 
 def _learn_chunk_sizes(rig: Rig, text: str, short: _Probe) -> None:

@@ -1,98 +1,99 @@
 """The one way to measure a cell."""
 
-from msgspec.structs import replace
+from dataclasses import replace
 
-from llmload.base.errors import ClientFault, LlmloadError, ServerUnreachable, UsageError
+from msgspec import structs
+
+from llmload.base.errors import ClientFault, LlmloadError, ServerUnreachable
 from llmload.measure.core_load import core_load
 from llmload.measure.drive import Drive
 from llmload.measure.recorder import Recorder
 from llmload.measure.rig import Rig
 from llmload.measure.stop_rules import follow, sampling_pace
-from llmload.model.events import Listener, Note, Tick
+from llmload.model.events import Listener, ReportNote, Tick
 from llmload.model.observation import Course, Log, Meter, MeterSpan, Observation
 from llmload.model.spec import Spec
 from llmload.observe.sampler import Sampler
 from llmload.store.recording import Recording
 from llmload.workloads.lanes import open_source, scheduled_jobs
 
+_BAD_INPUT = "A row of the workload's file could not be sent."
+
 
 def measure(spec: Spec, rig: Rig, recording: Recording, listen: Listener) -> Observation:
     """Sends the spec's load, and returns all that was seen.
 
-    Ctrl-C, a dead server and a bad row of a file each end the cell, and are told in its course.
-    The caller keeps what there is, and then calls `raise_if_stopped`.
+    Ctrl-C, a dead server, a bad row of a file and a fault of the core each end the cell. The
+    caller keeps what there is, and then calls `raise_if_stopped`.
     """
+    client = rig.server.client
     source = open_source(spec, rig.maker, lambda: listen(Tick(spec.place, writing_prompts=True)))
     rig.monitor.wait_until_idle()
-    unfinished = Log(spec, rig.conditions, Course())
-    recording.checkpoint(unfinished, [])
-    drive = Drive(rig.server.client, core_load(spec, rig), scheduled_jobs(spec, source))
+    drive = Drive(client, core_load(spec, rig), scheduled_jobs(spec, source))
+    sampler = Sampler(rig.monitor, sampling_pace(spec.stop), drive.cpu)
+    course = Course()
 
-    with Sampler(rig.monitor, sampling_pace(spec.stop), drive.cpu) as sampler:
+    def log(meter: Meter) -> Log:
+        return Log(spec, rig.conditions, _with_meter(course, drive.first_meter, meter))
 
-        def checkpoint() -> None:
-            so_far = _with_meter(Course(), drive.first_meter, drive.read_meter())
-            recording.checkpoint(replace(unfinished, course=so_far), sampler.samples)
-
-        with Recorder(drive, recording, checkpoint):
-            course = _run(spec, rig, drive, sampler, listen)
-    rig.next_request_id += drive.meter.started
-
-    for text in source.notes(course.conversations):
-        listen(Note(text))
-    if rig.monitor.gave_up_because:
-        listen(Note(f"The server's counters are not read. {rig.monitor.gave_up_because}"))
-    return recording.finish(replace(unfinished, course=course), sampler.samples)
-
-
-def _run(spec: Spec, rig: Rig, drive: Drive, sampler: Sampler, listen: Listener) -> Course:
-    client = rig.server.client
-    course = Course(ending="complete")
+    def checkpoint() -> None:
+        recording.checkpoint(log(drive.read_meter()), sampler.samples)
 
     def show(left_s: float | None) -> None:
         meter = drive.meter
         listen(Tick(spec.place, tokens=meter.tokens, requests_ended=meter.ended, left_s=left_s))
 
+    checkpoint()
+    stopped_by: BaseException | None
     try:
-        with drive:
+        with sampler, Recorder(drive, recording, checkpoint), drive:
             follow(spec.stop, drive, sampler, client, course, show)
-        problem = drive.feeder.source_error
-        if drive.meter.failed and not problem:
-            problem = _death(client.trouble())
-    except KeyboardInterrupt:
-        course.ending = "interrupted"
-    except ClientFault as fault:
-        course.ending = "client_fault"
-        course.problem = str(fault)
-    else:
-        if isinstance(problem, ServerUnreachable):
-            course.ending = "server_died"
-            course.problem = f"The server stopped answering. {problem}"
-        elif problem:
-            course.ending = "bad_input"
-            course.problem = str(problem)
-    return _with_meter(course, drive.first_meter, drive.meter)
+        stopped_by = drive.feeder.source_error or _death(rig, drive.meter)
+    except (KeyboardInterrupt, ClientFault) as error:
+        stopped_by = error
+    _set_ending(course, stopped_by)
+    rig.next_request_id += drive.meter.started
+
+    for text in [*source.notes(drive.meter.conversations), *rig.monitor.notes()]:
+        listen(ReportNote(text))
+    return replace(recording.finish(log(drive.meter), sampler.samples), stopped_by=stopped_by)
 
 
-def _death(trouble: ServerUnreachable | None) -> ServerUnreachable | None:
-    """A server that is only slow to answer may be busy with the requests that we gave up on."""
+def raise_if_stopped(seen: Observation) -> None:
+    if seen.course.ending == "server_died":
+        raise LlmloadError(seen.course.problem)
+    if seen.stopped_by:
+        raise seen.stopped_by
+
+
+def _death(rig: Rig, meter: Meter) -> ServerUnreachable | None:
+    trouble = rig.server.client.trouble() if meter.failed else None
+    # A server that is only slow to answer may be busy with the requests that we gave up on.
     return trouble if trouble and trouble.kind != "timeout" else None
 
 
+def _set_ending(course: Course, stopped_by: BaseException | None) -> None:
+    match stopped_by:
+        case None:
+            course.ending = "complete"
+        case KeyboardInterrupt():
+            course.ending = "interrupted"
+        case ClientFault():
+            course.ending = "client_fault"
+            course.problem = str(stopped_by)
+        case ServerUnreachable():
+            course.ending = "server_died"
+            course.problem = f"The server stopped answering. {stopped_by}"
+        case _:
+            course.ending = "bad_input"
+            course.problem = _BAD_INPUT
+
+
 def _with_meter(course: Course, first: Meter, last: Meter) -> Course:
-    return replace(
+    return structs.replace(
         course,
         start_ns=last.start_ns,
         meter=course.meter or MeterSpan(first, last),
         conversations=last.conversations,
         failed_requests=last.failed,
     )
-
-
-def raise_if_stopped(course: Course) -> None:
-    if course.ending == "interrupted":
-        raise KeyboardInterrupt
-    if course.ending == "bad_input":
-        raise UsageError(course.problem)
-    if course.ending != "complete":
-        raise LlmloadError(course.problem)

@@ -41,7 +41,7 @@ def usable_cores() -> int:
 
 def core_load(spec: Spec, rig: Rig) -> CoreLoad:
     schedule = spec.lane.schedule
-    stop = spec.limits
+    stop = spec.sending
     streams: int | None
     if isinstance(schedule, ClosedLoop):
         streams = connections = schedule.streams

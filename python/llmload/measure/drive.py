@@ -58,7 +58,7 @@ class Drive:
         self.cpu.note()
         #: As of the last tick.
         self.meter = self.read_meter()
-        #: As of about when the clock started.
+        #: As of the last tick before the clock started.
         self.first_meter = self.meter
         self._spell_began = self.meter
         self.has_ended = False
@@ -66,7 +66,6 @@ class Drive:
     def __enter__(self) -> "Drive":
         self.feeder.top_up(self.meter, just_started=0)
         self._update_meter()
-        self.first_meter = self.meter
         self._spell_began = self.meter
         self._driver.begin()
         return self
@@ -88,14 +87,14 @@ class Drive:
 
     def tick(self, seconds: float | None = None) -> Meter:
         """Waits, with the GIL free, for that long or until the load ends. Then feeds it."""
-        is_connecting = not self.first_meter.start_ns
+        is_connecting = not self.meter.start_ns
+        if is_connecting:
+            self.first_meter = self.meter
         if seconds is None:
             seconds = TICK_S if self.feeder.has_more or is_connecting else _FED_TICK_S
         started_before = self.meter.started
         self.has_ended = self._wait(seconds)
         self._update_meter()
-        if is_connecting and not self.has_ended:
-            self.first_meter = self.meter
         self._add_workers_if_busy()
         self.feeder.top_up(self.meter, self.meter.started - started_before)
         return self.meter

@@ -37,7 +37,11 @@ class Recorder:
 
     def __exit__(self, *_: object) -> None:
         self._stopping.set()
-        self._thread.join()
+        try:
+            self._thread.join()
+        finally:
+            # After Ctrl-C too: its last write must not meet the caller's.
+            self._thread.join()
         if self._error:
             raise self._error
 

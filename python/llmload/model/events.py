@@ -27,7 +27,7 @@ class Remark:
 
 
 @dataclass(frozen=True)
-class Note:
+class ReportNote:
     """A line that the report keeps."""
 
     kind: ClassVar[str] = "note"
@@ -54,7 +54,7 @@ class CellEnded:
     left_s: float | None = None
 
 
-Event = RunBegan | Remark | Note | Tick | CellEnded
+Event = RunBegan | Remark | ReportNote | Tick | CellEnded
 Listener = Callable[[Event], None]
 
 

@@ -115,6 +115,8 @@ class Observation:
     course: Course
     samples: list[Sample]
     records: Records
+    #: What ended the cell early. It is never stored, as its message may quote a user's file.
+    stopped_by: BaseException | None = None
 
     @property
     def log(self) -> Log:

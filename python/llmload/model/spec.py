@@ -144,6 +144,6 @@ class Spec(Struct, frozen=True, kw_only=True):
     price_per_hour: float | None = None
 
     @property
-    def limits(self) -> SendUntil:
+    def sending(self) -> SendUntil:
         """The limits on sending. The other stop rules have none."""
         return self.stop if isinstance(self.stop, SendUntil) else SendUntil()

@@ -23,16 +23,21 @@ class Monitor:
         self._server = server
         self._never_idle = False
         #: Why the counters are no longer read, if they are not.
-        self.gave_up_because: str | None = None
+        self._gave_up_because: str | None = None
+
+    def notes(self) -> list[str]:
+        if not self._gave_up_because:
+            return []
+        return [f"The server's counters are not read. {self._gave_up_because}"]
 
     def _counters(self) -> Sample | None:
-        if self.gave_up_because:
+        if self._gave_up_because:
             return None
         try:
             return self._server.engine.read_counters()
         except ServerUnreachable as error:
             if error.kind == "limit":
-                self.gave_up_because = error.cause
+                self._gave_up_because = error.cause
             return None
 
     def sample(self, *, with_counters: bool = True) -> Sample | None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NoReturn
 from llmload.base.secrets import printable
 from llmload.base.units import show_duration
 from llmload.model.cell import MEASURED, Cell
-from llmload.model.events import CellEnded, Event, Note, Remark, Tick
+from llmload.model.events import CellEnded, Event, Remark, ReportNote, Tick
 from llmload.reports.cells import show_status, show_total, show_ttft
 
 if TYPE_CHECKING:
@@ -54,7 +54,7 @@ class StderrProgress:
                 self._draw(event)
             elif isinstance(event, CellEnded):
                 self._say_cell(event)
-            elif isinstance(event, Note | Remark):
+            elif isinstance(event, ReportNote | Remark):
                 self._say(event.text)
 
     def _say(self, text: str) -> None:

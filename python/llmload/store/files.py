@@ -1,7 +1,8 @@
 """Files that appear whole or not at all, and that outlast a power cut once they have."""
 
 import os
-from collections.abc import Iterable, Iterator
+import shutil
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -44,14 +45,23 @@ def make_folder(folder: Path) -> None:
 
 def rename(old: Path, new: Path) -> None:
     with _changing(new):
+        make_folder(new.parent)
         old.replace(new)
     _sync_names(new.parent)
 
 
-def remove(paths: Iterable[Path]) -> None:
+def remove(paths: Sequence[Path]) -> None:
     for path in paths:
         with _changing(path):
             path.unlink(missing_ok=True)
+    for folder in {path.parent for path in paths}:
+        _sync_names(folder)
+
+
+def copy_folder(old: Path, new: Path) -> None:
+    if old.is_dir():
+        with _changing(new):
+            shutil.copytree(old, new, copy_function=shutil.copyfile)
 
 
 def remove_drafts(run: Path) -> None:

@@ -12,7 +12,8 @@ REQUESTS_FOLDER = "requests"
 SERVER_FOLDER = "server"
 #: Format 1 lacks this folder.
 LOGS_FOLDER = "observations"
-LOCK_FILE = ".lock"
+#: Holds a numbered folder, laid out like the run, for each attempt at a cell that was replaced.
+REPLACED_FOLDER = "replaced"
 #: A new run is refused a folder that holds any of these.
 RESERVED_NAMES = (
     RUN_FILE,
@@ -20,6 +21,7 @@ RESERVED_NAMES = (
     REQUESTS_FOLDER,
     SERVER_FOLDER,
     LOGS_FOLDER,
+    REPLACED_FOLDER,
     "report.md",
     "report.html",
 )
@@ -45,6 +47,11 @@ class CellFiles:
         matches = (name.fullmatch(path.name) for path in self.requests.parent.glob("*.arrow"))
         numbers = sorted(int(match[1]) for match in matches if match)
         return [self.part(number) for number in numbers]
+
+    def existing(self) -> list[Path]:
+        """The log comes first: without it, the others belong to no cell."""
+        paths = [self.log, self.samples, *self.parts(), self.requests]
+        return [path for path in paths if path.exists()]
 
     def request_files(self) -> list[Path]:
         """The joined file holds all that any parts left beside it do."""

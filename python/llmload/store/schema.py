@@ -32,7 +32,9 @@ def _arrow_type(annotation: Any) -> pa.DataType:
     if origin is Literal:
         return pa.string()
     if origin is list:
-        return pa.list_(pa.struct(_columns(get_args(annotation)[0])))
+        return pa.list_(_arrow_type(get_args(annotation)[0]))
+    if issubclass(annotation, msgspec.Struct):
+        return pa.struct(_columns(annotation))
     return _SCALARS[annotation]
 
 

@@ -3,19 +3,18 @@
 import json
 import os
 from collections.abc import Callable, Iterable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from datetime import datetime
 from itertools import count
 from pathlib import Path
-
-from filelock import FileLock, Timeout
 
 from llmload.base.errors import UsageError
 from llmload.base.secrets import map_strings, printable
 from llmload.model.cell import Cell
 from llmload.model.info import RunInfo
-from llmload.store import files, layout, reader, schema
+from llmload.store import files, layout, schema
 from llmload.store.layout import CellFiles
+from llmload.store.lock import try_lock
 from llmload.store.run import Run, cells_of, info_of
 
 _DEFAULT_PARENT = Path("llmload-runs")
@@ -58,17 +57,9 @@ def _new_folder() -> Path:
     return path
 
 
-def _lock(run: Path) -> FileLock:
-    lock = FileLock(run / layout.LOCK_FILE, blocking=False, thread_local=False)
-    try:
-        lock.acquire()
-    except Timeout:
-        raise UsageError(
-            f"Another llmload is writing {run}. Wait for it, or give another --out."
-        ) from None
-    except (OSError, NotImplementedError):
-        pass  # Some network file systems have no locks.
-    return lock
+def _lock(run: Path, held_by: ExitStack) -> None:
+    if not try_lock(run, held_by):
+        raise UsageError(f"Another llmload is writing {run}. Wait for it, or give another --out.")
 
 
 def in_order(cells: Iterable[Cell]) -> list[Cell]:
@@ -86,12 +77,14 @@ def in_order(cells: Iterable[Cell]) -> list[Cell]:
 class RunWriter:
     """Closing it frees the folder for another llmload."""
 
-    def __init__(self, path: Path, info: RunInfo, cells: Iterable[Cell], scrub: Scrub) -> None:
+    def __init__(
+        self, path: Path, info: RunInfo, cells: Iterable[Cell], scrub: Scrub, lock: ExitStack
+    ) -> None:
         self.path = path
         self.info = info
         self.cells = {cell.cell_id: cell for cell in cells}
         self._scrub = scrub
-        self._lock = _lock(path)
+        self._lock = lock
         info.format_version = layout.FORMAT_VERSION
 
     @classmethod
@@ -102,21 +95,22 @@ class RunWriter:
             files.make_folder(path)
         except OSError as error:
             raise _unwritable(out or _DEFAULT_PARENT, error.strerror) from None
-        writer = cls(path, info, [], scrub)
-        try:
+        with ExitStack() as lock:
+            _lock(path, lock)
+            writer = cls(path, info, [], scrub, ExitStack())
             # run.json makes the folder a run, so it comes last.
-            writer.put()
+            writer._save_cells()
             writer.save_info()
-        except BaseException:
-            writer.close()
-            raise
+            writer._lock = lock.pop_all()
         return writer
 
     @classmethod
-    def reopen(cls, run: Run, scrub: Scrub) -> "RunWriter":
-        writer = cls(run.path, info_of(run), cells_of(run), scrub)
-        files.remove_drafts(run.path)
-        return writer
+    def reopen(cls, path: Path, scrub: Scrub) -> "RunWriter":
+        with ExitStack() as lock:
+            _lock(path, lock)
+            files.remove_drafts(path)
+            run = Run(path)
+            return cls(path, info_of(run), cells_of(run), scrub, lock.pop_all())
 
     def __enter__(self) -> "RunWriter":
         return self
@@ -125,9 +119,7 @@ class RunWriter:
         self.close()
 
     def close(self) -> None:
-        with suppress(OSError):
-            (self.path / layout.LOCK_FILE).unlink()
-        self._lock.release()
+        self._lock.close()
 
     def save_info(self) -> None:
         scrubbed = map_strings(self.info.to_json(), self._scrub)
@@ -137,22 +129,27 @@ class RunWriter:
     def put(self, *cells: Cell) -> None:
         """Adds or replaces rows of cells.arrow."""
         self.cells |= {cell.cell_id: cell for cell in cells}
+        self._save_cells()
+
+    def _save_cells(self) -> None:
         table = schema.cells_to_table(in_order(self.cells.values()))
         files.write_table(self.path / layout.CELLS_FILE, table)
 
     def files_of(self, cell_id: str) -> CellFiles:
         return CellFiles(self.path, cell_id)
 
-    def forget(self, cell_id: str) -> None:
-        """Removes an earlier attempt at a cell, so that no row stands beside another's records."""
+    def set_aside(self, cell_id: str) -> None:
+        """Makes room for another attempt at a cell. The last loses its row, and keeps its files."""
         if self.cells.pop(cell_id, None):
-            self.put()
-        cell = self.files_of(cell_id)
-        files.remove([cell.log, cell.samples, *cell.parts(), cell.requests])
+            self._save_cells()
+        folders = (self.path / layout.REPLACED_FOLDER / str(number) for number in count(1))
+        free = next(folder for folder in folders if not folder.exists())
+        for path in self.files_of(cell_id).existing():
+            files.rename(path, free / path.relative_to(self.path))
 
     def next_request_id(self) -> int:
         highest = -1
-        for cell_id in {*self.cells, *reader.logged_cell_ids(self.path)}:
-            for batch in reader.read_records(self.files_of(cell_id)):
-                highest = max(highest, int(batch["request_id"].max()))
+        for path in self.path.glob(f"**/{layout.REQUESTS_FOLDER}/[!.]*.arrow"):
+            for batch in files.read_batches(path, schema.REQUESTS):
+                highest = max([highest, *batch["request_id"].to_pylist()])
         return highest + 1

@@ -35,7 +35,7 @@ def open_source(spec: Spec, maker: RequestMaker, while_writing: Callable[[], Non
     traffic = spec.lane.traffic
     assert traffic, "a spec that lacks its traffic can only be judged"
     seed = spec.lane.seed
-    stop = spec.limits
+    stop = spec.sending
     replays = isinstance(spec.lane.schedule, Replay)
     goes_round = not replays and bool(stop.duration_s or stop.max_requests)
     match traffic:
@@ -53,7 +53,7 @@ def open_source(spec: Spec, maker: RequestMaker, while_writing: Callable[[], Non
 def scheduled_jobs(spec: Spec, source: Source) -> Iterator[Job]:
     """No more than the stop rule can use; in an open loop, each with its due time."""
     jobs = source.jobs()
-    stop = spec.limits
+    stop = spec.sending
     if stop.max_requests and not stop.warmup_s:
         jobs = islice(jobs, stop.max_requests)
     loop = spec.lane.schedule

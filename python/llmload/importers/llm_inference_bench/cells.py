@@ -9,13 +9,16 @@ from llmload.analysis import thresholds
 from llmload.analysis.facts import (
     Chunks,
     ClientUse,
+    ColdStart,
     Decoding,
     Errors,
     Estimates,
     ForeignRequests,
     Preemptions,
     Repetition,
+    ShortReplies,
     Silence,
+    Stall,
     TokenCounts,
     Unknown,
     WarmSamples,
@@ -32,6 +35,16 @@ from llmload.model.server import EngineTraits
 #: The tool reads the server's counter a moment apart from its own count.
 _SAMPLING_SLACK_S = 0.1
 _NOT_IN_THE_FILE = "The imported file has no evidence of it. Measure with llmload to check it."
+_NEVER_KNOWN_IN_DECODE = (
+    Chunks,
+    ClientUse,
+    ColdStart,
+    Preemptions,
+    Repetition,
+    ShortReplies,
+    Stall,
+    WrongPrompts,
+)
 
 
 def _unknown(kind: type) -> Unknown:
@@ -59,7 +72,10 @@ def prefill_cell(context: int, row: JsonObject) -> Cell:
 
     cached_share = (figure(row.get("server_validation"), "cached_tokens") or 0) / max(context, 1)
     is_warm = cached_share > thresholds.WARM_SHARE
-    facts: list[object] = [WarmSamples(samples, int(is_warm), cached_share)]
+    facts: list[object] = [
+        WarmSamples(samples, int(is_warm), cached_share),
+        _unknown(ForeignRequests),
+    ]
     if cell.prompt_tokens and is_wrong_size(float(context), float(cell.prompt_tokens)):
         facts.append(WrongPrompts(samples, meant=context, counted=cell.prompt_tokens))
     return _finished(cell, row, facts)
@@ -103,7 +119,7 @@ def _decode_facts(cell: Cell, row: JsonObject, streams: int) -> list[object]:
         Errors(requests, Counter(unknown=failures)),
         Estimates(replies=int("chunk" in str(row.get("aggregate_source")))),
         counts or _unknown(TokenCounts),
-        *map(_unknown, (Chunks, ClientUse, Preemptions, Repetition)),
+        *map(_unknown, _NEVER_KNOWN_IN_DECODE),
     ]
     # With a fixed number of requests, streams rightly stand idle at the start and at the end.
     if row.get("benchmark_mode", "duration") == "duration":

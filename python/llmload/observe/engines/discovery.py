@@ -2,6 +2,7 @@
 
 from llmload.base.errors import LlmloadError, UsageError
 from llmload.base.jsonvalue import JsonObject, as_objects, dig
+from llmload.model.info import EngineInfo
 from llmload.model.server import EngineTraits
 from llmload.net.client import Answer, Client
 from llmload.observe.engines.base import Engine
@@ -80,6 +81,10 @@ def find_engine(client: Client, card: JsonObject, argv: list[str]) -> Engine:
     return engine
 
 
-def traits_of(engine_name: str | None) -> EngineTraits:
-    """What every server of that engine is known to do."""
-    return next((one for one in _ADAPTERS if one.name == engine_name), Engine).traits
+def traits_of(engine: EngineInfo) -> EngineTraits:
+    """What every server of that engine is known to do. `--meta` may have changed its name."""
+    for adapter in _ADAPTERS:
+        has_repository = adapter.repository is not None and adapter.repository == engine.repository
+        if has_repository or adapter.name == engine.name:
+            return adapter.traits
+    return Engine.traits
