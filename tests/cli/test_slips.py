@@ -156,3 +156,12 @@ def test_a_run_carries_on_without_stderr_and_keeps_its_exit_status(sim, spoil):
     refused = finish("run", "--rate", "fast")
     assert refused.returncode == 2
     assert refused.stdout == ""
+
+
+def test_a_name_that_is_not_utf_8_is_no_traceback(sim):
+    name = os.fsdecode(b"caf\xe9")
+    Path(name).write_text('{"prompt": "Hello"}')
+    words = ["run", sim(), "--dataset", name, "--max-tokens", 2, "--meta", f"note={name}"]
+    assert cli(*words, "--out", "run").returncode == 0
+    assert cli("analyse", "run").returncode == 0
+    assert "not UTF-8" in refusal(*words, "--out", f"{name}-run", code=2)

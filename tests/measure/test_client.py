@@ -1,6 +1,5 @@
 """The client's own timing, and its watch on itself."""
 
-import json
 import resource
 import signal
 import sys
@@ -52,9 +51,6 @@ def paused_through_a_reply(fake):
         asked.get(timeout=60)
         may_answer.put(True)
         last = asked.get(timeout=60)
-        # The meter has begun once it is in the log.
-        log = Path("run/observations/load-1.json")
-        wait_for(lambda: json.loads(log.read_text())["course"]["meter"])
         client.send_signal(signal.SIGSTOP)
         may_answer.put(True)
         wait_for(lambda: last in server.answered)

@@ -12,13 +12,9 @@ import llmload
 import pytest
 from llmload import _core
 from llmload.measure import drive
-from support import MODELS, PLAIN_ROUTES, codes, only, reply, requests, run, sweep
+from support import MODELS, PLAIN_ROUTES, codes, only, reply, requests, run, stored_bytes, sweep
 
 PRIVATE = "Patient Zoë Quaife of 14 Larkspur Row was told the result on Tuesday."
-
-
-def everything_in(folder):
-    return b"".join(path.read_bytes() for path in Path(folder).rglob("*") if path.is_file())
 
 
 @pytest.mark.parametrize(
@@ -28,9 +24,10 @@ def everything_in(folder):
         lambda body: (422, {"detail": [{"msg": "bad field", "input": body}]}),
         lambda body: (500, f"bad field: {json.dumps(json.dumps(body))}"),
         lambda body: (500, f"bad field near {body['messages'][0]['content'][:40]}..."),
+        lambda body: (400, f"bad field: {body['messages'][0]['content'].upper()}"),
         lambda body: f"data: {json.dumps({'error': f'bad field {body}'})}\n\n",
     ],
-    ids=["repr", "whole body", "escaped twice", "cut", "in the stream"],
+    ids=["repr", "whole body", "escaped twice", "cut", "other case", "in the stream"],
 )
 def test_a_prompt_that_an_error_echoes_is_not_stored(fake, echo):
     def answer(body):
@@ -41,8 +38,8 @@ def test_a_prompt_that_an_error_echoes_is_not_stored(fake, echo):
     (request,) = requests(run(server.url, dataset="rows.jsonl", out="run"))
     assert "bad field" in request["error"]
     assert "<prompt>" in request["error"]
-    for word in (b"Quaife", b"Larkspur", b"told the result"):
-        assert word not in everything_in("run")
+    for word in (b"quaife", b"larkspur", b"told the result"):
+        assert word not in stored_bytes("run").lower()
 
 
 @pytest.fixture

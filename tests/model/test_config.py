@@ -146,6 +146,8 @@ def test_how_it_was_saved_changes_nothing(encoding):
         ('insecure = "maybe"', "insecure: cannot read 'maybe'; write true or false"),
         ("model = 3.10", "model: it takes text in quotes, not a number"),
         ("dataset = 5", "dataset: it takes a path, not a number"),
+        ("meta = {gpu = [1]}", "meta: it takes text for each name, not a list"),
+        ("xyzzy = 1", "no key 'xyzzy'. Its help lists"),
         ("slo = 2", "slo: it takes text like 'ttft.p99<2s'"),
         ("extra-body = {temperature = nan}", "extra-body: it is not JSON"),
         ("duration = 30s", "is not valid TOML"),

@@ -196,3 +196,46 @@ def test_one_cell_s_parts_are_not_another_s():
         CellFiles(Path("run"), cell_id).part(1).touch()
     cell = CellFiles(Path("run"), "load-rate-1")
     assert cell.parts() == [cell.part(1)]
+
+
+def edited_killed_run(change):
+    shutil.copytree(FIXTURE.log.parents[1], "run")
+    path = Path("run/observations/load-2.json")
+    log = json.loads(path.read_text())
+    change(log)
+    path.write_text(json.dumps(log))
+    return "run"
+
+
+def test_a_run_killed_while_its_server_hung_says_so():
+    def wait_a_minute(log):
+        log["course"]["meter"]["last"]["now_ns"] += 60 * 10**9
+
+    reason = only(llmload.analyse(edited_killed_run(wait_a_minute)))["reason"]
+    assert re.search("No request ended in its last (59|60) s", reason)
+    assert "No request ended" not in only(llmload.analyse(FIXTURE.log.parents[1]))["reason"]
+
+
+def test_a_run_killed_in_its_warm_up_blames_nobody():
+    def warm_up_for_long(log):
+        log["spec"]["stop"]["warmup_s"] = 60
+
+    done = cli("analyse", edited_killed_run(warm_up_for_long), "--slo", "ttft.max<1s")
+    assert done.returncode == 0
+    assert "It was stopped before" in " ".join(done.stdout.split())
+
+
+def test_records_that_have_lost_their_log_are_not_passed_over():
+    shutil.copytree(FIXTURE.log.parents[1], "run")
+    shutil.rmtree("run/observations")
+    with pytest.raises(llmload.LlmloadError, match=r"load-2\.json is missing"):
+        llmload.analyse("run")
+
+
+def test_a_copy_that_does_not_fit_leaves_nothing_in_the_way():
+    def limit_files():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
+
+    words = ["analyse", FIXTURE.log.parents[1], "--out", "copy"]
+    assert "Cannot write" in cli(*words, preexec_fn=limit_files).stderr
+    assert cli(*words).returncode == 0

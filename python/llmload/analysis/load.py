@@ -22,6 +22,9 @@ from llmload.model.records import Records, ratios
 from llmload.model.spec import ClosedLoop
 
 _ONLY_WARMUP = "Every request began in the warm-up, so none was measured. Shorten --warmup."
+_STOPPED_IN_WARMUP = "It was stopped before any request after the warm-up had ended."
+#: Records that end this long before the last checkpoint show a wait, not our delay in storing.
+_LONG_WAIT_S = 2.0
 _OPEN_REQUESTS_LOST = "The requests that were open when llmload was stopped have no records."
 
 
@@ -36,9 +39,14 @@ def summarise_load(observation: Observation) -> Summary:
     cell.completed_requests = tally.completed.requests
     cell.failed_requests = errors.count
     cell.errors = [ErrorCount(kind, count) for kind, count in errors.by_kind.most_common()]
-    cell.objectives = tally.objective_results() or None
     tally.requests.set_clock_columns(cell)
     add_client_use(summary, observation.course.meter)
+    if observation.course.ending != "complete" and not errors.requests:
+        summary.why_unmeasured = _STOPPED_IN_WARMUP
+        return summary
+    cell.objectives = tally.objective_results() or None
+    if observation.course.ending == "unfinished":
+        cell.reason = _what_was_lost(observation, tally)
     if not tally.completed.output_tokens:
         summary.why_unmeasured = NO_TOKEN_ARRIVED if errors.requests else _ONLY_WARMUP
         return summary
@@ -59,6 +67,16 @@ def summarise_load(observation: Observation) -> Summary:
     summary.facts.append(_full_load(observation.records, tally, cell))
     _add_server_side(summary, observation, tally.start_ns)
     return summary
+
+
+def _what_was_lost(observation: Observation, tally: LoadTally) -> str:
+    """A run is often killed because its server hangs, which the requests that ended do not show."""
+    lost = "It was cut off. Open requests are in no figure or objective, however slow they were."
+    meter = observation.course.meter
+    waited_s = (meter.last.now_ns - tally.all_ends.last_ns) / 1e9 if meter else 0
+    if waited_s < _LONG_WAIT_S:
+        return lost
+    return f"{lost} No request ended in its last {waited_s:,.0f} s or more."
 
 
 def _set_rates(cell: Cell, tally: LoadTally, margin: float | None) -> None:

@@ -33,10 +33,14 @@ def perform_analyse(arguments: Arguments) -> Run:
     # Until all is copied, the folder must not pass for a whole run.
     again.info.state = "running"
     with RunWriter.create(settings.out, again.info) as writer:
-        again.write_to(writer)
-        writer.info.state = state
-        writer.save_info()
-        write_reports(writer.path)
+        try:
+            again.write_to(writer)
+            writer.info.state = state
+            writer.save_info()
+            write_reports(writer.path)
+        except BaseException:
+            writer.discard()
+            raise
     return Run(writer.path)
 
 

@@ -8,7 +8,7 @@ from functools import wraps
 from typing import ParamSpec, TypeVar, get_args
 
 from llmload.base.errors import BadSetting, UnknownArgument, UsageError
-from llmload.base.spelling import nearest
+from llmload.base.spelling import suggestion
 from llmload.model.settings.declare import Arguments, Settings
 
 Parameters = ParamSpec("Parameters")
@@ -26,7 +26,7 @@ def explains_mistakes(function: Callable[Parameters, Result]) -> Callable[Parame
             if name not in known:
                 raise UnknownArgument(
                     f"llmload.{function.__name__} has no argument {name!r}. "
-                    f"The nearest is {nearest(name, known)!r}."
+                    f"{suggestion(name, known)}"
                 )
         try:
             return function(*positional, **named)

@@ -31,7 +31,7 @@ def open_text(path: Path, what: str) -> Iterator[IO[str]]:
             encoding = _encoding(file.read(SAMPLE_BYTES))
             if encoding is None:
                 raise UsageError(
-                    f"{source} is not a text file in UTF-8, UTF-16 or Windows-1252. "
+                    f"{source} is not a text file in UTF-8, marked UTF-16 or Windows-1252. "
                     "Save it as text, CSV or JSON, in UTF-8; gzip is fine."
                 )
             file.seek(0)

@@ -43,6 +43,7 @@ class Reanalysis:
             raise LlmloadError(
                 f"Another llmload is still writing {run.path}. Wait for it, or analyse a copy."
             )
+        reader.require_logs(run.path)
         self._path = run.path
         self._objectives = tuple(objectives)
         if objectives:

@@ -26,7 +26,8 @@ class Recorder:
         self._recording = recording
         self._checkpoint = checkpoint
         self._began = time.monotonic()
-        self._checkpoint_due = self._began
+        self._checkpoint_due = self._began + _CHECKPOINT_EVERY_S
+        self._has_records = False
         self._stopping = threading.Event()
         self._error: Exception | None = None
         self._thread = threading.Thread(target=self._run, name="llmload-recorder", daemon=True)
@@ -57,13 +58,13 @@ class Recorder:
 
     def _move_records(self) -> None:
         batches = self._drive.take_records()
-        if not batches:
-            return
         # Records mean nothing without the time at which the clock started, so that goes first.
+        are_the_first = bool(batches) and not self._has_records
         now = time.monotonic()
-        if now >= self._checkpoint_due:
+        if are_the_first or now >= self._checkpoint_due:
             self._checkpoint()
             age_s = now - self._began
             self._checkpoint_due = now + max(_CHECKPOINT_EVERY_S, _CHECKPOINT_SHARE_OF_AGE * age_s)
         self._recording.add(batches)
+        self._has_records |= bool(batches)
         self._drive.cpu.note()

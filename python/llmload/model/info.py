@@ -1,5 +1,6 @@
 """`run.json`. Its keys are public: add to them, and never rename one."""
 
+import json
 from datetime import datetime, timezone
 
 import msgspec
@@ -136,7 +137,8 @@ class RunInfo(Struct, kw_only=True):
         return msgspec.convert(stored, cls)
 
     def to_json(self) -> JsonObject:
-        stored: JsonObject = msgspec.json.decode(msgspec.json.encode(self))
+        # Unlike msgspec's, this JSON takes the stray bytes that a file's name may hold.
+        stored: JsonObject = json.loads(json.dumps(msgspec.to_builtins(self)))
         for key in ("imported_from", "plan", "identity", "method", "search", "meta", "ended"):
             if stored[key] is None:
                 del stored[key]

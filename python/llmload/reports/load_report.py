@@ -69,7 +69,7 @@ def _cache_hits(cell: Cell) -> str | None:
 
 
 def _facts(cell: Cell) -> Facts:
-    facts: dict[str, str | None] = {"Status": show_status(cell), "Stopped by": cell.reason}
+    facts: dict[str, str | None] = {"Status": show_status(cell), "Stopped": cell.reason}
     if cell.measured_s:
         facts["Completed"] = f"{cell.completed_requests:,} requests in {cell.measured_s:,.1f} s"
     if cell.failed_requests is not None:

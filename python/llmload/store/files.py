@@ -118,7 +118,7 @@ def _reading(path: Path) -> Iterator[pa.ipc.RecordBatchFileReader]:
             yield pa.ipc.open_file(file)
     except FileNotFoundError:
         raise missing(path) from None
-    except (OSError, pa.ArrowException) as error:
+    except (OSError, UnicodeError, pa.ArrowException) as error:
         raise unreadable(path, error) from None
 
 

@@ -55,6 +55,14 @@ def logged_cell_ids(run: Path) -> list[str]:
     return sorted(path.stem for path in (run / layout.LOGS_FOLDER).glob("[!.]*.json"))
 
 
+def require_logs(run: Path) -> None:
+    """Records in parts belong to a cell with no row, which only its log can tell of."""
+    for part in (run / layout.REQUESTS_FOLDER).glob("[!.]*.part*.arrow"):
+        cell = CellFiles(run, part.name.rpartition(".part")[0])
+        if not cell.log.exists() and not read_records(cell).is_empty():
+            raise files.missing(cell.log)
+
+
 def read_records(cell: CellFiles) -> Records:
     """Empty if the cell has no file of them."""
     paths = cell.request_files()
@@ -79,8 +87,8 @@ def require_records(cell: CellFiles) -> None:
 
 def read_observation(cell: CellFiles) -> Observation:
     try:
-        log = msgspec.json.decode(cell.log.read_bytes(), type=Log)
-    except (OSError, msgspec.DecodeError) as error:
+        log = msgspec.convert(json.loads(cell.log.read_bytes()), Log)
+    except (OSError, ValueError, msgspec.ValidationError) as error:
         raise files.unreadable(cell.log, error) from None
     require_records(cell)
     if log.sample_count and not cell.samples.exists():

@@ -1,5 +1,6 @@
 """Where a cell's records go while it is measured."""
 
+import json
 from typing import Protocol
 
 import msgspec
@@ -101,7 +102,8 @@ class OnDisk:
 def write_log(cell: CellFiles, log: Log, samples: list[Sample]) -> None:
     write_samples(cell, samples)
     counted = msgspec.structs.replace(log, sample_count=len(samples))
-    files.write_bytes(cell.log, msgspec.json.format(msgspec.json.encode(counted)) + b"\n")
+    text = json.dumps(msgspec.to_builtins(counted), indent=2) + "\n"
+    files.write_bytes(cell.log, text.encode())
 
 
 def write_samples(cell: CellFiles, samples: list[Sample]) -> None:

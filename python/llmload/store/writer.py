@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
 from datetime import datetime
@@ -35,6 +36,8 @@ def check_free(out: Path | None) -> None:
             f"{out} already holds {taken[0]}, which a run would replace. Give another --out."
         )
     path = out or _DEFAULT_PARENT
+    if os.fsencode(path).decode(errors="replace") != str(path):
+        raise _unwritable(path, "its name is not UTF-8")
     nearest = next(folder for folder in (path, *path.parents) if os.path.lexists(folder))
     if not nearest.is_dir():
         raise _unwritable(path, f"{nearest} is not a folder")
@@ -146,6 +149,15 @@ class RunWriter:
         free = next(folder for folder in folders if not folder.exists())
         for path in self.files_of(cell_id).existing():
             files.rename(path, free / path.relative_to(self.path))
+
+    def discard(self) -> None:
+        """Removes a new run that could not be finished. None of these names was there before."""
+        for name in layout.RESERVED_NAMES:
+            path = self.path / name
+            if path.is_dir():
+                shutil.rmtree(path, ignore_errors=True)
+            else:
+                files.remove([path])
 
     def next_request_id(self) -> int:
         highest = -1

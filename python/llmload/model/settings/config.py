@@ -5,7 +5,7 @@ from typing import Any
 
 from llmload.base import limits
 from llmload.base.errors import UsageError
-from llmload.base.spelling import nearest
+from llmload.base.spelling import suggestion
 from llmload.base.textfiles import open_text
 from llmload.model.settings.common import CommonSettings
 from llmload.model.settings.declare import Arguments, Setting, stated
@@ -46,7 +46,7 @@ def _unknown_key(
     problem = f"--config {path}: this command has no key {key[:60]!r}."
     if isinstance(written, dict) and written.keys() & known.keys():
         return UsageError(f"{problem} Keys stand at the top of the file, under no [heading].")
-    return UsageError(f"{problem} The nearest is {nearest(key[:60], known)!r}.")
+    return UsageError(f"{problem} {suggestion(key[:60], known)}")
 
 
 def _read_table(path: Path) -> dict[str, object]:

@@ -199,6 +199,13 @@ def _texts(value: object, example: str) -> list[str]:
     return [_read_text(item) for item in value]
 
 
+def _flat_table(value: object, folder: Path) -> object:
+    for item in value.values() if isinstance(value, dict) else []:
+        if isinstance(item, list | dict):
+            raise _wrong_type(item, "text for each name")
+    return value
+
+
 def pairs(separators: str, example: str) -> Kind:
     def read(value: object) -> dict[str, str]:
         if isinstance(value, Mapping):
@@ -212,7 +219,7 @@ def pairs(separators: str, example: str) -> Kind:
             found[key.strip()] = item[0].strip()
         return found
 
-    return Kind(read, example, is_repeatable=True)
+    return Kind(read, example, from_file=_flat_table, is_repeatable=True)
 
 
 def _read_objectives(value: object) -> list[Objective]:

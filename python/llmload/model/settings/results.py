@@ -41,7 +41,9 @@ class CompareSettings(Settings):
 @dataclass
 class AnalyseSettings(Settings):
     directory: Setting[PathLike, Path | None] = setting(
-        kinds.path("DIR"), "A run directory, or a `Run`. It is never changed.", positional=True
+        kinds.path("DIR"),
+        "A run directory, or a `Run` for its directory. It is never changed.",
+        positional=True,
     )
     _: KW_ONLY
     out: File = setting(

@@ -61,6 +61,7 @@ impl Runner {
             .shared
             .panics
             .guard(|| runtime.block_on(self.run_until_ended(jobs)));
+        self.shared.meter.beat(crate::clock::now_ns());
         self.crew.grow_to(usize::MAX);
         // This drops every open request, which files its record and closes its connection.
         runtime.shutdown_timeout(SHUTDOWN_TIMEOUT);

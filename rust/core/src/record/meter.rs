@@ -39,6 +39,7 @@ macro_rules! meter {
         #[derive(Default)]
         pub struct Meter {
             pub(crate) cpu: CpuTime,
+            last_beat_ns: Count,
             $($(#[$doc])* pub $name: Count),*
         }
 
@@ -99,7 +100,7 @@ impl Meter {
             let before = self.mark();
             tokio::time::sleep(BEAT).await;
             let after = self.mark();
-            self.note_stall(before.ns, after.ns);
+            self.beat(after.ns);
             if after.reads > before.reads {
                 let nap_ns = if may_nap() {
                     self.harmless_nap_ns(&before, &after)
@@ -119,11 +120,14 @@ impl Meter {
         }
     }
 
-    fn note_stall(&self, beat_start_ns: i64, beat_end_ns: i64) {
-        let late_ns = beat_end_ns - beat_start_ns - BEAT.as_nanos() as i64;
+    /// Notes a stall since the last beat. The end of the load is a beat too: the reads that
+    /// follow a stall can end it before the watcher wakes.
+    pub(crate) fn beat(&self, now_ns: i64) {
+        let last_beat_ns = self.last_beat_ns.0.swap(now_ns, Relaxed);
+        let start_ns = self.start_ns.get();
         // Handshakes before the clock starts delay nothing that is measured.
-        let clock_was_running = (1..=beat_start_ns).contains(&self.start_ns.get());
-        if late_ns > STALL_NS && clock_was_running {
+        let late_ns = now_ns - last_beat_ns.max(start_ns) - BEAT.as_nanos() as i64;
+        if start_ns > 0 && late_ns > STALL_NS {
             self.stalled_ns.add(late_ns);
         }
     }
@@ -145,5 +149,26 @@ impl Meter {
         if self.decoding.get() >= NAP_FROM_STREAMS {
             std::thread::sleep(Duration::from_nanos(self.nap_ns.get() as u64));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MS: i64 = 1_000_000;
+
+    #[test]
+    fn a_late_beat_is_a_stall_from_the_moment_that_the_clock_started() {
+        let meter = Meter::default();
+        meter.beat(1000 * MS);
+        assert_eq!(meter.stalled_ns.get(), 0, "still connecting");
+
+        meter.start_ns.set(2000 * MS);
+        meter.beat(2510 * MS);
+        assert_eq!(meter.stalled_ns.get(), 500 * MS);
+
+        meter.beat(2525 * MS);
+        assert_eq!(meter.stalled_ns.get(), 500 * MS, "only jitter");
     }
 }

@@ -1,4 +1,6 @@
 //! The letters of a text, read through JSON, Python, HTML and URL escapes, however often applied.
+//!
+//! ASCII letters are given in lower case.
 
 use std::ops::Range;
 
@@ -20,7 +22,8 @@ pub fn letters_of(text: &str) -> Vec<u8> {
             return letters;
         };
         if is_letter(character) {
-            letters.extend(character.encode_utf8(&mut [0; 4]).bytes());
+            let letter = character.to_ascii_lowercase();
+            letters.extend(letter.encode_utf8(&mut [0; 4]).bytes());
         }
         rest = after;
     }
@@ -31,7 +34,7 @@ fn append_ascii_letters(plain: &str, letters: &mut Vec<u8>) {
     let mut end = letters.len();
     letters.resize(end + plain.len(), 0);
     for byte in plain.bytes() {
-        letters[end] = byte;
+        letters[end] = byte.to_ascii_lowercase();
         end += usize::from(is_ascii_letter(byte));
     }
     letters.truncate(end);
@@ -50,7 +53,8 @@ pub fn for_each_letter(text: &str, mut on_letter: impl FnMut(char, Range<usize>)
     let mut rest = text;
     while let Some((character, after)) = next_character(rest) {
         if is_letter(character) {
-            on_letter(character, text.len() - rest.len()..text.len() - after.len());
+            let place = text.len() - rest.len()..text.len() - after.len();
+            on_letter(character.to_ascii_lowercase(), place);
         }
         rest = after;
     }
