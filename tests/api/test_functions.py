@@ -8,8 +8,8 @@ from pathlib import Path
 
 import llmload
 import pytest
-from llmload.cli import commands
 from support import TESTS, only, run, sweep
+from support.commands import parameters_of
 
 PINNED = TESTS / "fixtures" / "pinned"
 ONLY_ON_THE_COMMAND_LINE = {"strict", "demo", "dry_run"}
@@ -28,7 +28,7 @@ def arguments_of(function):
 @pytest.mark.parametrize("name", ["sweep", "run", "search"])
 def test_arguments_are_named_like_the_flags_and_help_explains_each(name):
     function = getattr(llmload, name)
-    flags = {option.name for option in commands.commands[name].params}
+    flags = {option.name for option in parameters_of(name)}
     assert arguments_of(function) == (flags - ONLY_ON_THE_COMMAND_LINE) | {"progress"}
     shown = pydoc.plain(pydoc.render_doc(function))
     for argument in arguments_of(function):
@@ -36,7 +36,7 @@ def test_arguments_are_named_like_the_flags_and_help_explains_each(name):
 
 
 def test_compare_takes_its_flags():
-    flags = {option.name for option in commands.commands["compare"].params}
+    flags = {option.name for option in parameters_of("compare")}
     assert arguments_of(llmload.compare) - {"a", "b", "more"} == flags - {"baseline", "others"}
 
 

@@ -6,11 +6,11 @@ from pathlib import Path
 import llmload
 import pytest
 from llmload.base.errors import UsageError
-from llmload.cli import commands
 from llmload.model.settings.config import with_config
 from llmload.model.settings.load import RunSettings, SearchSettings
 from llmload.model.settings.sweep import SweepSettings
 from support import PLAIN_ROUTES, cells, cli, only, refusal
+from support.commands import parameters_of
 
 
 def saved(text, name="flags.toml", encoding="utf-8"):
@@ -60,7 +60,7 @@ def test_values_are_toml_s_own_or_a_flag_s_text():
     ("name", "cls"), [("sweep", SweepSettings), ("run", RunSettings), ("search", SearchSettings)]
 )
 def test_every_flag_is_a_key(name, cls):
-    flags = {option.opts[0].removeprefix("--") for option in commands.commands[name].params}
+    flags = {option.opts[0].removeprefix("--") for option in parameters_of(name)}
     for key in flags - {"config"}:
         # No setting takes a list of lists, so the error is of the value and not of the key.
         with pytest.raises(UsageError, match=f"flags.toml: {key}: "):

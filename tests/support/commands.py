@@ -5,7 +5,9 @@ import subprocess
 import sys
 from contextlib import contextmanager
 
+import click
 import llmload
+from llmload.cli import commands
 
 COMMAND = [sys.executable, "-m", "llmload"]
 
@@ -57,3 +59,9 @@ def run(url, **settings):
 def search(url, **settings):
     small = {"prompt_tokens": 64, "max_tokens": 16, "duration": 0.2, "progress": False}
     return llmload.search(url, **small | settings)
+
+
+def parameters_of(name):
+    """A command's arguments and flags, but for --help."""
+    command = commands.commands[name]
+    return [one for one in command.get_params(click.Context(command)) if "--help" not in one.opts]

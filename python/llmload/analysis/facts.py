@@ -1,13 +1,13 @@
 """The facts that checks are given: each a few numbers about one side of a cell."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 from llmload.analysis import thresholds
 
 
-@dataclass(frozen=True)
-class Unknown:
+class Unknown(Struct, frozen=True):
     """Stands for a fact that a cell should have, and that nobody could see."""
 
     kind: type
@@ -15,8 +15,7 @@ class Unknown:
     message: str
 
 
-@dataclass
-class Errors:
+class Errors(Struct):
     requests: int = 0
     by_kind: Counter[str] = field(default_factory=Counter)
     first_message: str | None = None
@@ -26,30 +25,26 @@ class Errors:
         return self.by_kind.total()
 
 
-@dataclass
-class WrongPrompts:
+class WrongPrompts(Struct):
     count: int = 0
     #: The sizes of one of them.
     meant: int = 0
     counted: int = 0
 
 
-@dataclass
-class ShortReplies:
+class ShortReplies(Struct):
     count: int = 0
     #: The lengths of one of them.
     asked: int = 0
     got: int = 0
 
 
-@dataclass
-class Repetition:
+class Repetition(Struct):
     scored_replies: int = 0
     looping_replies: int = 0
 
 
-@dataclass
-class Estimates:
+class Estimates(Struct):
     """What the server did not count."""
 
     replies: int = 0
@@ -59,8 +54,7 @@ class Estimates:
     has_uncounted_prompts: bool = False
 
 
-@dataclass
-class Chunks:
+class Chunks(Struct):
     count: int = 0
     tokens: int = 0
     #: Those that shared a read with the one before.
@@ -75,8 +69,7 @@ class Chunks:
         return self.burst_tokens > thresholds.BUFFERED_SHARE * self.tokens
 
 
-@dataclass(frozen=True)
-class Decoding:
+class Decoding(Struct, frozen=True):
     streams: int
     #: The mean share of them that was decoding.
     share: float
@@ -91,64 +84,55 @@ class Decoding:
         return self.is_too_few or self.never_started > 0
 
 
-@dataclass(frozen=True)
-class CountedShare:
+class CountedShare(Struct, frozen=True):
     """The share of the window in which nearly all streams were decoding."""
 
     share: float
 
 
-@dataclass(frozen=True)
-class Silence:
+class Silence(Struct, frozen=True):
     streams: int
     silent_streams: int = 0
     longest_s: float = 0.0
 
 
-@dataclass(frozen=True)
-class Stall:
+class Stall(Struct, frozen=True):
     """The longest pause of every stream at once."""
 
     length_s: float
     counted_s: float
 
 
-@dataclass(frozen=True)
-class BrokenSteps:
+class BrokenSteps(Struct, frozen=True):
     """The window was too short to be cut at whole steps."""
 
     step_s: float
 
 
-@dataclass(frozen=True)
-class Drift:
+class Drift(Struct, frozen=True):
     """The change in rate between the window's halves."""
 
     change: float
 
 
-@dataclass(frozen=True)
-class FullLoad:
+class FullLoad(Struct, frozen=True):
     tok_s: float
     #: With the start and the drain.
     total_tok_s: float
 
 
-@dataclass(frozen=True)
-class WarmSamples:
+class WarmSamples(Struct, frozen=True):
     samples: int
     warm: int
     highest_cached_share: float
 
 
-@dataclass(frozen=True)
-class ColdStart:
+class ColdStart(Struct, frozen=True):
     is_cold: bool
     cached_share: float | None = None
 
 
-@dataclass(frozen=True)
-class TokenCounts:
+class TokenCounts(Struct, frozen=True):
     """Over the same stretches of time. The timing of the samples puts ours between two bounds."""
 
     server: int
@@ -158,28 +142,24 @@ class TokenCounts:
     streams: int = 1
 
 
-@dataclass(frozen=True)
-class ForeignRequests:
+class ForeignRequests(Struct, frozen=True):
     """How many more requests than ours the server's gauges kept showing."""
 
     count: float
 
 
-@dataclass(frozen=True)
-class Preemptions:
+class Preemptions(Struct, frozen=True):
     count: int
 
 
-@dataclass(frozen=True)
-class Throttling:
+class Throttling(Struct, frozen=True):
     """Shares of the samples, on the worst GPU."""
 
     by_heat: float
     by_power_cap: float
 
 
-@dataclass(frozen=True)
-class ClientUse:
+class ClientUse(Struct, frozen=True):
     seconds: float
     #: The share of its threads' time that the client used.
     cpu_share: float = 0.0
@@ -198,15 +178,13 @@ class ClientUse:
         return self.stalled_s > self.tolerance_s
 
 
-@dataclass(frozen=True)
-class IdleStreams:
+class IdleStreams(Struct, frozen=True):
     """In a closed loop, how long a stream stood free because the client was late, on average."""
 
     idle_s: float
 
 
-@dataclass(frozen=True)
-class Sending:
+class Sending(Struct, frozen=True):
     """How an open loop kept its schedule."""
 
     offered_rate: float | None

@@ -5,11 +5,7 @@ from contextlib import ExitStack
 import click
 
 from llmload.base.errors import UsageError
-from llmload.cli.options import flags_of, take
-from llmload.model.settings.common import Switches
-from llmload.model.settings.config import with_config
-from llmload.model.settings.load import RunSettings, SearchSettings
-from llmload.model.settings.sweep import SweepSettings, SweepSwitches
+from llmload.cli.options import command_with, take
 
 
 def _start_demo(given: dict[str, object], stack: ExitStack) -> None:
@@ -22,8 +18,7 @@ def _start_demo(given: dict[str, object], stack: ExitStack) -> None:
         given.setdefault("duration", DEMO_DURATION)
 
 
-@click.command()
-@flags_of(SweepSwitches, SweepSettings)
+@command_with("sweep:SweepSwitches", "sweep:SweepSettings")
 def sweep(**flags: object) -> None:
     """Measure prefill and decode speed at each context length and concurrency.
 
@@ -31,6 +26,8 @@ def sweep(**flags: object) -> None:
     """
     from llmload.api.measuring import dry_run, perform_sweep
     from llmload.cli.watch import watch
+    from llmload.model.settings.config import with_config
+    from llmload.model.settings.sweep import SweepSettings, SweepSwitches
 
     given = with_config(SweepSettings, flags)
     switches = SweepSwitches.read(take(SweepSwitches, given))
@@ -43,28 +40,24 @@ def sweep(**flags: object) -> None:
             watch(perform_sweep, given, strict=switches.strict)
 
 
-@click.command()
-@flags_of(RunSettings, Switches)
+@command_with("load:RunSettings", "common:Switches")
 def run(**flags: object) -> None:
     """Measure a server under one workload: synthetic, a dataset or a trace."""
     from llmload.api.measuring import perform_run
-    from llmload.cli.watch import watch
+    from llmload.cli.watch import watch_load
+    from llmload.model.settings.load import RunSettings
 
-    given = with_config(RunSettings, flags)
-    switches = Switches.read(take(Switches, given))
-    watch(perform_run, given, strict=switches.strict)
+    watch_load(perform_run, RunSettings, flags)
 
 
-@click.command()
-@flags_of(SearchSettings, Switches)
+@command_with("load:SearchSettings", "common:Switches")
 def search(**flags: object) -> None:
     """Find the highest load that keeps every --slo."""
     from llmload.api.measuring import perform_search
-    from llmload.cli.watch import watch
+    from llmload.cli.watch import watch_load
+    from llmload.model.settings.load import SearchSettings
 
-    given = with_config(SearchSettings, flags)
-    switches = Switches.read(take(Switches, given))
-    watch(perform_search, given, strict=switches.strict)
+    watch_load(perform_search, SearchSettings, flags)
 
 
 @click.command()

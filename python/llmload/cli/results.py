@@ -5,23 +5,15 @@ from pathlib import Path
 import click
 
 from llmload.base.errors import LlmloadError
-from llmload.cli.options import flags_of, take, with_stdout_as_no_file
+from llmload.cli.options import command_with, take, with_stdout_as_no_file
 from llmload.cli.terminal import tell
-from llmload.model.settings.results import (
-    REPORT_FORMATS,
-    AnalyseSettings,
-    AnalyseSwitches,
-    CompareSettings,
-    ImportSettings,
-    ReportSettings,
-)
 
 
-@click.command()
+@command_with("results:ReportSettings")
 @click.argument("directory", metavar="DIR")
-@flags_of(ReportSettings)
 def report(directory: str, **flags: object) -> None:
     """Render a stored run again, with its stored verdicts."""
+    from llmload.model.settings.results import REPORT_FORMATS, ReportSettings
     from llmload.reports.formats import choose_format, render, save_report
     from llmload.store.run import Run
 
@@ -34,8 +26,7 @@ def report(directory: str, **flags: object) -> None:
         click.echo(rendered, nl=False)
 
 
-@click.command()
-@flags_of(AnalyseSettings, AnalyseSwitches)
+@command_with("results:AnalyseSettings", "results:AnalyseSwitches")
 def analyse(**flags: object) -> None:
     """Judge a stored run again, with today's checks and no server.
 
@@ -43,6 +34,7 @@ def analyse(**flags: object) -> None:
     """
     from llmload.api.results import perform_analyse
     from llmload.cli.outcome import raise_if_bad
+    from llmload.model.settings.results import AnalyseSwitches
     from llmload.reports.formats import render
 
     switches = AnalyseSwitches.read(take(AnalyseSwitches, flags))
@@ -53,13 +45,13 @@ def analyse(**flags: object) -> None:
     raise_if_bad(run, strict=switches.strict)
 
 
-@click.command()
+@command_with("results:CompareSettings")
 @click.argument("baseline", metavar="A")
 @click.argument("others", metavar="B...", nargs=-1, required=True)
-@flags_of(CompareSettings)
 def compare(baseline: str, others: tuple[str, ...], **flags: object) -> None:
     """Show the change in each cell against run A, and whether it is beyond the noise."""
     from llmload.api.comparing import perform_compare
+    from llmload.model.settings.results import CompareSettings
 
     settings = CompareSettings.read(with_stdout_as_no_file(flags))
     comparison = perform_compare([baseline, *others], settings)
@@ -70,12 +62,12 @@ def compare(baseline: str, others: tuple[str, ...], **flags: object) -> None:
         raise LlmloadError(f"{first} ({len(rest)} more in the report)" if rest else first)
 
 
-@click.command("import")
+@command_with("results:ImportSettings", name="import")
 @click.argument("file", type=click.Path(path_type=Path))
-@flags_of(ImportSettings)
 def import_(file: Path, **flags: object) -> None:
     """Turn an llm-inference-bench result file into a run directory."""
     from llmload.api.results import import_results
+    from llmload.model.settings.results import ImportSettings
     from llmload.reports.formats import render
 
     run = import_results(file, ImportSettings.read(flags).out)

@@ -6,10 +6,14 @@ from contextlib import closing
 import click
 
 from llmload.base.errors import LlmloadError
+from llmload.cli.options import take
 from llmload.cli.outcome import raise_if_bad
 from llmload.cli.terminal import tell
 from llmload.model.events import Event, RunBegan
+from llmload.model.settings.common import Switches
+from llmload.model.settings.config import with_config
 from llmload.model.settings.declare import Arguments
+from llmload.model.settings.load import LoadSettings
 from llmload.reports.formats import render
 from llmload.reports.progress import StderrProgress
 from llmload.store.run import Run
@@ -43,3 +47,11 @@ def watch(perform: Callable[[Arguments], Run], given: Arguments, *, strict: bool
         raise
     show(run)
     raise_if_bad(run, strict=strict)
+
+
+def watch_load(
+    perform: Callable[[Arguments], Run], cls: type[LoadSettings], flags: Arguments
+) -> None:
+    given = with_config(cls, flags)
+    switches = Switches.read(take(Switches, given))
+    watch(perform, given, strict=switches.strict)

@@ -13,6 +13,9 @@ from llmload.store.recording import Recording
 
 #: A record is promised to be on the disk 2 s after its request ended. This leaves time to write it.
 _RECORDS_EVERY_S = 0.5
+#: Under a fast load they are moved sooner, when they would hold this many tokens in memory.
+_MOST_WAITING_TOKENS = 100_000
+_LOOK_EVERY_S = 0.05
 #: A checkpoint writes all of the cell's samples again, so they get rarer as the cell goes on.
 _CHECKPOINT_EVERY_S = 5.0
 _CHECKPOINT_SHARE_OF_AGE = 0.01
@@ -48,8 +51,14 @@ class Recorder:
 
     def _run(self) -> None:
         try:
-            while not self._stopping.wait(_RECORDS_EVERY_S):
-                self._move_records()
+            moved = self._drive.read_meter()
+            while not self._stopping.wait(_LOOK_EVERY_S):
+                meter = self._drive.read_meter()
+                is_due = meter.now_ns - moved.now_ns >= _RECORDS_EVERY_S * 1e9
+                has_piled_up = meter.tokens - moved.tokens >= _MOST_WAITING_TOKENS
+                if is_due or has_piled_up:
+                    moved = meter
+                    self._move_records()
             self._move_records()
         except Exception as error:
             # Load that cannot be recorded is of no use.

@@ -23,7 +23,8 @@ class Batch:
         return int(self.arrow.num_rows)
 
     def __getitem__(self, name: str) -> Ints:
-        return np.asarray(self.arrow[name].fill_null(0), np.int64)
+        column = self.arrow[name]
+        return np.asarray(column.fill_null(0) if column.null_count else column, np.int64)
 
     def has(self, name: str) -> Mask:
         return np.asarray(self.arrow[name].is_valid(), np.bool_)
@@ -73,18 +74,28 @@ class Batch:
         """The time since the request's previous chunk; 0 for its first."""
         return np.where(self.follows, np.diff(self.times, prepend=0), 0)
 
-    def per_request(self, values: Ints | Floats | Mask) -> Floats:
+    def per_request(self, values: Ints) -> Floats:
         """Sums a value of each chunk."""
-        return np.bincount(self.owners, values, len(self)).astype(np.float64)
+        has_chunks = self.chunks > 0
+        first_chunks = (np.cumsum(self.chunks) - self.chunks)[has_chunks]
+        sums = np.zeros(len(self))
+        sums[has_chunks] = np.add.reduceat(values, first_chunks)
+        return sums
 
     def token_gap_ns(self, among: Mask | None = None) -> Floats:
         """Each request's (last - first arrival) / tokens after the first arrival.
 
         NaN if it has no two arrivals. With `among`, only those chunks count.
         """
-        later = self.follows
-        if among is not None:
-            later = later & among & np.roll(among, 1)
+        if among is None:
+            return self._whole_token_gap_ns
+        return self._token_gap_ns(self.follows & among & np.roll(among, 1))
+
+    @cached_property
+    def _whole_token_gap_ns(self) -> Floats:
+        return self._token_gap_ns(self.follows)
+
+    def _token_gap_ns(self, later: Mask) -> Floats:
         gaps = self.gaps * later
         if (later & (gaps == 0)).any():
             # Chunks that share the first one's time are part of the first arrival.
@@ -128,6 +139,13 @@ class Records:
         order = np.argsort(moments)
         between_moments = np.zeros(len(moments) + 1)
         for batch in self:
+            if not len(batch.times):
+                continue
+            first, last = np.searchsorted(moments[order], [batch.times.min(), batch.times.max()])
+            if first == last:
+                # As for most batches of a long cell.
+                between_moments[first] += batch.tokens.sum()
+                continue
             places = np.searchsorted(moments[order], batch.times)
             between_moments += np.bincount(places, batch.tokens, len(between_moments))
         arrived = np.empty(len(moments), np.int64)

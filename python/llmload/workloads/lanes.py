@@ -1,4 +1,7 @@
-"""From settings to a workload, and from a spec's lane to its jobs."""
+"""From settings to a workload, and from a spec's lane to its jobs.
+
+The readers of files are imported only for a file, which spares every other run's start.
+"""
 
 from collections.abc import Callable, Iterator
 from itertools import islice
@@ -17,16 +20,18 @@ from llmload.model.spec import (
 from llmload.workloads.arrivals import offsets_ns, planned_arrivals
 from llmload.workloads.requests import RequestMaker
 from llmload.workloads.sources.base import Source, Workload
-from llmload.workloads.sources.dataset import DatasetSource, DatasetWorkload
 from llmload.workloads.sources.row import RowSource
 from llmload.workloads.sources.synthetic import SyntheticSource, SyntheticWorkload
-from llmload.workloads.sources.trace import TraceSource, TraceWorkload
 
 
 def open_workload(settings: LoadSettings) -> Workload:
     if settings.dataset:
+        from llmload.workloads.sources.dataset import DatasetWorkload
+
         return DatasetWorkload(settings, settings.dataset)
     if settings.trace:
+        from llmload.workloads.sources.trace import TraceWorkload
+
         return TraceWorkload(settings, settings.trace)
     return SyntheticWorkload(settings)
 
@@ -44,8 +49,12 @@ def open_source(spec: Spec, maker: RequestMaker, while_writing: Callable[[], Non
         case SyntheticTraffic():
             return SyntheticSource(traffic, maker, seed)
         case DatasetTraffic():
+            from llmload.workloads.sources.dataset import DatasetSource
+
             return DatasetSource(traffic, maker, seed, goes_round=goes_round)
         case TraceTraffic():
+            from llmload.workloads.sources.trace import TraceSource
+
             until = stop if replays else None
             return TraceSource(traffic, maker, seed, goes_round=goes_round, replay_until=until)
 
