@@ -31,7 +31,7 @@ def summarise_prefill(observation: Observation) -> Summary:
     tally.short_replies.count = 0
     cell = observation.spec.place.cell("valid")
     summary = Summary(cell, tally.facts())
-    completed = observation.records.where(lambda batch: batch.equals("outcome", "completed"))
+    completed = observation.records.completed()
     if completed.is_empty():
         summary.why_unmeasured = NO_TOKEN_ARRIVED
         return summary

@@ -1,10 +1,8 @@
 """Which results make a command exit 1. In Python they are only results."""
 
 from llmload.base.errors import LlmloadError
-from llmload.model.cell import Cell, Status
+from llmload.model.cell import SKIPPED, Cell, Status
 from llmload.store.run import Run, cells_of, info_of
-
-_SKIPPED = ("over_capacity", "too_long")
 
 
 def _refuse_any(status: Status, cells: list[Cell]) -> None:
@@ -29,7 +27,7 @@ def raise_if_bad(run: Run, *, strict: bool) -> None:
     search = info_of(run).search
     if not cells:
         raise LlmloadError(f"{run.path} stopped before any cell had begun. Measure again.")
-    if all(cell.status in _SKIPPED for cell in cells):
+    if all(cell.status in SKIPPED for cell in cells):
         raise LlmloadError(f"Nothing could be measured: {cells[0].reason}. Ask for smaller sizes.")
     # A load that fails, or misses an objective, is how a search finds its answer.
     if not (search and search.answer):

@@ -8,7 +8,7 @@ from llmload.base.errors import LlmloadError, ServerUnreachable
 from llmload.experiments.bench import Bench
 from llmload.measure.cell import raise_if_stopped
 from llmload.measure.rig import Rig
-from llmload.model.cell import Cell, Finding, Status
+from llmload.model.cell import MEASURED, SKIPPED, Cell, Finding, Status
 from llmload.model.events import CellEnded, Listener
 from llmload.model.observation import Observation
 from llmload.model.plan import Plan, Point
@@ -18,7 +18,7 @@ from llmload.model.spec import ClosedLoop, EachOnce, HoldWindow, Lane, RowTraffi
 from llmload.store.writer import RunWriter
 
 #: A resumed sweep measures cells of any other status again.
-_FINAL: tuple[Status, ...] = ("valid", "suspect", "over_capacity", "too_long")
+_FINAL: tuple[Status, ...] = MEASURED + SKIPPED
 #: A server that only hangs may come back. After this many cells in a row, it is given up.
 _MOST_UNANSWERED = 2
 
@@ -158,7 +158,7 @@ class Matrix:
             self._stop_if_dead(point)
 
     def _note_prefill_speed(self, seen: Observation) -> None:
-        completed = seen.records.where(lambda batch: batch.equals("outcome", "completed"))
+        completed = seen.records.completed()
         wait_ns = median(completed.column("end_ns") - completed.column("sent_ns"))
         if wait_ns:
             self._row.cold_ttft_s = wait_ns / 1e9
@@ -167,7 +167,7 @@ class Matrix:
     def _decode(self, point: Point) -> None:
         later_s = self._left_s() - self._settings.duration
         cell, seen = self._bench.measure_and_keep(self._decode_spec(point), later_s)
-        if cell.status in ("over_capacity", "too_long"):
+        if cell.status in SKIPPED:
             self._skip_from(point, cell)
             return
         if cell.status != "interrupted":

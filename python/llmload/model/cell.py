@@ -9,6 +9,7 @@ from llmload.base.units import show_count, show_ms, show_size
 Phase = Literal["prefill", "decode", "load"]
 Status = Literal["valid", "suspect", "over_capacity", "too_long", "failed", "interrupted"]
 MEASURED: tuple[Status, ...] = ("valid", "suspect")
+SKIPPED: tuple[Status, ...] = ("over_capacity", "too_long")
 
 #: Each has a column for each field of `Percentiles`, named like `ttft_p99_ms`.
 LATENCIES = (

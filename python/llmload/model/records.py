@@ -123,6 +123,9 @@ class Records:
     def where(self, pick: Callable[[Batch], Mask]) -> "Records":
         return Records(lambda: (batch.where(pick(batch)).arrow for batch in self))
 
+    def completed(self) -> "Records":
+        return Records(lambda: (batch.completed().arrow for batch in self))
+
     def gather(self, pick: Callable[[Batch], NDArray[Any]]) -> NDArray[Any]:
         """A value for each request. Only for cells whose requests are few beside their tokens."""
         return np.concatenate([pick(batch) for batch in self] or [np.zeros(0, np.int64)])

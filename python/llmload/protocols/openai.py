@@ -58,12 +58,13 @@ class OpenAiApi:
             optional |= self._optional.revealing
         length_field = "max_completion_tokens" if "max_tokens" in self.refused else "max_tokens"
         ours = {"model": self._model, length_field: max_tokens, "stream": True}
-        ours |= self._accepted(optional)
+        accepted = self._accepted(optional)
+        ours |= accepted
 
         body = {**own, **ours, **self._extra_body}
         users_options = self._extra_body.get("stream_options")
         if "stream_options" in ours and isinstance(users_options, dict):
-            body["stream_options"] = self._accepted(optional)["stream_options"] | users_options
+            body["stream_options"] = accepted["stream_options"] | users_options
         # A null in --extra-body takes a field out.
         return {name: value for name, value in body.items() if value is not None}
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from llmload.base.units import MISSING, show_number
+from llmload.base.units import MISSING, show_number, show_size
 from llmload.model.cell import Cell
 from llmload.reports.document import Table
 
@@ -29,6 +29,10 @@ def show_prefill_speed(value: float | None, decimals: int = 0) -> str:
     if value is not None and value >= 10_000:
         return f"{value / 1000:,.1f}".removesuffix(".0") + "K"
     return show_number(value, decimals)
+
+
+def show_context(cell: Cell) -> str:
+    return show_size(cell.context or 0)
 
 
 def show_total(cell: Cell) -> str:

@@ -7,8 +7,9 @@ from itertools import groupby
 import numpy as np
 
 from llmload.analysis.timeline import Timeline
-from llmload.base.units import show_ms, show_size
+from llmload.base.units import show_ms
 from llmload.model.cell import MEASURED, Cell
+from llmload.reports.cells import show_context
 from llmload.reports.document import Chart, Plot
 
 #: Picks a cell's value on one axis.
@@ -55,10 +56,6 @@ def _load(cell: Cell) -> float:
     return cell.rate or cell.concurrency or 0
 
 
-def _context(cell: Cell) -> str:
-    return show_size(cell.context or 0)
-
-
 def _measured(cells: Sequence[Cell]) -> list[Cell]:
     return [cell for cell in cells if cell.status in MEASURED]
 
@@ -68,7 +65,9 @@ def prefill_by_context(cells: Sequence[Cell]) -> list[Chart]:
     if not cells:
         return []
     layout: Plot = {"xaxis": _axis("Context", type="category"), "yaxis": _axis("Prompt tok/s")}
-    return [Chart("Prefill speed by context", [_line("Prefill", cells, _context, _total)], layout)]
+    return [
+        Chart("Prefill speed by context", [_line("Prefill", cells, show_context, _total)], layout)
+    ]
 
 
 def _operating_curve(rows: dict[str, list[Cell]]) -> Chart:
@@ -83,7 +82,7 @@ def decode_curves(cells: Sequence[Cell]) -> list[Chart]:
     cells = _measured(cells)
     if not cells:
         return []
-    rows = {context: list(row) for context, row in groupby(cells, _context)}
+    rows = {context: list(row) for context, row in groupby(cells, show_context)}
     lines = [_line(context, row, _load, _total) for context, row in rows.items()]
     across = _axis("Requests at once", type="log", tickvals=sorted(set(map(_load, cells))))
     layout: Plot = {"xaxis": across, "yaxis": _axis("Total tok/s")}

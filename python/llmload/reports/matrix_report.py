@@ -10,6 +10,7 @@ from llmload.reports import charts, sections
 from llmload.reports.cells import (
     SUSPECT_MARK,
     Columns,
+    show_context,
     show_prefill_speed,
     show_status,
     show_total,
@@ -37,10 +38,6 @@ _FOOTNOTES = {
 }
 
 
-def _context(cell: Cell) -> str:
-    return show_size(cell.context or 0)
-
-
 def _margin(cell: Cell) -> str:
     return MISSING if cell.margin is None else f"±{cell.margin:.1%}"
 
@@ -52,14 +49,14 @@ def _received(cell: Cell) -> str:
 
 
 _PREFILL: Columns[Cell] = {
-    "Context": _context,
+    "Context": show_context,
     "Prompt tok/s": lambda cell: show_prefill_speed(cell.total_tok_s),
     "TTFT": lambda cell: show_ttft(cell.ttft_ms),
     "Status": show_status,
 }
 _ALL_MEASUREMENTS: Columns[Cell] = {
     "Phase": lambda cell: _PHASES[cell.phase],
-    "Context": _context,
+    "Context": show_context,
     "Requests at once": lambda cell: show_whole(cell.concurrency),
     "Status": show_status,
     "Total tok/s": show_total,
