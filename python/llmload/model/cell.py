@@ -1,6 +1,6 @@
 """A cell: one row of `cells.arrow`. A field added here is a new column."""
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
@@ -21,7 +21,11 @@ LATENCIES = (
     "ttft_from_due",
     "latency_from_due",
     "send_lag",
+    "chunk_gap",
 )
+#: `counter`: our count agrees with the server's live counter. `usage`: the server counted this
+#: cell's replies. `estimate`: neither.
+TokenBasis = Literal["counter", "usage", "estimate"]
 
 
 class Place(Struct, frozen=True):
@@ -94,6 +98,32 @@ STATISTICS: tuple[str, ...] = Percentiles.__struct_fields__
 class ErrorCount(Struct, frozen=True):
     kind: str
     count: int
+
+
+class FinishCount(Struct, frozen=True):
+    reason: str
+    count: int
+
+
+class Rate(NamedTuple):
+    """Tokens a second, with the 95% interval of that very figure if it has one."""
+
+    tok_s: float
+    low: float | None = None
+    high: float | None = None
+
+    @classmethod
+    def within(cls, tok_s: float, margin: float | None) -> "Rate":
+        if margin is None:
+            return cls(tok_s)
+        return cls(tok_s, max(0.0, tok_s * (1 - margin)), tok_s * (1 + margin))
+
+    @property
+    def margin(self) -> float | None:
+        """The interval's longer side, as a share of the rate."""
+        if self.low is None or self.high is None or not self.tok_s:
+            return None
+        return max(self.high - self.tok_s, self.tok_s - self.low) / self.tok_s
 
 
 class ObjectiveResult(Struct, frozen=True):
@@ -174,6 +204,18 @@ class Cell(Struct, kw_only=True):
 
     #: The checks that could not be run. None where no check was tried, or none was told apart.
     unchecked: list[Finding] | None = None
+    token_basis: TokenBasis | None = None
+    freeze_ms: float | None = None
+    mean_context: float | None = None
+    total_tok_s_at_context: float | None = None
+    total_tok_s_at_context_low: float | None = None
+    total_tok_s_at_context_high: float | None = None
+    steady_tok_s: float | None = None
+    steady_tok_s_low: float | None = None
+    steady_tok_s_high: float | None = None
+    reconnects: int | None = None
+    #: Of the requests that completed, the commonest first.
+    finish_reasons: list[FinishCount] | None = None
 
     @property
     def place(self) -> Place:
@@ -188,11 +230,22 @@ class Cell(Struct, kw_only=True):
         return [finding.code for finding in self.findings]
 
     @property
+    def total(self) -> Rate | None:
+        return _rate(self.total_tok_s, self.total_tok_s_low, self.total_tok_s_high)
+
+    @property
+    def at_context(self) -> Rate | None:
+        low, high = self.total_tok_s_at_context_low, self.total_tok_s_at_context_high
+        return _rate(self.total_tok_s_at_context, low, high)
+
+    @property
+    def steady(self) -> Rate | None:
+        return _rate(self.steady_tok_s, self.steady_tok_s_low, self.steady_tok_s_high)
+
+    @property
     def margin(self) -> float | None:
-        """Half the width of the total's 95% interval, as a share of it."""
-        if self.total_tok_s_high is None or not self.total_tok_s:
-            return None
-        return self.total_tok_s_high / self.total_tok_s - 1
+        """That of the total."""
+        return self.total.margin if self.total else None
 
     @property
     def missed_objectives(self) -> list[ObjectiveResult]:
@@ -202,10 +255,15 @@ class Cell(Struct, kw_only=True):
         return self.latencies.get(name) or Percentiles()
 
     def set_total(self, tok_s: float, margin: float | None) -> None:
-        self.total_tok_s = tok_s
-        if margin is not None:
-            self.total_tok_s_low = max(0.0, tok_s * (1 - margin))
-            self.total_tok_s_high = tok_s * (1 + margin)
+        self.total_tok_s, self.total_tok_s_low, self.total_tok_s_high = Rate.within(tok_s, margin)
+
+    def set_at_context(self, rate: Rate) -> None:
+        self.total_tok_s_at_context = rate.tok_s
+        self.total_tok_s_at_context_low = rate.low
+        self.total_tok_s_at_context_high = rate.high
+
+    def set_steady(self, rate: Rate) -> None:
+        self.steady_tok_s, self.steady_tok_s_low, self.steady_tok_s_high = rate
 
     def measured_text(self, result: ObjectiveResult) -> str:
         """What was measured against an objective, or why nothing was."""
@@ -216,3 +274,7 @@ class Cell(Struct, kw_only=True):
         if self.completed_requests:
             return "unknown: each reply came all at once"
         return "unknown: no request completed"
+
+
+def _rate(tok_s: float | None, low: float | None, high: float | None) -> Rate | None:
+    return None if tok_s is None else Rate(tok_s, low, high)

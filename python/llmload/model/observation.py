@@ -9,7 +9,7 @@ from typing import Literal
 from msgspec import Struct
 
 from llmload.model.records import Records
-from llmload.model.server import EngineTraits, Sample
+from llmload.model.server import Deployment, EngineTraits, Sample
 from llmload.model.spec import Spec
 
 #: `unfinished` stays if llmload never got to say more, as after `kill -9`.
@@ -39,6 +39,7 @@ class Conditions(Struct, frozen=True, kw_only=True):
     calibration: Calibration | None = Calibration()
     #: False if the GPU readings may include idle neighbours.
     gpus_are_the_servers: bool = True
+    deployment: Deployment = Deployment()
 
 
 class Meter(Struct, frozen=True, kw_only=True):
@@ -55,6 +56,8 @@ class Meter(Struct, frozen=True, kw_only=True):
     decoding: int = 0
     streams_heard: int = 0
     tokens: int = 0
+    #: The part of `tokens` that belongs to requests that have ended.
+    ended_tokens: int = 0
     paced_tokens: int = 0
     paced_ns: int = 0
     reads: int = 0

@@ -37,6 +37,18 @@ class EngineTraits(Struct, frozen=True):
     overflow_error: str | None = None
 
 
+class Deployment(Struct, frozen=True):
+    """What stands behind the one address, as far as that has been seen."""
+
+    #: The server processes that answer there: at least this many.
+    replicas: int = 1
+    #: Separate prefix caches, of replicas or of data-parallel ranks: at least this many.
+    caches: int = 1
+    #: Why no counters speak for the whole, and what would give some. With this set, a verdict
+    #: uses none of the counters in the cell's samples.
+    why_no_counters: str | None = None
+
+
 @dataclass(frozen=True)
 class OptionalFields:
     """Request fields that an engine understands. A request can go without any of them."""

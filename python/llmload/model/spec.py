@@ -114,6 +114,9 @@ class HoldWindow(Struct, frozen=True, kw_only=True, tag="window"):
     cold_ttft_s: float | None = None
     #: Where the cell may not fit the KV cache, one failed request ends it.
     ends_on_failure: bool = False
+    #: For a server that counts a reply only at its end: the open replies are left to end, for at
+    #: most this long after the window, so that they get their counts. None if llmload could not.
+    drain_s: float | None = None
 
 
 class SendUntil(Struct, frozen=True, kw_only=True, tag="until"):

@@ -43,10 +43,15 @@ class LoadSettings(CommonSettings):
         kinds.count(), "How many different prefixes there are.  [default: 1]"
     )
     dataset: File = setting(
-        kinds.path("FILE"), "Prompts from ShareGPT, OpenAI batch or plain JSONL, or CSV."
+        kinds.path("FILE"), "Prompts from JSON, JSONL, CSV, Parquet or lines of text."
+    )
+    cache: Text = setting(
+        kinds.one_of("cold", "keep"),
+        "cold tags each row of a dataset, so that no cache knows it; keep sends rows as they are."
+        "  [default: cold]",
     )
     trace: File = setting(
-        kinds.path("FILE"), "Sizes and times from a Mooncake, Azure or BurstGPT trace."
+        kinds.path("FILE"), "Sizes and times from a Mooncake, Bailian, Azure or BurstGPT trace."
     )
     speed: Number = setting(
         kinds.number("FACTOR"), "Replay the trace this many times faster.  [default: 1]"
@@ -59,7 +64,8 @@ class LoadSettings(CommonSettings):
         "The unit of numeric timestamps.  [default: ms for Mooncake, else s]",
     )
     block_tokens: Count = setting(
-        kinds.count(least=8), "The size of a Mooncake hash block.  [default: 512]"
+        kinds.count(least=8),
+        "The size of a hash block.  [default: 512 for Mooncake, 16 for Bailian]",
     )
     turns: Setting[int | str, int] = setting(
         kinds.count(most=limits.MAX_TURNS),
@@ -94,6 +100,8 @@ class LoadSettings(CommonSettings):
             self._refuse(synthetic_only, "shapes synthetic prompts, not a file's")
         if self.dataset:
             self._refuse(["corpus"], "is for synthetic prompts and traces, not a dataset")
+        else:
+            self._refuse(["cache"], "needs --dataset")
         if not self.trace:
             self._refuse(["speed", "start_offset", "trace_unit", "block_tokens"], "needs --trace")
         if not self.prefix_tokens:
