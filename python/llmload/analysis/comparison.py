@@ -5,12 +5,19 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
-from llmload.analysis import thresholds
 from llmload.model.cell import Cell, Place, Status
 
 Metric = Literal["total_tok_s", "per_request_tok_s", "end_to_end_tok_s"]
 #: The first three are between valid cells. `lost` is a cell that was valid, and is not now.
 Verdict = Literal["faster", "slower", "same", "lost", "not_judged"]
+
+#: Two runs of one server differ by about this much, however tight each one's interval.
+RUN_TO_RUN_NOISE = 0.01
+#: The noise assumed for a figure with no interval of its own.
+ASSUMED_NOISE = 0.03
+#: And for a prefill with too few samples for one, with the jitter of a single request on top.
+ASSUMED_PREFILL_NOISE = 0.05
+REQUEST_JITTER_MS = 20.0
 
 
 @dataclass
@@ -48,14 +55,14 @@ def _figure(cell: Cell, metric: Metric) -> float | None:
 
 def _noise(cell: Cell, metric: Metric) -> float:
     """Half the width of the figure's 95% interval, as a share of it."""
-    jitter_ms = thresholds.REQUEST_JITTER_MS / math.sqrt(cell.completed_requests or 1)
+    jitter_ms = REQUEST_JITTER_MS / math.sqrt(cell.completed_requests or 1)
     if cell.phase == "prefill":
-        margin = cell.margin or thresholds.ASSUMED_PREFILL_NOISE
+        margin = cell.margin or ASSUMED_PREFILL_NOISE
         return math.hypot(margin, jitter_ms / (cell.ttft_ms or math.inf))
     if metric == "end_to_end_tok_s":
         latency_ms = cell.latency("latency_from_due").mean or math.inf
-        return math.hypot(thresholds.ASSUMED_NOISE, jitter_ms / latency_ms)
-    return cell.margin or thresholds.ASSUMED_NOISE
+        return math.hypot(ASSUMED_NOISE, jitter_ms / latency_ms)
+    return cell.margin or ASSUMED_NOISE
 
 
 def _change(place: Place, a: Cell | None, b: Cell | None, metric: Metric) -> Change:
@@ -73,7 +80,7 @@ def _change(place: Place, a: Cell | None, b: Cell | None, metric: Metric) -> Cha
     if not (a and b and found.a and found.b):
         return found
     found.change = found.b / found.a - 1
-    found.noise = math.hypot(_noise(a, metric), _noise(b, metric), thresholds.RUN_TO_RUN_NOISE)
+    found.noise = math.hypot(_noise(a, metric), _noise(b, metric), RUN_TO_RUN_NOISE)
     if a.status == b.status == "valid":
         found.verdict = "faster" if found.change > 0 else "slower"
         if abs(found.change) <= found.noise:

@@ -44,7 +44,7 @@ def summarise_load(observation: Observation) -> Summary:
     if observation.course.ending != "complete" and not errors.requests:
         summary.why_unmeasured = _STOPPED_IN_WARMUP
         return summary
-    cell.objectives = tally.objective_results() or None
+    cell.objectives = tally.objectives.results() or None
     if observation.course.ending == "unfinished":
         cell.reason = _what_was_lost(observation, tally)
     if not tally.completed.output_tokens:
@@ -90,8 +90,8 @@ def _set_rates(cell: Cell, tally: LoadTally, margin: float | None) -> None:
     cell.request_rate = work.requests / length_s
     cell.prompt_tok_s = work.prompt_tokens / length_s or None
     cell.active_requests = work.decoding_ns / 1e9 / length_s
-    if tally.has_goodput:
-        good_share = tally.good_requests / tally.completed.requests
+    if tally.objectives.has_goodput:
+        good_share = tally.objectives.good_requests / tally.completed.requests
         cell.goodput = good_share * work.requests / length_s
 
 

@@ -1,18 +1,15 @@
 """The sums behind a load cell's figures, from one pass over its records, in flat memory."""
 
-import math
 from collections import defaultdict
-from collections.abc import Sequence
 
 import numpy as np
 
 from llmload.analysis.distribution import Distribution
+from llmload.analysis.objectives import ObjectiveTally
 from llmload.analysis.requests import RequestTally
-from llmload.model.cell import ObjectiveResult, TurnFigures
-from llmload.model.objectives import Objective
+from llmload.model.cell import TurnFigures
 from llmload.model.observation import Observation
 from llmload.model.records import Batch, Floats, Ints, ratios
-from llmload.model.spec import ClosedLoop
 
 #: Each latency of a request, apart from `itl`, and the two times that it lies between.
 _BETWEEN = {
@@ -138,8 +135,6 @@ class LoadTally:
         spec = observation.spec
         #: The end of the warm-up.
         self.start_ns = observation.course.start_ns + spec.sending.warmup_ns
-        self._objectives: Sequence[Objective] = spec.objectives
-        self._is_open_loop = not isinstance(spec.lane.schedule, ClosedLoop)
 
         self.requests = RequestTally(observation.conditions, final_counts_suffice=True)
         self.completed = Completed()
@@ -154,8 +149,7 @@ class LoadTally:
         self.ends = Moments()
         self.all_ends = Moments()
         self.all_prompt_tokens = 0
-        #: Those that completed within every objective's limit.
-        self.good_requests = 0
+        self.objectives = ObjectiveTally(spec, self.completed.latencies, self.requests.errors)
         for batch in observation.records:
             self._add(batch)
 
@@ -184,42 +178,10 @@ class LoadTally:
         latencies = _latencies_ms(batch)
         self.completed.add(batch, latencies)
         self.gaps.add(batch.gaps[batch.follows] / batch.tokens[batch.follows] / 1e6)
-
-        is_good = batch["output_tokens"] > 0
-        for objective in self._objectives:
-            # A reply of one token has NaN between tokens, and so breaks no limit on that.
-            is_good &= ~(latencies[self._latency_of(objective)] >= objective.limit_ms)
-        self.good_requests += int(is_good.sum())
+        self.objectives.add(batch, latencies)
 
         turns = batch["turn"]
         for turn in np.unique(turns).tolist():
             is_own = turns == turn
             own_latencies = {name: latencies[name][is_own] for name in _LATENCIES_BY_TURN}
             self.by_turn[turn].add(batch.where(is_own), own_latencies)
-
-    def _latency_of(self, objective: Objective) -> str:
-        """In an open loop a user waits from the due time, whenever the request left."""
-        if self._is_open_loop and objective.metric != "itl":
-            return f"{objective.metric}_from_due"
-        return objective.metric
-
-    def _distribution_of(self, objective: Objective) -> Distribution:
-        return self.completed.latencies[self._latency_of(objective)]
-
-    @property
-    def has_goodput(self) -> bool:
-        counts = [self._distribution_of(objective).count for objective in self._objectives]
-        return bool(counts) and all(counts)
-
-    def objective_results(self) -> list[ObjectiveResult]:
-        return [self._result(objective) for objective in self._objectives]
-
-    def _result(self, objective: Objective) -> ObjectiveResult:
-        failures = self.requests.errors.count
-        value_ms = self._distribution_of(objective).statistic(objective.statistic, failures)
-        return ObjectiveResult(
-            objective=str(objective),
-            limit_ms=objective.limit_ms,
-            value_ms=None if value_ms == math.inf else value_ms,
-            met=value_ms is not None and value_ms < objective.limit_ms,
-        )

@@ -94,11 +94,3 @@ FULL_LOAD_SHARE = 0.2
 THROTTLED_SHARE = 0.25
 #: A GPU that was never this busy, in percent, is an idle neighbour.
 BUSY_GPU_PERCENT = 10.0
-
-#: Two runs of one server differ by about this much, however tight each one's interval.
-RUN_TO_RUN_NOISE = 0.01
-#: The noise assumed for a figure with no interval of its own.
-ASSUMED_NOISE = 0.03
-#: And for a prefill with too few samples for one, with the jitter of a single request on top.
-ASSUMED_PREFILL_NOISE = 0.05
-REQUEST_JITTER_MS = 20.0
