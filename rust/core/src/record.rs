@@ -24,6 +24,9 @@ pub struct Ticket {
     pub start_ns: i64,
     pub sent_ns: Option<i64>,
     pub intent: Intent,
+    pub max_tokens: i64,
+    /// The times that it was sent again.
+    pub reconnects: i32,
 }
 
 #[derive(Debug)]

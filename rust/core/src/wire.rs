@@ -12,5 +12,6 @@ pub mod openai;
 mod repetition;
 pub mod reply;
 mod shape;
+mod spread;
 mod sse;
 mod tally;

@@ -110,6 +110,8 @@ fn reasoning_is_counted_where_it_was_made_however_the_usage_has_it() {
         let usage = format!(r#""usage":{{"completion_tokens":{total},{details}}}"#);
         let seen = read(&[opening, opening, &word, FINISH, &event(&usage)]);
         assert_eq!(seen.chunk_tokens, expected, "{name}");
+        let hidden = (name == "counted, not streamed").then_some(10);
+        assert_eq!(seen.hidden_tokens, hidden, "{name}");
     }
 }
 
@@ -185,6 +187,22 @@ fn a_final_count_is_spread_over_the_chunks_and_adds_no_sample() {
     let uncounted = read_timed([(0, HEAD), (1, &text), (2, &text)], 2.5);
     assert_eq!(uncounted.output_tokens, 5);
     assert_eq!(uncounted.counted_by, CountedBy::Chunks);
+}
+
+#[test]
+fn a_final_count_follows_the_text_unless_it_is_a_multiple_of_the_chunks() {
+    let cases: [(&[usize], usize, &[i32]); 5] = [
+        (&[4, 4, 4, 16, 32], 13, &[1, 1, 1, 3, 7]),
+        (&[1, 1, 1, 1, 96], 9, &[1, 1, 1, 1, 5]),
+        (&[2, 9, 4, 3, 7], 10, &[2, 2, 2, 2, 2]),
+        (&[2, 9, 4, 3, 7], 6, &[2, 1, 1, 1, 1]),
+        (&[4, 396], 100, &[1, 99]),
+    ];
+    for (lengths, count, expected) in cases {
+        let texts = lengths.iter().map(|&length| content(&"a".repeat(length)));
+        let events: Vec<_> = texts.chain([FINISH.to_owned(), total(count)]).collect();
+        assert_eq!(read(&events).chunk_tokens, expected, "{lengths:?}");
+    }
 }
 
 #[test]

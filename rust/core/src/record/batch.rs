@@ -56,6 +56,9 @@ pub fn to_batch(cell_id: &str, records: &[Record]) -> RecordBatch {
         "intended_cached_tokens" => column!(Int32Array, |row| row.ticket.intent.cached_tokens),
         "intended_output_tokens" => column!(Int32Array, |row| row.ticket.intent.output_tokens),
         "text_bytes" => column!(Int64Array, |row| row.seen.text_bytes),
+        "max_tokens" => column!(Int64Array, |row| row.ticket.max_tokens),
+        "reconnects" => column!(Int32Array, |row| row.ticket.reconnects),
+        "hidden_tokens" => column!(Int32Array, |row| row.seen.hidden_tokens),
     };
     batch.expect("every column has a value for each record")
 }

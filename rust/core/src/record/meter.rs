@@ -71,6 +71,8 @@ meter!(
     decoding,
     /// Streams that have had a token.
     streams_heard,
+    /// The part of `tokens` in requests that have ended. It is read first, so it is never more.
+    ended_tokens,
     tokens,
     /// Tokens after each request's first read, and the sum of the gaps before them. Their ratio is
     /// the speed of a stream, whatever the moment of reading it.

@@ -66,6 +66,8 @@ impl Conversation {
             start_ns: now_ns(),
             sent_ns: None,
             intent: request.turn().intent,
+            max_tokens: request.turn().max_tokens,
+            reconnects: 0,
         }
     }
 

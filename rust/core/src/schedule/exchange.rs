@@ -107,6 +107,7 @@ impl<'a> Exchange<'a> {
             if !closed_while_idle {
                 return result;
             }
+            self.ticket.reconnects += 1;
         }
     }
 
@@ -234,6 +235,7 @@ impl Drop for Exchange<'_> {
         let cancelled = self.end_ns.is_none();
         let meter = &self.shared.meter;
         meter.decoding.add(-i64::from(self.metered_tokens > 0));
+        meter.ended_tokens.add(self.metered_tokens);
         meter.failed.add(i64::from(failed));
         meter.completed.add(i64::from(!failed && !cancelled));
         self.shared.records.file(

@@ -7,7 +7,7 @@ use crate::failure::Failure;
 pub enum CountedBy {
     /// The server counted as it went: each chunk's count is exact.
     Running,
-    /// The server gave only a total, which is spread evenly over the chunks.
+    /// The server gave only a total, which is spread over the chunks.
     Total,
     /// The server gave no count: the figures are estimates from the number of chunks.
     #[default]
@@ -21,6 +21,8 @@ pub struct Observed {
     pub chunk_ns: Vec<i64>,
     pub chunk_tokens: Vec<i32>,
     pub output_tokens: i64,
+    /// The part of them that the server calls reasoning, and never streamed.
+    pub hidden_tokens: Option<i32>,
     /// The length of its text as it was sent, JSON escapes and all.
     pub text_bytes: i64,
     pub counted_by: CountedBy,
@@ -37,4 +39,13 @@ pub struct Observed {
     /// The answer's text, JSON-escaped, where a later turn needs it.
     pub text: Option<Vec<u8>>,
     pub failure: Option<Failure>,
+}
+
+impl Observed {
+    /// Gives each chunk its share, and drops any that gets none.
+    pub(crate) fn set_chunk_tokens(&mut self, shares: Vec<i32>) {
+        let timed_shares = self.chunk_ns.iter().copied().zip(shares);
+        (self.chunk_ns, self.chunk_tokens) = timed_shares.filter(|&(_, share)| share > 0).unzip();
+        self.output_tokens = self.chunk_tokens.iter().copied().map(i64::from).sum();
+    }
 }

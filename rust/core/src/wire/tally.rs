@@ -6,6 +6,7 @@ use crate::prefetch::prefetch_end;
 use crate::wire::delta::{Delta, Text, TextKind};
 use crate::wire::observed::{CountedBy, Observed};
 use crate::wire::repetition::Tail;
+use crate::wire::spread;
 
 /// No model answers at this length, whatever its `max_tokens`.
 const MAX_CHUNKS: usize = 4_000_000;
@@ -19,6 +20,8 @@ const OVERRUN_MARGIN: i64 = 512;
 pub struct Tally {
     pub seen: Observed,
     tail: Tail,
+    /// The length of each chunk's text, while the server gives no running count.
+    chunk_bytes: Vec<u32>,
     /// The server's count, when it comes only at the end.
     total: Option<i32>,
     /// The part of that count which the server calls reasoning.
@@ -75,6 +78,11 @@ impl Tally {
                 self.tail.push(b"\0");
             }
             self.note_tokens(tokens, Arrival { ns, ..arrival })?;
+            if let Some(text) = delta.text
+                && self.seen.counted_by != CountedBy::Running
+            {
+                self.chunk_bytes.push(text.bytes.len() as u32);
+            }
         }
         if self.seen.output_tokens.max(self.chunks_with_text) > self.length_bound {
             return Err(self.endless());
@@ -196,10 +204,21 @@ impl Tally {
             }
         };
         let mut seen = self.seen;
-        spread(&mut seen, split.streamed);
+        if seen.chunk_ns.is_empty() && split.streamed > 0 {
+            // A parser swallowed every token, so the request's end is all that we know of their time.
+            seen.chunk_ns.extend(seen.finish_ns);
+        }
+        let shares = match seen.counted_by {
+            CountedBy::Total if !self.chunk_bytes.is_empty() => {
+                spread::by_text(split.streamed, &self.chunk_bytes)
+            }
+            _ => spread::evenly(split.streamed, seen.chunk_ns.len()),
+        };
+        seen.set_chunk_tokens(shares);
         if let Some(first) = seen.chunk_tokens.first_mut() {
             *first += split.hidden;
             seen.output_tokens += i64::from(split.hidden);
+            seen.hidden_tokens = (split.hidden > 0).then_some(split.hidden);
         }
         seen
     }
@@ -226,18 +245,4 @@ impl Tally {
             }
         }
     }
-}
-
-/// Shares `total` evenly among the chunks, dropping any that get none.
-fn spread(seen: &mut Observed, total: i64) {
-    if seen.chunk_ns.is_empty() && total > 0 {
-        // A parser swallowed every token, so the request's end is all that we know of their time.
-        seen.chunk_ns.extend(seen.finish_ns);
-    }
-    let chunks = seen.chunk_ns.len() as u64;
-    let tokens_before = |chunk: u64| (total as u64 * chunk).div_ceil(chunks);
-    let shares = (0..chunks).map(|chunk| (tokens_before(chunk + 1) - tokens_before(chunk)) as i32);
-    let timed_shares = seen.chunk_ns.iter().copied().zip(shares);
-    (seen.chunk_ns, seen.chunk_tokens) = timed_shares.filter(|&(_, share)| share > 0).unzip();
-    seen.output_tokens = if chunks == 0 { 0 } else { total };
 }

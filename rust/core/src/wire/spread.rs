@@ -1,0 +1,42 @@
+//! Shares a count of a whole reply among its chunks.
+
+/// A total may hold this many tokens that no chunk showed, such as an end token.
+const UNSEEN_TOKENS: i64 = 2;
+
+pub fn evenly(total: i64, chunks: usize) -> Vec<i32> {
+    let chunks = chunks as u64;
+    let tokens_before = |chunk: u64| (total as u64 * chunk).div_ceil(chunks);
+    let share = |chunk| (tokens_before(chunk + 1) - tokens_before(chunk)) as i32;
+    (0..chunks).map(share).collect()
+}
+
+/// Evenly if the chunks seem to be of one size in tokens, and else by the length of their text.
+pub fn by_text(total: i64, chunk_bytes: &[u32]) -> Vec<i32> {
+    let chunks = chunk_bytes.len() as i64;
+    let Some(&fewest_bytes) = chunk_bytes.iter().min() else {
+        return Vec::new();
+    };
+    // A token has at least one byte, so a short chunk shows a multiple to be chance.
+    let is_multiple = total % chunks <= UNSEEN_TOKENS && total / chunks <= fewest_bytes.into();
+    if is_multiple || total < chunks {
+        return evenly(total, chunk_bytes.len());
+    }
+    in_proportion(total, chunk_bytes)
+}
+
+/// At least 1 each. The running sum is what is rounded, so that errors do not add up.
+fn in_proportion(total: i64, chunk_bytes: &[u32]) -> Vec<i32> {
+    let all_bytes: f64 = chunk_bytes.iter().copied().map(f64::from).sum();
+    let mut chunks_left = chunk_bytes.len() as i64;
+    let mut bytes_so_far = 0.0;
+    let mut given = 0;
+    let share = |&bytes: &u32| {
+        chunks_left -= 1;
+        bytes_so_far += f64::from(bytes);
+        let due = (total as f64 * bytes_so_far / all_bytes).round() as i64;
+        let share = due.clamp(given + 1, total - chunks_left) - given;
+        given += share;
+        share as i32
+    };
+    chunk_bytes.iter().map(share).collect()
+}
