@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from types import NoneType, UnionType
-from typing import Any, Literal, get_args, get_origin
+from typing import Any, Literal, Union, get_args, get_origin
 
 import msgspec
 import pyarrow as pa
@@ -26,7 +26,7 @@ _LATENCY_COLUMNS = {
 
 def _arrow_type(annotation: Any) -> pa.DataType:
     origin = get_origin(annotation)
-    if origin is UnionType:
+    if origin in (UnionType, Union):
         (present,) = set(get_args(annotation)) - {NoneType}
         return _arrow_type(present)
     if origin is Literal:
