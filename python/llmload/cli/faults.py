@@ -4,8 +4,12 @@ from collections.abc import Iterable
 
 from llmload.base.errors import UsageError
 
-#: Each fault's default value, if it takes one, and what it does.
-_FAULTS: dict[str, tuple[int | str | None, str]] = {
+#: A fault's default value, if it takes one, and what it does.
+_Fault = tuple[int | str | None, str]
+#: The value of each fault that is on, by the part of the server that has it.
+Faults = dict[str, dict[str, bool | int | str]]
+
+_WIRE: dict[str, _Fault] = {
     "pings": (None, "comment lines between events"),
     "no-space": (None, "no space after data:"),
     "crlf": (None, "CRLF line ends"),
@@ -14,67 +18,102 @@ _FAULTS: dict[str, tuple[int | str | None, str]] = {
     "long-line": (2_000_000, "one line of this many bytes"),
     "text-plain": (None, "the stream is labelled text/plain"),
     "early-role": (None, "the role chunk comes before the prefill"),
+    "no-done": (None, "no [DONE]"),
+    "no-finish-reason": (None, "no finish_reason"),
     "reasoning": (1_000_000, "this many tokens come as reasoning"),
     "reasoning-content": (1_000_000, "the same, as reasoning_content"),
+    "reasoning-details": (1_000_000, "the same, as reasoning_details[].text"),
+    "hidden-reasoning": (100, "this many tokens are generated and counted, but never sent"),
     "tool-calls": (None, "all tokens come as a tool call"),
+    "silent": (20, "sends no chunk after this many tokens, but goes on generating"),
+    "parser": (20, "the same on chat only, and return_token_ids cures it"),
     "no-usage": (None, "no token counts"),
     "final-usage": (None, "a count only at the end"),
-    "no-done": (None, "no [DONE]"),
-    "status": (503, "refuses with this HTTP status"),
+    "chunk-usage": (None, "each chunk counts only its own tokens; the last has the sum"),
+    "usage-in-choice": (None, "usage lies inside choices[0]"),
+    "cache-hit-tokens": (None, "cached tokens are prompt_cache_hit_tokens"),
+    "reasoning-tokens": (None, "the final usage has reasoning_tokens"),
+    "always-cached": (None, "reports every prompt as cached"),
     "json-body": (None, "one JSON body in place of a stream"),
     "html": (None, "an HTML page in place of a stream"),
     "empty-body": (None, "200 and nothing else"),
     "stream-error": (3, "an error object after this many tokens"),
     "cut": (2, "ends after this many tokens, with no finish_reason"),
     "hang": (0, "sends nothing more after this many tokens"),
-    "die": (None, "the process exits"),
     "endless-line": (None, "a line that never ends"),
+}
+_GATEWAY: dict[str, _Fault] = {
+    "status": (503, "refuses with this HTTP status"),
+    "drop": (500, "reads a kept-alive request, and closes this many ms later"),
     "reject-field": ("ignore_eos", "answers 400 to a request with this field"),
-    "silent": (20, "sends no chunk after this many tokens, but goes on generating"),
-    "parser": (20, "the same on chat only, and return_token_ids cures it"),
+    "least-max-tokens": (16, "answers 400 to a lower max_tokens"),
+    "cap-max-tokens": (64, "lowers max_tokens to this, and says length"),
+    "no-empty-assistant": (None, "answers 400 to an empty assistant message"),
+    "too-long-words": ("input token count exceeds the maximum", "its refusal of a long prompt"),
+    "too-large": (None, "refuses a long prompt with a 413 page"),
     "buffer": (50, "holds tokens back and sends this many at once"),
+    "join": (4, "makes one chunk of this many, while other replies are open"),
+    "replay": (1, "repeats its reply to a body seen before, at this many ms a token"),
+    "generic": (None, "no /metrics, /tokenize or limits: an unknown server"),
+    "generic-owner": (None, "the model list names no engine"),
+    "no-limit": (None, "does not tell its context limit"),
+    "no-tokenize": (None, "no /tokenize"),
+    "metrics-status": (500, "/metrics answers with this HTTP status"),
+    "endless-metrics": (None, "/metrics never ends"),
+    "second-model": (None, "lists two models"),
+    "alias": ("alias", "also serves this name, and does not list it"),
+    "lora": ("adapter", "lists this adapter, with a parent and no limit"),
+}
+_ENGINE: dict[str, _Fault] = {
+    "die": (None, "the process exits"),
     "early-stop": (20, "stops after this many tokens, whatever was asked"),
+    "natural-stop": (100, "the same, after half to one and a half times this many"),
     "looping": (None, "repeats one token"),
     "truncate": (1024, "cuts prompts to this many tokens"),
-    "always-cached": (None, "reports every prompt as cached"),
     "slow": (1000, "waits this many ms before the prefill"),
+    "stream-interval": (10, "this many tokens in each chunk after the first"),
     "foreign": (1, "also runs this many requests of someone else's"),
-    "endless-metrics": (None, "/metrics never ends"),
-    "generic": (None, "no /metrics, /tokenize or limits: an unknown server"),
-    "second-model": (None, "lists two models"),
+    "pauses": (300, "all streams pause for this many ms in every second"),
+    "freeze": (2000, "all streams pause once for this many ms, at --freeze-at-step"),
+    "climb": (3000, "after a rest, decode climbs from half speed over this many ms"),
+    "sliding-window": (4, "this many times the KV capacity that it tells of fits"),
 }
+_PARTS = {"wire": _WIRE, "gateway": _GATEWAY, "engine": _ENGINE}
 _MOST_DIGITS = 9
 
 
 def fault_list() -> str:
-    """For the help. Its first line tells click not to fold the rest."""
-    lines = ["\b", "Faults, with their default values:"]
-    for name, (default, meaning) in _FAULTS.items():
-        written = name if default is None else f"{name}={default}"
-        lines.append(f"  {written:27}{meaning}")
-    return "\n".join(lines)
+    """For the help. Each paragraph's first line tells click not to fold the rest."""
+    paragraphs = []
+    for part, faults in _PARTS.items():
+        lines = ["\b", f"Faults of the {part}, with their default values:"]
+        for name, (default, meaning) in faults.items():
+            written = name if default is None else f"{name}={default}"
+            lines.append(f"  {written:25}  {meaning}")
+        paragraphs.append("\n".join(lines))
+    return "\n\n".join(paragraphs)
 
 
-def _read_value(name: str, text: str) -> bool | int | str:
-    default = _FAULTS[name][0]
+def _read_value(flag: str, name: str, default: int | str | None, text: str) -> bool | int | str:
     if not text:
         return True if default is None else default
     if default is None:
-        raise UsageError(f"--fault {name} takes no value.")
+        raise UsageError(f"{flag} {name} takes no value.")
     if isinstance(default, str):
         return text
     if not (text.isdecimal() and len(text) <= _MOST_DIGITS):
-        raise UsageError(f"--fault {name} takes a whole number.")
-    if name == "status" and not 200 <= int(text) <= 599:
-        raise UsageError("--fault status takes an HTTP status, from 200 to 599.")
+        raise UsageError(f"{flag} {name} takes a whole number.")
+    if name.endswith("status") and not 200 <= int(text) <= 599:
+        raise UsageError(f"{flag} {name} takes an HTTP status, from 200 to 599.")
     return int(text)
 
 
-def read_faults(given: Iterable[str]) -> dict[str, bool | int | str]:
-    faults = {}
+def read_faults(flag: str, given: Iterable[str]) -> Faults:
+    faults: Faults = {part: {} for part in _PARTS}
     for fault in given:
         name, _, text = fault.partition("=")
-        if name not in _FAULTS:
-            raise UsageError(f"--fault: there is no {name!r}. `llmload sim --help` lists them.")
-        faults[name] = _read_value(name, text)
+        part = next((part for part, known in _PARTS.items() if name in known), None)
+        if part is None:
+            raise UsageError(f"{flag}: there is no {name!r}. `llmload sim --help` lists them.")
+        faults[part][name] = _read_value(flag, name, _PARTS[part][name][0], text)
     return faults

@@ -15,6 +15,8 @@ from llmload.cli.faults import fault_list, read_faults
 
 _Decorator = Callable[[Any], Any]
 _LARGEST_SIZE = 2**40
+_ENGINE_COUNT = click.IntRange(1, 64)
+_BALANCE = click.Choice(["request", "connection"])
 
 
 def _option(flag: str, metavar: str, meaning: str, **more: Any) -> _Decorator:
@@ -53,19 +55,30 @@ def _size(flag: str, default: int | None, meaning: str, least: int = 1) -> _Deco
 @_number("--first-token-ms", 0, "A fixed wait before each prefill.")
 @_number("--pace", None, "Instead: a token every X ms, and instant prefill; 0 is unpaced.", 1e9)
 @_size("--tokens-per-step", 1, "Tokens in a step and a chunk, as in speculative decoding.")
+@_number("--acceptance", 1, "The chance of each such token after a step's first.", most=1)
+@_number("--acceptance-halves-at", 0, "The other sequences at which that has halved; 0 is never.")
 @_number("--noise", 0, "The spread of step times, as a share of their mean.", most=2)
 @_number("--noise-correlation", 0, "How alike one step's noise is to the last.", most=0.9999)
 @_size("--seed", 0, "The seed of the noise.", least=0)
+@_option("--replicas", "N", "Servers behind the one address.", type=_ENGINE_COUNT, default=1)
+@_option(
+    "--balance", "request|connection", "What they take in turn.", type=_BALANCE, default="request"
+)
+@_option("--ranks", "N", "Data-parallel ranks in each server.", type=_ENGINE_COUNT, default=1)
 @_option("--fault", "NAME[=VALUE]", "Misbehave; see below. Repeatable.", multiple=True)
 @_size("--fault-after", 0, "Spare this many generation requests first.", least=0)
 @_size("--fault-every", 1, "Then strike every N-th.")
 @_size("--fault-count", None, "At most this many.")
+@_option("--habit", "NAME[=VALUE]", "A fault that spares no request. Repeatable.", multiple=True)
+@_size("--freeze-at-step", 200, "The decode step at which the fault `freeze` strikes.")
+@_option("--truth-log", "FILE", "Log what each step really generated, as JSON lines.")
 @_option("--send-log", "FILE", "Log when each request came and each chunk left, as JSON lines.")
 @_option("--tls", "CERT KEY", "Serve HTTPS with these PEM files.", nargs=2, type=Path)
 @click.option("--until-stdin-closes", is_flag=True, hidden=True)
 def sim(
     pace: float | None,
     fault: tuple[str, ...],
+    habit: tuple[str, ...],
     tls: tuple[Path, Path] | None,
     until_stdin_closes: bool,
     **config: object,
@@ -73,18 +86,22 @@ def sim(
     """Run a simulated vLLM-style server on loopback. Its speeds are settings."""
     from llmload._core import start_simulator
 
-    config["faults"] = read_faults(fault)
+    config["habits"] = read_faults("--habit", habit)
+    config["faults"] = read_faults("--fault", habit + fault)
     if pace is not None:
         config.update(step_ms=pace, step_ms_per_seq=0, step_ms_per_ktoken=0, prefill_tok_s=0)
     limits.allow_open_files()
     try:
         config["tls"] = [path.read_text(errors="replace") for path in tls] if tls else None
-        port = start_simulator(json.dumps(config))
+        port, *replica_ports = start_simulator(json.dumps(config))
     except (OSError, ValueError) as error:
         raise LlmloadError(
             f"The simulator cannot start: {error}. Check --port and any files given."
         ) from None
-    click.echo(f"Simulated server at {'https' if tls else 'http'}://127.0.0.1:{port}")
+    origin = f"{'https' if tls else 'http'}://127.0.0.1"
+    for number, replica_port in enumerate(replica_ports, 1):
+        click.echo(f"Replica {number} at {origin}:{replica_port}")
+    click.echo(f"Simulated server at {origin}:{port}")
     if until_stdin_closes:
         sys.stdin.read()
         return

@@ -19,6 +19,8 @@ DEMO_DURATION = "1s"
 class Simulator:
     url: str
     pid: int
+    #: Each replica's own URL, if there are several.
+    replicas: tuple[str, ...] = ()
 
 
 @contextmanager
@@ -35,9 +37,11 @@ def simulator(*flags: object) -> Iterator[Simulator]:
     ) as process:
         try:
             assert process.stdout
-            greeting = process.stdout.readline()
+            replicas = []
+            while (greeting := process.stdout.readline()).startswith("Replica"):
+                replicas.append(greeting.split()[-1])
             if not greeting:
                 raise LlmloadError("The simulator did not start. Its own message is above.")
-            yield Simulator(url=greeting.split()[-1], pid=process.pid)
+            yield Simulator(greeting.split()[-1], process.pid, tuple(replicas))
         finally:
             process.kill()

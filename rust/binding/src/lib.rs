@@ -181,7 +181,7 @@ fn no_records() -> PyArrowType<RecordBatch> {
 }
 
 #[pyfunction]
-fn start_simulator(config: &str) -> PyResult<u16> {
+fn start_simulator(config: &str) -> PyResult<Vec<u16>> {
     Ok(llmload_sim::start(from_json(config)?)?)
 }
 

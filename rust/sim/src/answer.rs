@@ -1,5 +1,7 @@
 //! What a request can be answered with.
 
+use std::time::Duration;
+
 use serde_json::json;
 
 const JSON: &str = "application/json";
@@ -12,6 +14,8 @@ pub enum Answer {
     },
     /// The engine sends it, as it makes the tokens.
     Generated,
+    /// Nothing is sent, and the connection is closed after this long.
+    Dropped(Duration),
     Endless {
         opening: &'static str,
     },

@@ -6,6 +6,7 @@ use serde::Deserialize;
 
 use crate::faults::FaultPlan;
 use crate::pace::Speeds;
+use crate::speculation::Speculation;
 
 #[derive(Deserialize)]
 pub struct Config {
@@ -15,6 +16,12 @@ pub struct Config {
     pub context_limit: usize,
     pub first_token_ms: f64,
     pub send_log: Option<PathBuf>,
+    pub truth_log: Option<PathBuf>,
+    pub replicas: usize,
+    pub balance: Balance,
+    /// In each replica.
+    pub ranks: usize,
+    pub freeze_at_step: u64,
     /// A certificate chain and its key, in PEM.
     pub tls: Option<(String, String)>,
     #[serde(flatten)]
@@ -22,7 +29,28 @@ pub struct Config {
     #[serde(flatten)]
     pub speeds: Speeds,
     #[serde(flatten)]
+    pub speculation: Speculation,
+    #[serde(flatten)]
     pub fault_plan: FaultPlan,
+}
+
+impl Config {
+    /// What each engine really holds. `capacity` is what it says that it holds.
+    pub fn true_capacity(&self) -> Capacity {
+        let times = self.fault_plan.faults.engine.sliding_window.unwrap_or(1);
+        Capacity {
+            kv_tokens: self.capacity.kv_tokens.saturating_mul(times.max(1)),
+            ..self.capacity
+        }
+    }
+}
+
+/// What the replicas take in turn.
+#[derive(Clone, Copy, Deserialize, PartialEq)]
+#[serde(rename_all = "lowercase")]
+pub enum Balance {
+    Request,
+    Connection,
 }
 
 #[derive(Clone, Copy, Deserialize)]
@@ -33,7 +61,6 @@ pub struct Capacity {
     pub prefix_cache: bool,
     /// The most prompt tokens that one step computes.
     pub batch_tokens: usize,
-    pub tokens_per_step: usize,
 }
 
 impl Capacity {

@@ -12,14 +12,16 @@ use tokio::net::TcpStream;
 
 use crate::answer::Answer;
 use crate::client::Client;
-use crate::engine::Engine;
+use crate::deployment::Deployment;
 use crate::request::Incoming;
 use crate::routes;
 
 const ENDLESS_WRITE_BYTES: usize = 1 << 16;
 
+/// With no `replica`, each request goes to the next.
 pub async fn serve(
-    engine: Rc<Engine>,
+    deployment: Rc<Deployment>,
+    replica: Option<usize>,
     tcp: TcpStream,
     tls: Option<Arc<ServerConfig>>,
 ) -> io::Result<()> {
@@ -31,16 +33,19 @@ pub async fn serve(
         incoming.received_ns = now_ns();
     }
     let client = Rc::new(Client::new(link));
-    let result = answer_requests(&engine, &client, incoming).await;
+    let result = answer_requests(&deployment, replica, &client, incoming).await;
     client.gone.set(true);
     if client.awaits_tokens.get() {
-        engine.note_lost_client();
+        deployment
+            .engines()
+            .for_each(|engine| engine.note_lost_client());
     }
     result
 }
 
 async fn answer_requests(
-    engine: &Engine,
+    deployment: &Deployment,
+    replica: Option<usize>,
     client: &Rc<Client>,
     mut incoming: Incoming,
 ) -> io::Result<()> {
@@ -49,7 +54,8 @@ async fn answer_requests(
             poll_fn(|cx| incoming.poll_more(client, cx)).await?;
             continue;
         };
-        match routes::answer(engine, client, request) {
+        let replica = &deployment.replicas[replica.unwrap_or_else(|| deployment.next_replica())];
+        match routes::answer(deployment, replica, client, request) {
             Answer::Whole {
                 status,
                 content_type,
@@ -64,6 +70,10 @@ async fn answer_requests(
                 client.write(response.as_bytes()).await?;
             }
             Answer::Generated => await_reply(client, &mut incoming).await?,
+            Answer::Dropped(after) => {
+                tokio::time::sleep(after).await;
+                return Ok(());
+            }
             Answer::Endless { opening } => return write_for_ever(client, opening).await,
         }
     }

@@ -1,7 +1,6 @@
 //! The step loop: it runs the scheduler against the clock and hands out the tokens.
 
 use std::cell::{Cell, RefCell};
-use std::fs::File;
 use std::io;
 use std::rc::Rc;
 
@@ -10,10 +9,12 @@ use llmload_core::schedule::timer::Timer;
 use tokio::sync::Notify;
 
 use crate::config::Config;
-use crate::pace::Pace;
+use crate::delays::Delays;
+use crate::pace::{Pace, Speeds};
 use crate::reply::Reply;
 use crate::scheduler::Scheduler;
 use crate::sequence::Sequence;
+use crate::truth::{Line, Step, TruthLog};
 
 /// The loop makes up for lateness, so that its rate stays true on a busy machine. Past this, it
 /// was paused.
@@ -26,34 +27,41 @@ const UNPACED_STEPS: usize = 128;
 pub type Owner = Option<Reply>;
 
 pub struct Engine {
-    pub config: Config,
+    /// Among all of the deployment's, from 0.
+    pub number: usize,
     pub scheduler: RefCell<Scheduler<Owner>>,
-    pub send_log: Option<Rc<File>>,
-    requests: Cell<u64>,
+    config: Rc<Config>,
+    speeds: Speeds,
+    truth_log: Option<TruthLog>,
     lost_a_client: Cell<bool>,
     changed: Notify,
 }
 
 impl Engine {
-    pub fn new(config: Config) -> io::Result<Self> {
-        let mut scheduler = Scheduler::new(config.capacity);
-        for _ in 0..config.fault_plan.faults.foreign.unwrap_or(0) {
+    pub fn new(config: Rc<Config>, number: usize, truth_log: Option<TruthLog>) -> Self {
+        // Each engine has noise of its own, which no other `--seed` repeats.
+        let seed = config.speeds.seed ^ (number as u64).reverse_bits();
+        let mut scheduler = Scheduler::new(config.true_capacity(), config.speculation, seed);
+        for _ in 0..config.fault_plan.faults.engine.foreign.unwrap_or(0) {
             scheduler.add(Sequence::new(None, 1, Vec::new(), usize::MAX, now_ns()));
         }
-        let send_log = config.send_log.as_ref().map(File::create).transpose()?;
-        Ok(Self {
-            config,
+        Self {
+            number,
             scheduler: RefCell::new(scheduler),
-            send_log: send_log.map(Rc::new),
-            requests: Cell::new(0),
+            speeds: Speeds {
+                seed,
+                ..config.speeds
+            },
+            config,
+            truth_log,
             lost_a_client: Cell::new(false),
             changed: Notify::new(),
-        })
+        }
     }
 
-    /// Returns the request's number, from 0.
-    pub fn count_request(&self) -> u64 {
-        self.requests.replace(self.requests.get() + 1)
+    pub fn sequences(&self) -> usize {
+        let scheduler = self.scheduler.borrow();
+        scheduler.running.len() + scheduler.waiting.len()
     }
 
     pub fn add(&self, sequence: Sequence<Owner>) {
@@ -68,11 +76,14 @@ impl Engine {
 
     pub async fn run(self: Rc<Self>) -> io::Result<()> {
         let mut timer = Timer::new()?;
-        let mut pace = Pace::new(self.config.speeds);
-        let unpaced = self.config.speeds.decode_is_free();
+        let mut pace = Pace::new(self.speeds);
+        let faults = self.config.fault_plan.faults.engine;
+        let mut delays = Delays::new(faults, self.config.freeze_at_step);
+        let unpaced = self.speeds.decode_is_free();
         let steps = if unpaced { UNPACED_STEPS } else { 1 };
         let catch_up_ns = if unpaced { 0 } else { MAX_CATCH_UP_NS };
         let mut step_start_ns = now_ns();
+        let mut delivered_ns = 0;
         let mut buffer = Vec::new();
         loop {
             self.abort_abandoned();
@@ -86,9 +97,22 @@ impl Engine {
             let waits_for_a_reader = unpaced && self.is_ahead_of_a_reader();
             if !waits_for_a_reader {
                 let work = self.scheduler.borrow_mut().plan(step_start_ns, steps);
-                let step_end_ns = step_start_ns + pace.step_ns(work);
+                let step_ns = pace.step_ns(work);
+                let added_ns = delays.added_ns(step_start_ns, step_ns, work);
+                let step_end_ns = step_start_ns + step_ns + added_ns;
                 timer.sleep_until(step_end_ns).await?;
-                self.deliver(&mut buffer);
+                let end_ns = now_ns();
+                let step = Step {
+                    engine: self.number,
+                    end_ns,
+                    took_ns: end_ns - step_start_ns.max(delivered_ns),
+                    noise_free_ns: self.speeds.noise_free_ns(work) as i64,
+                    added_ns,
+                    decoding: work.decoding,
+                    ..Step::default()
+                };
+                self.deliver(step, &mut buffer);
+                delivered_ns = end_ns;
                 step_start_ns = step_end_ns;
             }
             tokio::task::yield_now().await;
@@ -125,16 +149,24 @@ impl Engine {
         replies.any(Reply::is_backed_up)
     }
 
-    fn deliver(&self, buffer: &mut Vec<u8>) {
-        let per_chunk = self.config.capacity.tokens_per_step;
-        self.scheduler.borrow_mut().finish_step(|sequence, gained| {
+    fn deliver(&self, mut step: Step, buffer: &mut Vec<u8>) {
+        let per_chunk = self.config.speculation.tokens_per_step;
+        self.scheduler.borrow_mut().finish_step(|sequence, gain| {
             let Some(reply) = &mut sequence.owner else {
                 // The stranger's request starts over for ever, so that it never fills the cache.
                 sequence.generated = 1;
                 return;
             };
-            let tokens = sequence.generated - gained..sequence.generated;
+            let tokens = sequence.generated - gain.tokens..sequence.generated;
             reply.send(tokens, sequence.cached_tokens, per_chunk, buffer);
+            if self.truth_log.is_some() {
+                step.requests.push(reply.number());
+                step.tokens.push(gain.tokens);
+                step.expected_tokens += gain.expected;
+            }
         });
+        if let Some(log) = &self.truth_log {
+            log.write(Line::Step(&step));
+        }
     }
 }

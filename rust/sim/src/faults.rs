@@ -1,10 +1,18 @@
 //! The ways in which the simulator can misbehave. `llmload sim --help` describes each.
 
+pub mod engine;
+pub mod gateway;
+pub mod wire;
+
 use serde::Deserialize;
 
 #[derive(Clone, Deserialize)]
 pub struct FaultPlan {
+    /// Those of a request that is struck, and of the server as a whole. They include the habits.
     pub faults: Faults,
+    /// Those of a request that is spared.
+    #[serde(default)]
+    pub habits: Faults,
     /// Which generation requests misbehave: skip some, then every n-th, up to a count.
     pub fault_after: u64,
     pub fault_every: u64,
@@ -13,11 +21,11 @@ pub struct FaultPlan {
 
 impl FaultPlan {
     /// `request` counts from 0.
-    pub fn faults_of(&self, request: u64) -> Faults {
+    pub fn faults_of(&self, request: u64) -> &Faults {
         if self.strikes(request) {
-            self.faults.clone()
+            &self.faults
         } else {
-            Faults::default()
+            &self.habits
         }
     }
 
@@ -32,46 +40,9 @@ impl FaultPlan {
 }
 
 #[derive(Clone, Default, Deserialize)]
-#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+#[serde(default, deny_unknown_fields)]
 pub struct Faults {
-    // Legal but unusual replies.
-    pub pings: bool,
-    pub no_space: bool,
-    pub crlf: bool,
-    pub cr: bool,
-    pub empty_chunks: bool,
-    pub long_line: Option<usize>,
-    pub text_plain: bool,
-    pub early_role: bool,
-    pub reasoning: Option<usize>,
-    pub reasoning_content: Option<usize>,
-    pub tool_calls: bool,
-    pub no_usage: bool,
-    pub final_usage: bool,
-    pub no_done: bool,
-    // Failures.
-    pub status: Option<u16>,
-    pub json_body: bool,
-    pub html: bool,
-    pub empty_body: bool,
-    pub stream_error: Option<usize>,
-    pub cut: Option<usize>,
-    pub hang: Option<usize>,
-    pub die: bool,
-    pub endless_line: bool,
-    pub reject_field: Option<String>,
-    // Wrong numbers in the making.
-    pub silent: Option<usize>,
-    pub parser: Option<usize>,
-    pub buffer: Option<usize>,
-    pub early_stop: Option<usize>,
-    pub looping: bool,
-    pub truncate: Option<usize>,
-    pub always_cached: bool,
-    pub slow: Option<usize>,
-    // The server as a whole.
-    pub foreign: Option<usize>,
-    pub endless_metrics: bool,
-    pub generic: bool,
-    pub second_model: bool,
+    pub wire: wire::Wire,
+    pub gateway: gateway::Gateway,
+    pub engine: engine::Engine,
 }

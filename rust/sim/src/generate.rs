@@ -1,20 +1,23 @@
 //! A request for tokens: it is checked, dealt its faults, and handed to the engine.
 
 use std::rc::Rc;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 
 use crate::answer::Answer;
 use crate::client::Client;
 use crate::config::Config;
-use crate::engine::Engine;
+use crate::deployment::{Deployment, Replica};
 use crate::faults::Faults;
+use crate::gateway::Passage;
 use crate::reply::Reply;
 use crate::reply::events::{Events, Wanted};
 use crate::request::Request;
 use crate::send_log::SendLog;
 use crate::sequence::Sequence;
 use crate::tokenizer::{block_hashes, prompt_tokens};
+use crate::truth::{self, OpenRequest};
 
 const DEFAULT_MAX_TOKENS: usize = 256;
 
@@ -39,7 +42,7 @@ impl Prompted {
 
     fn check_model(&self, config: &Config) -> Result<(), Answer> {
         let model = self.body["model"].as_str().unwrap_or(&config.model);
-        if model == config.model || config.fault_plan.faults.second_model {
+        if model == config.model || config.fault_plan.faults.gateway.also_serves(model) {
             return Ok(());
         }
         Err(Answer::refusal(
@@ -48,33 +51,39 @@ impl Prompted {
         ))
     }
 
-    fn max_tokens(&self, config: &Config) -> Result<usize, Answer> {
-        let limit = config.context_limit.min(config.capacity.usable_tokens());
+    fn stated_max_tokens(&self) -> Option<u64> {
+        let field = |name: &str| self.body[name].as_u64();
+        field("max_completion_tokens").or(field("max_tokens"))
+    }
+
+    fn max_tokens(&self, config: &Config, faults: &Faults) -> Result<usize, Answer> {
+        let limit = config
+            .context_limit
+            .min(config.true_capacity().usable_tokens());
         let prompt = self.tokens.len();
         let default = limit.saturating_sub(prompt).min(DEFAULT_MAX_TOKENS);
-        let field = |name: &str| self.body[name].as_u64();
-        let stated = field("max_completion_tokens").or(field("max_tokens"));
-        let asked = stated.map_or(default, |stated| stated as usize).max(1);
+        let stated = self
+            .stated_max_tokens()
+            .map_or(default, |stated| stated as usize);
+        let cap = faults.gateway.cap_max_tokens.unwrap_or(usize::MAX);
+        let asked = stated.min(cap).max(1);
         if prompt.saturating_add(asked) > limit {
-            let message = format!(
-                "This model's maximum context length is {limit} tokens. \
-                 You asked for {prompt} prompt tokens and {asked} output tokens."
-            );
-            return Err(Answer::refusal(400, message));
+            return Err(faults.gateway.too_long(limit, prompt, asked));
         }
         Ok(asked)
     }
 
-    fn wanted(&self, path: &str, max_tokens: usize, faults: &Faults) -> Wanted {
-        let early_ends = [faults.early_stop, faults.stream_error, faults.cut];
+    fn wanted(&self, path: &str, max_tokens: usize, faults: &Faults, seed: u64) -> Wanted {
+        let wire = &faults.wire;
+        let early_ends = [faults.engine.own_end(seed), wire.stream_error, wire.cut];
         let length = early_ends
             .into_iter()
             .flatten()
             .fold(max_tokens, usize::min)
             .max(1);
         let options = &self.body["stream_options"];
-        let may_count_as_it_goes = !faults.no_usage && !faults.final_usage;
-        let final_usage = options["include_usage"] == true && !faults.no_usage;
+        let may_count_as_it_goes = wire.may_count_as_it_goes();
+        let final_usage = options["include_usage"] == true && !wire.no_usage;
         let running_usage = final_usage && options["continuous_usage_stats"] == true;
         Wanted {
             chat: path.contains("chat"),
@@ -94,69 +103,95 @@ impl Prompted {
 }
 
 /// An `Err` is the answer that is given in place of tokens.
-pub fn generate(engine: &Engine, client: &Rc<Client>, request: &Request) -> Result<Answer, Answer> {
-    let config = &engine.config;
+pub fn generate(
+    deployment: &Deployment,
+    replica: &Replica,
+    client: &Rc<Client>,
+    request: &Request,
+) -> Result<Answer, Answer> {
+    let config = &deployment.config;
     let mut prompted = Prompted::parse(request)?;
-    let number = engine.count_request();
+    let number = deployment.count_request();
     let faults = config.fault_plan.faults_of(number);
-    if let Some(answer) = faulty_answer(&faults, &prompted.body) {
+    if let Some(answer) = faulty_answer(faults, request, &prompted) {
         return Err(answer);
     }
     prompted.check_model(config)?;
-    if let Some(kept) = faults.truncate {
+    if let Some(kept) = faults.engine.truncate {
         prompted.tokens.truncate(kept.max(1));
     }
-    let wanted = prompted.wanted(&request.path, prompted.max_tokens(config)?, &faults);
+    let max_tokens = prompted.max_tokens(config, faults)?;
+    let stored_under = faults.gateway.replay.map(|_| request.body.as_slice());
+    let passage = Passage::open(&deployment.gateway, stored_under);
+    let stored_seed = passage.stored_seed();
+    let seed = stored_seed.unwrap_or(number);
+    let wanted = prompted.wanted(&request.path, max_tokens, faults, seed);
+    let engine = stored_seed
+        .is_none()
+        .then(|| replica.choose_rank(request.rank));
+
+    let id = wanted.reply_id(number);
+    let events = Events::new(&id, &config.model, request.received_ns, wanted, faults.wire);
+    let log = deployment
+        .send_log
+        .clone()
+        .map(|file| SendLog::new(file, id, request.received_ns));
+    let truth = OpenRequest {
+        log: deployment.truth_log.clone(),
+        facts: truth::Request {
+            request: number,
+            engine: engine.map(|engine| engine.number),
+            received_ns: request.received_ns,
+            prompt_tokens: wanted.prompt_tokens,
+            ..truth::Request::default()
+        },
+    };
+    let reply = Reply::open(client.clone(), events, faults, seed, passage, log, truth);
+    let Some(engine) = engine else {
+        let token_gap = Duration::from_millis(faults.gateway.replay.unwrap_or(0));
+        tokio::task::spawn_local(reply.replay(token_gap));
+        return Ok(Answer::Generated);
+    };
+
     let hashes = if config.capacity.prefix_cache {
         block_hashes(&prompted.tokens, config.capacity.block_size)
     } else {
         Vec::new()
     };
-    let delay_ms = config.first_token_ms + faults.slow.unwrap_or(0) as f64;
+    let delay_ms = config.first_token_ms + faults.engine.slow.unwrap_or(0) as f64;
     let ready_ns = request.received_ns + (delay_ms * 1e6) as i64;
-
-    let id = wanted.reply_id(number);
-    let events = Events::new(&id, &config.model, request.received_ns, wanted, faults);
-    let log = engine
-        .send_log
-        .clone()
-        .map(|file| SendLog::new(file, id, request.received_ns));
-    let reply = Reply::open(client.clone(), events, number, log);
-    engine.add(Sequence::new(
+    let mut sequence = Sequence::new(
         Some(reply),
         wanted.prompt_tokens,
         hashes,
         wanted.length,
         ready_ns,
-    ));
+    );
+    sequence.loops = faults.engine.looping;
+    engine.add(sequence);
     Ok(Answer::Generated)
 }
 
-fn faulty_answer(faults: &Faults, body: &Value) -> Option<Answer> {
-    if faults.die {
+fn faulty_answer(faults: &Faults, request: &Request, prompted: &Prompted) -> Option<Answer> {
+    if faults.engine.die {
         std::process::exit(1);
     }
-    let is_sent = |field: &&String| {
-        body.get(field)
-            .or(body["stream_options"].get(field))
-            .is_some()
-    };
-    if let Some(field) = faults.reject_field.as_ref().filter(is_sent) {
-        let message = format!("Unrecognized request argument supplied: {field}");
-        Some(Answer::refusal(400, message))
-    } else if let Some(status) = faults.status {
-        Some(Answer::refusal(status, "simulated refusal"))
-    } else if faults.json_body {
+    let Faults { wire, gateway, .. } = faults;
+    if let Some(ms) = gateway.drop.filter(|_| request.is_kept_alive) {
+        Some(Answer::Dropped(Duration::from_millis(ms)))
+    } else if let Some(refusal) = gateway.refusal(&prompted.body, prompted.stated_max_tokens()) {
+        Some(refusal)
+    } else if wire.json_body {
         let choice = json!({"message": {"content": "Hello"}, "finish_reason": "stop"});
         Some(Answer::json(json!({"choices": [choice]})))
-    } else if faults.html {
+    } else if wire.html {
         Some(Answer::ok(
             "text/html",
             "<!doctype html>\n<title>Sign in</title>\n",
         ))
-    } else if faults.empty_body {
+    } else if wire.empty_body {
         Some(Answer::ok("text/event-stream", ""))
-    } else if faults.endless_line {
+    } else if wire.endless_line {
         Some(Answer::Endless { opening: "data: " })
     } else {
         None

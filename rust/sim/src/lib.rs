@@ -5,8 +5,11 @@ mod answer;
 mod client;
 pub mod config;
 mod connection;
+mod delays;
+mod deployment;
 mod engine;
 pub mod faults;
+mod gateway;
 mod generate;
 mod kv;
 mod metrics;
@@ -17,7 +20,9 @@ mod routes;
 mod scheduler;
 mod send_log;
 mod sequence;
+pub mod speculation;
 mod tokenizer;
+mod truth;
 
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -32,17 +37,19 @@ use tokio::net::{TcpListener, TcpSocket};
 use tokio::runtime::Builder;
 use tokio::task::{LocalSet, spawn_local};
 
-use crate::config::Config;
-use crate::engine::Engine;
+use crate::config::{Balance, Config};
+use crate::deployment::Deployment;
 
 const LISTEN_QUEUE: u32 = 16_384;
 const ACCEPT_AGAIN_AFTER: Duration = Duration::from_millis(20);
 
-/// Takes the port once the server listens, or why it cannot.
-type Report = mpsc::Sender<io::Result<u16>>;
+/// Takes the ports once the server listens, or why it cannot.
+type Report = mpsc::Sender<io::Result<Vec<u16>>>;
 
-/// Starts the server on a thread of its own, for the life of the process, and returns its port.
-pub fn start(config: Config) -> io::Result<u16> {
+/// Starts the server on a thread of its own, for the life of the process.
+///
+/// It returns the port of the whole, and then each replica's own if there are several.
+pub fn start(config: Config) -> io::Result<Vec<u16>> {
     let (report, started) = mpsc::channel();
     let thread = std::thread::Builder::new().name("llmload-sim".into());
     thread.spawn(move || run(config, &report).map_err(|error| report.send(Err(error))))?;
@@ -60,13 +67,41 @@ async fn serve(config: Config, report: &Report) -> io::Result<()> {
         None => None,
     };
     let listener = listen(config.port)?;
-    let engine = Rc::new(Engine::new(config)?);
-    spawn_local(engine.clone().run());
-    let _ = report.send(Ok(listener.local_addr()?.port()));
+    let mut ports = vec![listener.local_addr()?.port()];
+    let deployment = Rc::new(Deployment::new(config)?);
+    for engine in deployment.engines() {
+        spawn_local(engine.clone().run());
+    }
+    if deployment.replicas.len() > 1 {
+        for replica in 0..deployment.replicas.len() {
+            let own = listen(0)?;
+            ports.push(own.local_addr()?.port());
+            spawn_local(accept(own, deployment.clone(), Some(replica), tls.clone()));
+        }
+    }
+    let _ = report.send(Ok(ports));
+    accept(listener, deployment, None, tls).await;
+    Ok(())
+}
+
+/// `replica` is the one whose own port this is.
+async fn accept(
+    listener: TcpListener,
+    deployment: Rc<Deployment>,
+    replica: Option<usize>,
+    tls: Option<Arc<ServerConfig>>,
+) {
     loop {
         match listener.accept().await {
             Ok((tcp, _)) => {
-                spawn_local(connection::serve(engine.clone(), tcp, tls.clone()));
+                let by_connection = deployment.config.balance == Balance::Connection;
+                let replica = replica.or_else(|| by_connection.then(|| deployment.next_replica()));
+                spawn_local(connection::serve(
+                    deployment.clone(),
+                    replica,
+                    tcp,
+                    tls.clone(),
+                ));
             }
             // Out of files: the connection waits in the queue until one closes.
             Err(_) => tokio::time::sleep(ACCEPT_AGAIN_AFTER).await,

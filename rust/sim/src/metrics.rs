@@ -1,32 +1,46 @@
 //! `/metrics`, under vLLM's names, so that a dashboard made for vLLM reads it.
 
-use crate::config::Capacity;
+use std::fmt::Write;
+
+use crate::config::{Capacity, Config};
+use crate::deployment::Replica;
 use crate::engine::Engine;
 
-pub fn render(engine: &Engine) -> String {
-    let model = serde_json::Value::from(engine.config.model.as_str());
-    let labels = format!(r#"engine="0",model_name={model}"#);
+pub fn render(config: &Config, replica: &Replica) -> String {
+    let model = serde_json::Value::from(config.model.as_str());
+    let by_rank = Vec::from_iter(replica.ranks.iter().map(|engine| values(config, engine)));
     let mut text = String::new();
-    for (name, value) in values(engine) {
-        text += &series(name, &labels, value);
+    for (place, (name, _)) in by_rank[0].iter().enumerate() {
+        let series = by_rank.iter().enumerate().map(|(rank, values)| {
+            (
+                format!(r#"{{engine="{rank}",model_name={model}}}"#),
+                values[place].1,
+            )
+        });
+        write_family(&format!("vllm:{name}"), series, &mut text);
     }
-    text + &series(
-        "cache_config_info",
-        &cache_labels(engine.config.capacity),
-        1.0,
-    )
+    let caches =
+        (0..config.ranks).map(|rank| (cache_labels(config.capacity, rank, config.ranks), 1.0));
+    write_family("vllm:cache_config_info", caches, &mut text);
+    let started = [(String::new(), replica.started_s)];
+    write_family("process_start_time_seconds", started, &mut text);
+    text
 }
 
-fn series(name: &str, labels: &str, value: f64) -> String {
+/// Each series is its labels, in their braces, and its value.
+fn write_family(name: &str, series: impl IntoIterator<Item = (String, f64)>, text: &mut String) {
     let kind = if name.ends_with("_total") {
         "counter"
     } else {
         "gauge"
     };
-    format!("# TYPE vllm:{name} {kind}\nvllm:{name}{{{labels}}} {value}\n")
+    let _ = writeln!(text, "# TYPE {name} {kind}");
+    for (labels, value) in series {
+        let _ = writeln!(text, "{name}{labels} {value}");
+    }
 }
 
-fn values(engine: &Engine) -> Vec<(&'static str, f64)> {
+fn values(config: &Config, engine: &Engine) -> Vec<(&'static str, f64)> {
     let scheduler = engine.scheduler.borrow();
     let counters = scheduler.counters;
     let mut values = vec![
@@ -39,9 +53,10 @@ fn values(engine: &Engine) -> Vec<(&'static str, f64)> {
         ("prefix_cache_queries_total", counters.prompt_tokens as f64),
         ("prefix_cache_hits_total", counters.cached_tokens as f64),
     ];
-    let tokens_per_step = engine.config.capacity.tokens_per_step;
+    let tokens_per_step = config.speculation.tokens_per_step;
     if tokens_per_step > 1 {
-        // Each step drafts as many tokens as it yields, and all but one of them are accepted.
+        // Each step drafts as many tokens as it can yield.
+        // All but one of those that it does yield count as accepted.
         let drafts = counters.decode_steps;
         let drafted = drafts * tokens_per_step;
         let accepted = counters.decoded_tokens.saturating_sub(drafts);
@@ -54,7 +69,7 @@ fn values(engine: &Engine) -> Vec<(&'static str, f64)> {
     values
 }
 
-fn cache_labels(capacity: Capacity) -> String {
+fn cache_labels(capacity: Capacity, rank: usize, ranks: usize) -> String {
     let caching = if capacity.prefix_cache {
         "True"
     } else {
@@ -62,10 +77,11 @@ fn cache_labels(capacity: Capacity) -> String {
     };
     let labels = [
         format!(r#"block_size="{}""#, capacity.block_size),
-        r#"engine="0""#.to_owned(),
+        format!(r#"engine="{rank}""#),
         format!(r#"enable_prefix_caching="{caching}""#),
         format!(r#"kv_cache_size_tokens="{}""#, capacity.usable_tokens()),
-        format!(r#"num_gpu_blocks="{}""#, capacity.blocks()),
+        // As in vLLM, every rank repeats the total of all.
+        format!(r#"num_gpu_blocks="{}""#, capacity.blocks() * ranks),
     ];
-    labels.join(",")
+    format!("{{{}}}", labels.join(","))
 }

@@ -21,6 +21,10 @@ impl Speeds {
         self.step_ms + self.step_ms_per_seq + self.step_ms_per_ktoken == 0.0
     }
 
+    pub fn noise_free_ns(&self, work: Work) -> f64 {
+        (self.decode_ms(work) + self.prefill_ms(work)) * 1e6
+    }
+
     fn decode_ms(&self, work: Work) -> f64 {
         if work.decoding == 0 {
             return 0.0;
@@ -70,8 +74,7 @@ impl Pace {
     }
 
     pub fn step_ns(&mut self, work: Work) -> i64 {
-        let ms = self.speeds.decode_ms(work) + self.speeds.prefill_ms(work);
-        (ms * self.noise_factor() * 1e6) as i64
+        (self.speeds.noise_free_ns(work) * self.noise_factor()) as i64
     }
 
     /// Log-normal with a mean of 1, so that noise leaves the true rate as it is.

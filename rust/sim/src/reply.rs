@@ -1,22 +1,34 @@
 //! One reply on its way out: which tokens are sent when, with whatever faults it was dealt.
 
 pub mod events;
+mod grouping;
 mod words;
 
 use std::ops::Range;
 use std::rc::Rc;
+use std::time::Duration;
 
 use crate::client::Client;
+use crate::faults::Faults;
+use crate::gateway::Passage;
 use crate::reply::events::Events;
+use crate::reply::grouping::Grouping;
 use crate::reply::words::Words;
 use crate::send_log::SendLog;
+use crate::truth::OpenRequest;
 
 const BACKED_UP_BYTES: usize = 1 << 20;
 
 pub struct Reply {
     client: Rc<Client>,
     events: Events,
+    seed: u64,
     words: Words,
+    grouping: Grouping,
+    /// The size of the `buffer` fault.
+    buffer: Option<usize>,
+    passage: Passage,
+    truth: OpenRequest,
     /// Bytes held back: by the `buffer` fault, or the text of a reply that is not streamed.
     held: Vec<u8>,
     /// Scratch space for one chunk's text.
@@ -25,20 +37,49 @@ pub struct Reply {
 }
 
 impl Reply {
-    pub fn open(client: Rc<Client>, events: Events, seed: u64, log: Option<SendLog>) -> Self {
+    pub fn open(
+        client: Rc<Client>,
+        events: Events,
+        faults: &Faults,
+        seed: u64,
+        passage: Passage,
+        log: Option<SendLog>,
+        truth: OpenRequest,
+    ) -> Self {
         client.awaits_tokens.set(true);
         if events.wanted.streamed {
             client.queue(&events.head());
             client.flush();
         }
-        let words = Words::new(seed, events.faults.looping);
         Self {
             client,
             events,
-            words,
+            seed,
+            words: Words::new(seed, faults.engine.looping),
+            grouping: Grouping::new(faults),
+            buffer: faults.gateway.buffer.map(|size| size.max(1)),
+            passage,
+            truth,
             held: Vec::new(),
             text: Vec::new(),
             log,
+        }
+    }
+
+    pub fn number(&self) -> u64 {
+        self.truth.facts.request
+    }
+
+    /// Sends it from a gateway's store, with no engine.
+    pub async fn replay(mut self, token_gap: Duration) {
+        let mut out = Vec::new();
+        let start = tokio::time::Instant::now();
+        for token in 0..self.events.wanted.length {
+            tokio::time::sleep_until(start + token_gap * token as u32).await;
+            if self.is_abandoned() {
+                return;
+            }
+            self.pass_on(token..token + 1, 0, 1, &mut out);
         }
     }
 
@@ -58,6 +99,21 @@ impl Reply {
         per_chunk: usize,
         out: &mut Vec<u8>,
     ) {
+        self.truth.facts.cached_tokens = cached_tokens;
+        self.truth.facts.output_tokens = tokens.end;
+        if tokens.end == self.events.wanted.length {
+            self.passage.store(self.seed);
+        }
+        self.pass_on(tokens, cached_tokens, per_chunk, out);
+    }
+
+    fn pass_on(
+        &mut self,
+        tokens: Range<usize>,
+        cached_tokens: usize,
+        per_chunk: usize,
+        out: &mut Vec<u8>,
+    ) {
         let hangs = self
             .events
             .faults
@@ -69,10 +125,18 @@ impl Reply {
         if !self.events.wanted.streamed {
             return self.send_whole_at_end(tokens, cached_tokens);
         }
+        let is_first = !self.grouping.has_begun();
+        let is_last = tokens.end == self.events.wanted.length;
+        let under_load = self.passage.is_under_load();
+        let Some(tokens) = self.grouping.release(tokens.end, is_last, under_load) else {
+            return;
+        };
         out.clear();
         out.append(&mut self.held);
+        if is_first && !self.events.faults.early_role {
+            self.events.role(out);
+        }
         let chunks = self.write_chunks(tokens.clone(), per_chunk, out);
-        let is_last = tokens.end == self.events.wanted.length;
         if is_last {
             self.events.ending(cached_tokens, out);
         } else if self.is_buffered(tokens) {
@@ -98,14 +162,14 @@ impl Reply {
 
     /// The `buffer` fault lets bytes go only when the tokens pass a multiple of its size.
     fn is_buffered(&self, tokens: Range<usize>) -> bool {
-        let size = self.events.faults.buffer.map(|size| size.max(1));
-        size.is_some_and(|size| tokens.start / size == tokens.end / size)
+        self.buffer
+            .is_some_and(|size| tokens.start / size == tokens.end / size)
     }
 
     /// Returns how many chunks of tokens it wrote.
     fn write_chunks(&mut self, tokens: Range<usize>, per_chunk: usize, out: &mut Vec<u8>) -> usize {
-        if tokens.start == 0 && !self.events.faults.early_role {
-            self.events.role(out);
+        if self.grouping.joins_steps() || tokens.is_empty() {
+            return usize::from(self.write_chunk(tokens, out));
         }
         let mut chunks = 0;
         for start in tokens.clone().step_by(per_chunk) {

@@ -12,6 +12,10 @@ pub struct Request {
     pub method: String,
     pub path: String,
     pub authorization: Option<String>,
+    /// The data-parallel rank that it asks for.
+    pub rank: Option<usize>,
+    /// Whether its connection has carried a request before.
+    pub is_kept_alive: bool,
     pub body: Vec<u8>,
     pub received_ns: i64,
 }
@@ -20,6 +24,7 @@ pub struct Request {
 pub struct Incoming {
     pub bytes: Vec<u8>,
     pub received_ns: i64,
+    has_had_a_request: bool,
 }
 
 impl Incoming {
@@ -54,6 +59,8 @@ impl Incoming {
             method: head.method.unwrap_or_default().to_owned(),
             path: path.unwrap_or_default().to_owned(),
             authorization: header(&head, "authorization").map(str::to_owned),
+            rank: header(&head, "x-data-parallel-rank").and_then(|rank| rank.parse().ok()),
+            is_kept_alive: std::mem::replace(&mut self.has_had_a_request, true),
             body: body.to_vec(),
             received_ns: self.received_ns,
         };

@@ -7,14 +7,19 @@ use serde_json::{Value, json};
 use crate::answer::Answer;
 use crate::client::Client;
 use crate::config::Config;
-use crate::engine::Engine;
+use crate::deployment::{Deployment, Replica};
 use crate::generate::{Prompted, generate};
 use crate::metrics;
 use crate::request::Request;
 
-pub fn answer(engine: &Engine, client: &Rc<Client>, request: Request) -> Answer {
-    let config = &engine.config;
-    let faults = &config.fault_plan.faults;
+pub fn answer(
+    deployment: &Deployment,
+    replica: &Replica,
+    client: &Rc<Client>,
+    request: Request,
+) -> Answer {
+    let config = &deployment.config;
+    let faults = &config.fault_plan.faults.gateway;
     if !is_authorized(config, &request) {
         // It echoes the key, as some gateways do.
         let given = request.authorization.unwrap_or_default();
@@ -24,13 +29,21 @@ pub fn answer(engine: &Engine, client: &Rc<Client>, request: Request) -> Answer 
         ("GET", "/health") => Answer::ok("text/plain", ""),
         ("GET", "/v1/models") => Answer::json(models(config)),
         ("POST", "/v1/chat/completions" | "/v1/completions") => {
-            generate(engine, client, &request).unwrap_or_else(|instead| instead)
+            generate(deployment, replica, client, &request).unwrap_or_else(|instead| instead)
         }
         _ if faults.generic => Answer::refusal(404, "Not Found"),
         ("GET", "/version") => Answer::json(json!({"version": env!("CARGO_PKG_VERSION")})),
         ("GET", "/metrics") if faults.endless_metrics => Answer::Endless { opening: "# HELP " },
-        ("GET", "/metrics") => Answer::ok("text/plain; version=0.0.4", metrics::render(engine)),
-        ("POST", "/tokenize") => tokenize(config, &request).unwrap_or_else(|refusal| refusal),
+        ("GET", "/metrics") => match faults.metrics_status {
+            Some(status) => Answer::refusal(status, "simulated refusal"),
+            None => Answer::ok(
+                "text/plain; version=0.0.4",
+                metrics::render(config, replica),
+            ),
+        },
+        ("POST", "/tokenize") if !faults.no_tokenize => {
+            tokenize(config, &request).unwrap_or_else(|refusal| refusal)
+        }
         _ => Answer::refusal(404, "Not Found"),
     }
 }
@@ -45,11 +58,17 @@ fn is_authorized(config: &Config, request: &Request) -> bool {
 }
 
 fn models(config: &Config) -> Value {
-    let faults = &config.fault_plan.faults;
+    let faults = &config.fault_plan.faults.gateway;
+    let is_anonymous = faults.generic || faults.generic_owner;
+    let owner = if is_anonymous {
+        "organization"
+    } else {
+        "llmload-sim"
+    };
+    let card = |id: &str| json!({"id": id, "object": "model", "owned_by": owner});
     let describe = |id: &str| {
-        let mut model = json!({"id": id, "object": "model", "owned_by": "organization"});
-        if !faults.generic {
-            model["owned_by"] = "llmload-sim".into();
+        let mut model = card(id);
+        if !faults.generic && !faults.no_limit {
             model["max_model_len"] = config.context_limit.into();
         }
         model
@@ -58,13 +77,20 @@ fn models(config: &Config) -> Value {
     if faults.second_model {
         models.push(describe("second-model"));
     }
+    if let Some(name) = &faults.lora {
+        let mut adapter = card(name);
+        adapter["parent"] = config.model.as_str().into();
+        adapter["max_model_len"] = Value::Null;
+        models.push(adapter);
+    }
     json!({"object": "list", "data": models})
 }
 
 fn tokenize(config: &Config, request: &Request) -> Result<Answer, Answer> {
     let tokens = Prompted::parse(request)?.tokens;
     let count = tokens.len();
-    let limit = config.context_limit;
+    let is_hidden = config.fault_plan.faults.gateway.no_limit;
+    let limit = json!((!is_hidden).then_some(config.context_limit));
     // Written directly: a `Value` for each of a million tokens would stall the step loop.
     let ids = serde_json::to_string(&tokens).unwrap_or_default();
     let body = format!(r#"{{"count":{count},"max_model_len":{limit},"tokens":{ids}}}"#);

@@ -6,6 +6,7 @@ use crate::config::Capacity;
 use crate::kv::KvCache;
 use crate::pace::Work;
 use crate::sequence::Sequence;
+use crate::speculation::{Gain, Speculation};
 
 #[derive(Clone, Copy, Default)]
 pub struct Counters {
@@ -19,6 +20,8 @@ pub struct Counters {
 
 pub struct Scheduler<T> {
     capacity: Capacity,
+    speculation: Speculation,
+    random: fastrand::Rng,
     pub kv: KvCache,
     pub waiting: VecDeque<Sequence<T>>,
     pub running: Vec<Sequence<T>>,
@@ -26,10 +29,13 @@ pub struct Scheduler<T> {
 }
 
 impl<T> Scheduler<T> {
-    pub fn new(capacity: Capacity) -> Self {
+    pub fn new(capacity: Capacity, speculation: Speculation, seed: u64) -> Self {
         let kv = KvCache::new(capacity.blocks());
         Self {
             capacity,
+            speculation,
+            // Turned, so that it does not repeat the draws of the noise.
+            random: fastrand::Rng::with_seed(!seed),
             kv,
             waiting: VecDeque::new(),
             running: Vec::new(),
@@ -79,9 +85,9 @@ impl<T> Scheduler<T> {
         let Capacity {
             batch_tokens,
             block_size,
-            tokens_per_step,
             ..
         } = self.capacity;
+        let chance = self.speculation.chance_among(self.running.len());
         let sequence = &mut self.running[index];
         if sequence.to_prefill > 0 {
             let tokens = sequence.to_prefill.min(batch_tokens - work.prefill_tokens);
@@ -90,18 +96,22 @@ impl<T> Scheduler<T> {
             work.prefill_tokens += tokens;
             work.prefill_depth += tokens as f64 * mean_position;
             sequence.to_prefill -= tokens;
-            sequence.gains = usize::from(sequence.to_prefill == 0);
+            sequence.gain = Gain::certain(usize::from(sequence.to_prefill == 0));
             return true;
         }
         let tokens_left = sequence.max_tokens - sequence.generated;
-        sequence.gains = tokens_left.min(tokens_per_step * steps);
-        if !sequence.grow_by(sequence.gains, block_size, &mut self.kv) {
+        sequence.gain = if chance >= 1.0 || sequence.loops || steps > 1 {
+            Gain::certain(tokens_left.min(self.speculation.tokens_per_step * steps))
+        } else {
+            self.speculation.gain(chance, tokens_left, &mut self.random)
+        };
+        if !sequence.grow_by(sequence.gain.tokens, block_size, &mut self.kv) {
             return false;
         }
         work.decoding += 1;
         work.context += sequence.length();
         self.counters.decode_steps += steps;
-        self.counters.decoded_tokens += sequence.gains;
+        self.counters.decoded_tokens += sequence.gain.tokens;
         true
     }
 
@@ -130,7 +140,7 @@ impl<T> Scheduler<T> {
     }
 
     /// Ends the planned step. `deliver` gets each sequence that gained tokens, and how many.
-    pub fn finish_step(&mut self, mut deliver: impl FnMut(&mut Sequence<T>, usize)) {
+    pub fn finish_step(&mut self, mut deliver: impl FnMut(&mut Sequence<T>, Gain)) {
         let Self {
             kv,
             counters,
@@ -138,8 +148,8 @@ impl<T> Scheduler<T> {
             ..
         } = self;
         running.retain_mut(|sequence| {
-            let gains = std::mem::take(&mut sequence.gains);
-            if gains == 0 {
+            let gain = std::mem::take(&mut sequence.gain);
+            if gain.tokens == 0 {
                 return true;
             }
             sequence.share_prompt(kv);
@@ -147,9 +157,9 @@ impl<T> Scheduler<T> {
                 counters.prompt_tokens += sequence.prompt_tokens;
                 counters.cached_tokens += sequence.cached_tokens;
             }
-            sequence.generated += gains;
-            counters.generated_tokens += gains;
-            deliver(sequence, gains);
+            sequence.generated += gain.tokens;
+            counters.generated_tokens += gain.tokens;
+            deliver(sequence, gain);
             let done = sequence.generated >= sequence.max_tokens;
             if done {
                 sequence.release(kv);
@@ -167,14 +177,19 @@ mod tests {
     const BLOCK_SIZE: usize = 16;
 
     fn scheduler(kv_tokens: usize, max_seqs: usize) -> Scheduler<u32> {
-        Scheduler::new(Capacity {
+        let capacity = Capacity {
             kv_tokens,
             block_size: BLOCK_SIZE,
             max_seqs,
             prefix_cache: true,
             batch_tokens: 100,
+        };
+        let speculation = Speculation {
             tokens_per_step: 1,
-        })
+            acceptance: 1.0,
+            acceptance_halves_at: 0.0,
+        };
+        Scheduler::new(capacity, speculation, 0)
     }
 
     fn add(scheduler: &mut Scheduler<u32>, word: u32, prompt_tokens: usize, max_tokens: usize) {

@@ -1,6 +1,7 @@
 //! One request inside the engine, and the KV blocks that it holds.
 
 use crate::kv::KvCache;
+use crate::speculation::Gain;
 
 pub struct Sequence<T> {
     pub owner: T,
@@ -11,8 +12,10 @@ pub struct Sequence<T> {
     pub ready_ns: i64,
     /// Tokens to compute before it decodes: its prompt, and after an eviction its output too.
     pub to_prefill: usize,
-    /// Tokens that it gains when the planned step ends.
-    pub gains: usize,
+    /// What it gains when the planned step ends.
+    pub gain: Gain,
+    /// Its text repeats, so every drafted token is accepted.
+    pub loops: bool,
     hashes: Vec<u64>,
     shared_blocks: usize,
     private_blocks: usize,
@@ -34,7 +37,8 @@ impl<T> Sequence<T> {
             cached_tokens: 0,
             ready_ns,
             to_prefill: 0,
-            gains: 0,
+            gain: Gain::default(),
+            loops: false,
             hashes,
             shared_blocks: 0,
             private_blocks: 0,

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use serde_json::json;
 
-use crate::faults::Faults;
+use crate::faults::wire::Wire;
 
 /// An HTTP chunk's size is filled in after its data is written, so it has a fixed width.
 const SIZE_LINE: &str = "0000000\r\n";
@@ -33,7 +33,7 @@ impl Wanted {
 
 pub struct Events {
     pub wanted: Wanted,
-    pub faults: Faults,
+    pub faults: Wire,
     /// What every chunk starts with, up to its choices.
     opening: String,
 }
@@ -56,7 +56,7 @@ impl Put for Vec<u8> {
 }
 
 impl Events {
-    pub fn new(id: &str, model: &str, received_ns: i64, wanted: Wanted, faults: Faults) -> Self {
+    pub fn new(id: &str, model: &str, received_ns: i64, wanted: Wanted, faults: Wire) -> Self {
         let object = if wanted.chat {
             "chat.completion.chunk"
         } else {
@@ -120,17 +120,20 @@ impl Events {
             out.put(before_text).extend_from_slice(text);
             out.put(after_text)
                 .put(r#","logprobs":null,"finish_reason":"#);
-            if finishes {
+            if finishes && !self.faults.no_finish_reason {
                 out.put("\"").put(self.wanted.finish_reason).put("\"");
             } else {
                 out.put("null");
             }
-            if self.wanted.token_ids {
+            if self.wanted.token_ids && !tokens.is_empty() {
                 token_ids(tokens.clone(), out);
             }
-            out.put("}]");
             if self.wanted.running_usage {
-                self.usage(tokens.end, None, out);
+                self.close_choice_with_usage(tokens.end, None, out);
+            } else if self.wanted.final_usage && self.faults.chunk_usage {
+                self.close_choice_with_usage(tokens.len(), None, out);
+            } else {
+                out.put("}]");
             }
             out.put("}");
         });
@@ -143,8 +146,14 @@ impl Events {
             self.event(out, |out| _ = out.put(error));
         } else if self.wanted.final_usage && !is_cut {
             self.event(out, |out| {
-                out.put(&self.opening).put("[]");
-                self.final_usage(cached_tokens, out);
+                out.put(&self.opening);
+                let cached_tokens = Some(self.told_cached(cached_tokens));
+                if self.faults.usage_in_choice {
+                    out.put(r#"[{"index":0,"delta":{}"#);
+                    self.close_choice_with_usage(self.wanted.length, cached_tokens, out);
+                } else {
+                    self.usage(self.wanted.length, cached_tokens, out.put("[]"));
+                }
                 out.put("}");
             });
         }
@@ -168,7 +177,11 @@ impl Events {
         }
         let mut body = self.opening.replace(".chunk", "").into_bytes();
         body.put(&json!([choice]).to_string());
-        self.final_usage(cached_tokens, &mut body);
+        self.usage(
+            self.wanted.length,
+            Some(self.told_cached(cached_tokens)),
+            &mut body,
+        );
         body.put("}");
         let mut response = Vec::new();
         response.put("HTTP/1.1 200 OK\r\ncontent-type: application/json\r\n");
@@ -194,26 +207,59 @@ impl Events {
             (r#""delta":{"reasoning":""#, r#""}"#)
         } else if is_within(self.faults.reasoning_content) {
             (r#""delta":{"reasoning_content":""#, r#""}"#)
+        } else if is_within(self.faults.reasoning_details) {
+            (
+                r#""delta":{"reasoning_details":[{"type":"reasoning.text","index":0,"text":""#,
+                r#""}]}"#,
+            )
         } else {
             (r#""delta":{"content":""#, r#""}"#)
         }
     }
 
-    fn final_usage(&self, mut cached_tokens: usize, out: &mut Vec<u8>) {
+    fn told_cached(&self, cached_tokens: usize) -> usize {
         if self.faults.always_cached {
-            cached_tokens = self.wanted.prompt_tokens - 1;
+            self.wanted.prompt_tokens - 1
+        } else {
+            cached_tokens
         }
-        self.usage(self.wanted.length, Some(cached_tokens), out);
     }
 
+    fn close_choice_with_usage(
+        &self,
+        generated: usize,
+        cached_tokens: Option<usize>,
+        out: &mut Vec<u8>,
+    ) {
+        if self.faults.usage_in_choice {
+            self.usage(generated, cached_tokens, out);
+            out.put("}]");
+        } else {
+            self.usage(generated, cached_tokens, out.put("}]"));
+        }
+    }
+
+    /// `cached_tokens` is given in the final usage, which alone has the details.
     fn usage(&self, generated: usize, cached_tokens: Option<usize>, out: &mut Vec<u8>) {
         let prompt = self.wanted.prompt_tokens;
         out.put(r#","usage":{"prompt_tokens":"#).number(prompt);
         out.put(r#","total_tokens":"#).number(prompt + generated);
         out.put(r#","completion_tokens":"#).number(generated);
-        if let Some(cached) = cached_tokens {
-            out.put(r#","prompt_tokens_details":{"cached_tokens":"#);
-            out.number(cached).put("}");
+        match cached_tokens {
+            Some(cached) if self.faults.cache_hit_tokens => {
+                out.put(r#","prompt_cache_hit_tokens":"#).number(cached);
+                out.put(r#","prompt_cache_miss_tokens":"#)
+                    .number(prompt - cached);
+            }
+            Some(cached) => {
+                out.put(r#","prompt_tokens_details":{"cached_tokens":"#);
+                out.number(cached).put("}");
+            }
+            None => {}
+        }
+        if cached_tokens.is_some() && self.faults.reasoning_tokens {
+            out.put(r#","completion_tokens_details":{"reasoning_tokens":"#);
+            out.number(self.faults.thinking_among(generated)).put("}");
         }
         out.put("}");
     }
@@ -243,8 +289,8 @@ impl Events {
         let start = out.len();
         write_line(out.put(SIZE_LINE));
         out.put(match self.faults {
-            Faults { crlf: true, .. } => "\r\n\r\n",
-            Faults { cr: true, .. } => "\r\r",
+            Wire { crlf: true, .. } => "\r\n\r\n",
+            Wire { cr: true, .. } => "\r\r",
             _ => "\n\n",
         });
         let mut size = out.len() - start - SIZE_LINE.len();
