@@ -51,7 +51,8 @@ def refusal(observation: Observation) -> Cell | None:
     for error in errors:
         if overflow and overflow in error and place.phase == "decode":
             return skipped("over_capacity", error)
+    check = observation.course.length_check
     for error in errors:
-        if is_too_long(error):
+        if check.too_long if check else is_too_long(error):
             return skipped("too_long", error)
     return None

@@ -9,6 +9,7 @@ from llmload.analysis.gpus import gpus_in_use
 from llmload.analysis.judge import judge
 from llmload.experiments.rounds import add_round
 from llmload.measure.cell import measure
+from llmload.measure.length_check import with_length_check
 from llmload.measure.rig import Rig
 from llmload.model.cell import Cell
 from llmload.model.events import Event, Listener, Tick
@@ -89,7 +90,7 @@ class Bench:
                 event = replace(event, left_s=later_s + (event.left_s or 0))
             self._listen(event)
 
-        return measure(spec, self._rig, recording, listen)
+        return with_length_check(measure(spec, self._rig, recording, listen), self._rig, recording)
 
     def _keep(self, stored: Observation) -> Cell:
         """Judges an observation that is in the run directory, and adds its cell."""

@@ -9,7 +9,7 @@ from llmload.experiments.bench import Bench
 from llmload.measure.cell import raise_if_stopped
 from llmload.measure.rig import Rig
 from llmload.model.cell import MEASURED, SKIPPED, Cell, Finding, Status
-from llmload.model.events import CellEnded, Listener
+from llmload.model.events import CellEnded, Listener, ReportNote
 from llmload.model.observation import Observation
 from llmload.model.plan import Plan, Point
 from llmload.model.records import median
@@ -46,6 +46,7 @@ class Matrix:
         final = {cell.place for cell in writer.cells.values() if cell.status in _FINAL}
         self.pending = [point for point in plan.runnable if point.place not in final]
         self._row = _Row(context=-1, prompt_tokens=0)
+        self._reply_tokens = plan.max_tokens
         self._prefill_tok_s = math.inf
         self._has_answered = False
         self._unanswered = 0
@@ -106,13 +107,13 @@ class Matrix:
         traffic = RowTraffic(
             context=row.context,
             prompt_tokens=row.prompt_tokens,
-            reply_tokens=self._plan.max_tokens,
+            reply_tokens=self._reply_tokens,
             count=prompts,
             copies=point.streams // prompts,
         )
         schedule = ClosedLoop(point.streams, repeats=True)
         # An uncertain pool holds at least one request of full length.
-        kv_tokens = point.streams * (point.context + self._plan.max_tokens)
+        kv_tokens = point.streams * (point.context + self._reply_tokens)
         surely_fits = self._rig.server.capacity.certain or kv_tokens <= (self._plan.limit or 0)
         return Spec(
             place=point.place,
@@ -159,7 +160,9 @@ class Matrix:
 
     def _note_prefill_speed(self, seen: Observation) -> None:
         completed = seen.records.completed()
-        wait_ns = median(completed.column("end_ns") - completed.column("sent_ns"))
+        first_tokens_ns = completed.column("first_token_ns")
+        stops_ns = first_tokens_ns if first_tokens_ns.all() else completed.column("end_ns")
+        wait_ns = median(stops_ns - completed.column("sent_ns"))
         if wait_ns:
             self._row.cold_ttft_s = wait_ns / 1e9
             self._prefill_tok_s = max(self._row.prompt_tokens, 1) / self._row.cold_ttft_s
@@ -167,6 +170,11 @@ class Matrix:
     def _decode(self, point: Point) -> None:
         later_s = self._left_s() - self._settings.duration
         cell, seen = self._bench.measure_and_keep(self._decode_spec(point), later_s)
+        check = seen.course.length_check
+        if cell.status == "too_long" and check and check.fitting_reply_tokens:
+            self._shorten_replies(point, check.fitting_reply_tokens)
+            self._decode(point)
+            return
         if cell.status in SKIPPED:
             self._skip_from(point, cell)
             return
@@ -181,6 +189,11 @@ class Matrix:
         else:
             cause = cell.findings[0].message
             raise LlmloadError(f"No request succeeded, so the sweep stopped. {cause}")
+
+    def _shorten_replies(self, point: Point, reply_tokens: int) -> None:
+        shorter = f"From {point.place.phrase} on, replies are {reply_tokens:,} tokens long"
+        self._listen(ReportNote(f"{shorter}: the server refused {self._reply_tokens:,}."))
+        self._reply_tokens = reply_tokens
 
     def _skip_from(self, point: Point, refused: Cell) -> None:
         """The server refused `point`, so it would refuse every cell that asks for more."""

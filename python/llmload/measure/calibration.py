@@ -1,48 +1,28 @@
 """Learns from a few probes what a server accepts and how it counts. A probe belongs to no cell."""
 
-import time
 from contextlib import suppress
 
 import msgspec
 
 from llmload.base.errors import LlmloadError, ServerUnreachable
-from llmload.measure.core_load import CoreLoad
-from llmload.measure.drive import Drive
+from llmload.measure.probe import Probe, send
 from llmload.measure.rig import Rig
 from llmload.model.events import Listener, Remark, ReportNote
-from llmload.model.jobs import Job
 from llmload.model.observation import Calibration
-from llmload.protocols.negotiation import negotiate
-from llmload.workloads.prompts.writer import Prompt
+from llmload.protocols.errors import is_busy
+from llmload.protocols.negotiation import least_length, negotiate
+from llmload.workloads.prompts.writer import Prompt, PromptWriter, TokenCounter
 
-_THROWAWAY_TOKENS = 8
+#: The first probe asks for each of these in turn, as a server may refuse a short reply.
+_THROWAWAY_LENGTHS = (8, 32, 256, 2048)
 _LONG_REPLY_TOKENS = 256
 _ASSUMED_LIMIT = 8192
-_BUSY_TRIES = 3
-_BUSY_PAUSE_S = 0.5
-_BUSY = ("http_429", "http_503")
-_REFUSED = ("http_400", "http_422")
-
-
-class _Probe(msgspec.Struct):
-    """The parts of a probe's record that tell us something."""
-
-    outcome: str
-    error: str | None
-    error_kind: str | None
-    prompt_tokens: int | None
-    counted_by: str
-    chunk_tokens: list[int]
-    text_bytes: int
-
-    @property
-    def streamed_tokens(self) -> int:
-        """Without reasoning that was counted and never streamed, which lies in the first chunk."""
-        if len(self.chunk_tokens) < 2:
-            return sum(self.chunk_tokens)
-        first, second = self.chunk_tokens[:2]
-        # An even spread gives the first chunk at most one token more than the second.
-        return sum(self.chunk_tokens) - max(0, first - second - 1)
+#: A probe that is too long for an unknown limit shrinks by this factor, down to this size.
+_SHRINKING = 4
+_SMALLEST_PROBE = 16
+_BAD_REQUEST = ("http_400", "http_422")
+#: A gateway may pass on its server's complaint about a field as a fault of its own.
+_MAY_BE_A_FIELD = (*_BAD_REQUEST, "http_500")
 
 
 def calibrate(rig: Rig, listen: Listener) -> bool:
@@ -68,47 +48,41 @@ def calibrate(rig: Rig, listen: Listener) -> bool:
     return probe.outcome == "completed"
 
 
-def _send_once(rig: Rig, text: str, reply_tokens: int) -> _Probe:
-    # A scheduled load does not pause after a failure.
-    load = CoreLoad(cell_id="probe", timeout_ns=int(rig.timeout_s(0) * 1e9), scheduled=True)
-    job = Job([rig.maker.turn(Prompt(text, 0), reply_tokens)])
-    with Drive(rig.server.client, load, [job]) as drive:
-        while not drive.has_ended:
-            drive.tick()
-    (batch,) = drive.take_records()
-    return msgspec.convert(batch.to_pylist()[0], _Probe)
+def _send(rig: Rig, text: str, reply_tokens: int, *, whole: bool = True) -> Probe:
+    return send(rig, rig.maker.turn(Prompt(text, 0), reply_tokens), whole=whole)
 
 
-def _send(rig: Rig, text: str, reply_tokens: int) -> _Probe:
-    for _ in range(_BUSY_TRIES - 1):
-        probe = _send_once(rig, text, reply_tokens)
-        if probe.error_kind not in _BUSY:
-            return probe
-        time.sleep(_BUSY_PAUSE_S)
-    return _send_once(rig, text, reply_tokens)
-
-
-def _first_accepted(rig: Rig, text: str) -> _Probe:
-    """Sends it until the server takes its fields."""
-    accepted = []
+def _first_accepted(rig: Rig, text: str) -> Probe:
+    """Sends it until the server takes its fields and its length. If it never does, the first."""
+    sent: list[tuple[int, Probe]] = []
 
     def try_request() -> str | None:
-        probe = _send(rig, text, _THROWAWAY_TOKENS)
-        if probe.error_kind in _REFUSED:
-            return probe.error
-        accepted.append(probe)
-        return None
+        complaints = []
+        for length in _THROWAWAY_LENGTHS:
+            probe = _send(rig, text, length)
+            sent.append((length, probe))
+            if not probe.was_refused or is_busy(probe.error_kind):
+                return None
+            if probe.error_kind in _MAY_BE_A_FIELD:
+                complaints.append(probe.error)
+        return next(iter(complaints), None)
 
     refusal = negotiate(rig.maker.api, try_request)
-    if refusal:
+    _, first = sent[0]
+    if refusal and first.error_kind in _BAD_REQUEST:
         raise LlmloadError(
             f"The server refuses even a small request ({refusal}). "
             "Check --endpoint and --extra-body."
         )
-    return accepted[-1]
+    length, probe = next((one for one in reversed(sent) if not one[1].was_refused), sent[0])
+    if probe.was_accepted:
+        rig.maker.api.least_tokens = least_length(
+            lambda tokens: _send(rig, text, tokens, whole=False).was_refused, length
+        )
+    return probe
 
 
-def _stop_if_unusable(rig: Rig, probe: _Probe) -> None:
+def _stop_if_unusable(rig: Rig, probe: Probe) -> None:
     client = rig.server.client
     kind = probe.error_kind or ""
     error = probe.error or ""
@@ -138,7 +112,7 @@ def _learn_prompt_sizes(rig: Rig, text: str, size_in_usage: int | None, listen: 
         counted = count_unsent(text)
     if not counted:
         if size_in_usage:
-            prompts.calibrate(lambda text: _send(rig, text, 1).prompt_tokens, limit // 4)
+            _size_prompts(prompts, lambda text: _send(rig, text, 1).prompt_tokens, limit // 4)
         return
 
     # The count that matters is the one in the usage. A local tokenizer lacks the chat template.
@@ -149,17 +123,35 @@ def _learn_prompt_sizes(rig: Rig, text: str, size_in_usage: int | None, listen: 
         return size + uncounted if size else None
 
     prompts.counter = count
-    prompts.calibrate(count, limit)
+    _size_prompts(prompts, count, limit)
     if rig.local_counter and not size_in_usage and rig.maker.api.has_template:
         listen(
             ReportNote("The server counts no prompts, so their sizes leave out its chat template.")
         )
 
 
-def _learn_chunk_sizes(rig: Rig, text: str, short: _Probe) -> None:
+def _shrinking(size: int) -> list[int]:
+    """The sizes at which to try a probe, since the server's limit may be unknown and small."""
+    sizes = [size]
+    while sizes[-1] // _SHRINKING >= _SMALLEST_PROBE:
+        sizes.append(sizes[-1] // _SHRINKING)
+    return sizes
+
+
+def _size_prompts(prompts: PromptWriter, count: TokenCounter, most_units: int) -> None:
+    for units in _shrinking(most_units):
+        prompts.calibrate(count, units)
+        if prompts.calibrated:
+            return
+
+
+def _learn_chunk_sizes(rig: Rig, text: str, short: Probe) -> None:
     """For a server that counts a reply only at its end, which a reply that we cut never reaches."""
     limit = rig.server.context_limit or _ASSUMED_LIMIT
-    long = _send(rig, text, min(_LONG_REPLY_TOKENS, limit // 4))
+    for reply_tokens in _shrinking(min(_LONG_REPLY_TOKENS, limit // 4)):
+        long = _send(rig, text, reply_tokens)
+        if not long.was_refused:
+            break
     if long.counted_by == "chunks" or not long.chunk_tokens:
         return
     tokens = long.streamed_tokens

@@ -85,6 +85,15 @@ class Window(Struct, frozen=True):
     stopped_early: bool = False
 
 
+class LengthCheck(Struct, frozen=True, kw_only=True):
+    """What probes showed, straight after requests of a sweep's cell had failed."""
+
+    #: Whether a short request passed, and the cell's own was refused again.
+    too_long: bool
+    #: If so, a shorter reply with which its prompt is accepted. None if there is no useful one.
+    fitting_reply_tokens: int | None = None
+
+
 class Course(Struct, kw_only=True):
     """How the cell went."""
 
@@ -99,6 +108,8 @@ class Course(Struct, kw_only=True):
     meter: MeterSpan | None = None
     conversations: int = 0
     failed_requests: int = 0
+    #: None if nothing failed, the cell is a load, or it was not stored.
+    length_check: LengthCheck | None = None
 
 
 class Log(Struct, frozen=True):

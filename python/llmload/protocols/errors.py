@@ -18,7 +18,25 @@ _TOO_LONG = re.compile(
     ),
     re.I,
 )
+_BUSY = ("http_429", "http_503")
+#: These speak of the caller or of the moment, whatever the request holds.
+_NOT_OF_THE_REQUEST = ("http_401", "http_407", "http_408", "http_429")
+
+
+def is_busy(kind: str | None) -> bool:
+    return kind in _BUSY
+
+
+def is_refusal(kind: str | None) -> bool:
+    """Whether an error of this kind can be the server's answer to what the request holds.
+
+    A gateway may turn a refusal into a 5xx or an error event, or hang up on a large body.
+    """
+    if kind is None or kind in _NOT_OF_THE_REQUEST:
+        return False
+    return kind.startswith(("http_4", "http_5")) or kind in ("stream", "cut_short")
 
 
 def is_too_long(error: str) -> bool:
+    """By its words, for where no probe has asked the server."""
     return _TOO_LONG.search(error) is not None

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 
 from llmload.base.jsonvalue import JsonObject
 from llmload.model.server import OptionalFields
+from llmload.protocols.constraints import has_grammar
 
 #: Marks where the server's own reply goes in a later turn's body.
 REPLY = "\x00reply\x00"
@@ -34,6 +35,8 @@ class OpenAiApi:
         self.has_template = endpoint == "chat"
         #: The optional fields that the server refused.
         self.refused: set[str] = set()
+        #: The least `max_tokens` that the server accepts.
+        self.least_tokens = 1
         self._model = model
         self._optional = optional
         self._extra_body = extra_body
@@ -48,16 +51,24 @@ class OpenAiApi:
             return {**(chat_fields or {}), "messages": messages}
         return {"prompt": "\n\n".join(str(message["content"]) for message in messages)}
 
+    def allowed_length(self, max_tokens: int) -> int:
+        return max(max_tokens, self.least_tokens)
+
+    def can_force(self, own: JsonObject) -> bool:
+        """Whether a request with these fields can be made to reach its full length."""
+        return not has_grammar(own | self._extra_body)
+
     def body(self, own: JsonObject, max_tokens: int, *, forced: bool) -> JsonObject:
         """`own` holds the prompt, and any other fields that the request brings."""
         optional = dict(self._optional.counting)
-        if forced:
+        can_force = self.can_force(own)
+        if forced and can_force:
             optional |= self._optional.forcing
         # One token cannot go missing, and the cure can be costly: vLLM's echoes the whole prompt.
         if forced and max_tokens > 1 and "messages" in own:
             optional |= self._optional.revealing
         length_field = "max_completion_tokens" if "max_tokens" in self.refused else "max_tokens"
-        ours = {"model": self._model, length_field: max_tokens, "stream": True}
+        ours = {"model": self._model, length_field: self.allowed_length(max_tokens), "stream": True}
         accepted = self._accepted(optional)
         ours |= accepted
 
@@ -65,6 +76,8 @@ class OpenAiApi:
         users_options = self._extra_body.get("stream_options")
         if "stream_options" in ours and isinstance(users_options, dict):
             body["stream_options"] = accepted["stream_options"] | users_options
+        if not can_force:
+            body.pop("ignore_eos", None)
         # A null in --extra-body takes a field out.
         return {name: value for name, value in body.items() if value is not None}
 
@@ -104,4 +117,14 @@ class OpenAiApi:
         dropped = sorted(self.refused - {"max_tokens"})
         if dropped:
             notes.append(f"The server refuses {', '.join(dropped)}, so requests go without.")
+        if self.least_tokens > 1:
+            least = f"{self.least_tokens:,}"
+            notes.append(
+                f"The server refuses replies of under {least} tokens, "
+                f"so a request that would ask for fewer asks for {least}."
+            )
+        if not self.can_force({}):
+            notes.append(
+                "--extra-body holds replies to a format, so their length is a cap, not forced."
+            )
         return notes

@@ -43,13 +43,14 @@ class RequestMaker:
         self, own: JsonObject, max_tokens: int, *, forced: bool, think_s: float = 0
     ) -> Turn:
         body = self.api.body(own, max_tokens, forced=forced)
+        max_tokens = self.api.allowed_length(max_tokens)
         return Turn(
             path=self.api.path(body),
             pieces=self.api.pieces(body),
             think_ns=int(think_s * 1e9),
             prompt_tokens=None,
             cached_tokens=None,
-            output_tokens=max_tokens if forced else None,
+            output_tokens=max_tokens if forced and self.api.can_force(own) else None,
             max_tokens=max_tokens,
         )
 

@@ -1,0 +1,65 @@
+"""Sends one request to learn something of the server. A probe belongs to no cell."""
+
+import time
+
+import msgspec
+
+from llmload.measure.core_load import CoreLoad
+from llmload.measure.drive import Drive
+from llmload.measure.rig import Rig
+from llmload.model.jobs import Job, Turn
+from llmload.protocols.errors import is_busy, is_refusal
+
+_BUSY_TRIES = 3
+_BUSY_PAUSE_S = 0.5
+
+
+class Probe(msgspec.Struct):
+    """The parts of a probe's record that tell us something."""
+
+    outcome: str
+    error: str | None
+    error_kind: str | None
+    prompt_tokens: int | None
+    counted_by: str
+    chunk_tokens: list[int]
+    text_bytes: int
+
+    @property
+    def was_accepted(self) -> bool:
+        return self.error_kind is None
+
+    @property
+    def was_refused(self) -> bool:
+        """A request that fails after its first token had been accepted."""
+        return is_refusal(self.error_kind) and not self.chunk_tokens
+
+    @property
+    def streamed_tokens(self) -> int:
+        """Without reasoning that was counted and never streamed, which lies in the first chunk."""
+        if len(self.chunk_tokens) < 2:
+            return sum(self.chunk_tokens)
+        first, second = self.chunk_tokens[:2]
+        # An even spread gives the first chunk at most one token more than the second.
+        return sum(self.chunk_tokens) - max(0, first - second - 1)
+
+
+def send(rig: Rig, turn: Turn, *, whole: bool = True) -> Probe:
+    """Waits for a busy server. Unless the `whole` reply is wanted, it is cut at its first token."""
+    for _ in range(_BUSY_TRIES - 1):
+        probe = _send_once(rig, turn, whole)
+        if not is_busy(probe.error_kind):
+            return probe
+        time.sleep(_BUSY_PAUSE_S)
+    return _send_once(rig, turn, whole)
+
+
+def _send_once(rig: Rig, turn: Turn, whole: bool) -> Probe:
+    timeout_ns = int(rig.timeout_s(turn.prompt_tokens or 0) * 1e9)
+    # A scheduled load does not pause after a failure.
+    load = CoreLoad(cell_id="probe", timeout_ns=timeout_ns, scheduled=True)
+    with Drive(rig.server.client, load, [Job([turn])]) as drive:
+        while not drive.has_ended and (whole or not drive.meter.tokens):
+            drive.tick()
+    (batch,) = drive.take_records()
+    return msgspec.convert(batch.to_pylist()[0], Probe)
