@@ -11,7 +11,7 @@ from support import TESTS, cells, cli, codes, message, only, refusal, run, sweep
 FIXTURES = TESTS / "fixtures"
 PINNED = FIXTURES / "pinned"
 ESTIMATED = ["--tokens-per-step", 4, "--fault", "final-usage"]
-FAILING = ["--fault", "stream-error=3", "--fault-every", 3, "--fault-after", 1]
+FAILING = ["--fault", "stream-error=3", "--fault-every", 3, "--fault-after", 2]
 
 
 def contents(folder):
@@ -61,7 +61,7 @@ def test_a_new_sweep_is_judged_exactly_as_it_was(sim, flags, settings):
         ([], {"concurrency": "1,4", "turns": 2, "warmup": 0.1, "slo": "ttft.p50<1s"}),
         (ESTIMATED, {"rate": 50, "max_in_flight": 2}),
         (FAILING, {"concurrency": 3}),
-        (["--fault", "status=503", "--fault-after", 1], {}),
+        (["--fault", "status=503", "--fault-after", 2], {}),
     ],
     ids=["turns", "open loop", "some fail", "all fail"],
 )

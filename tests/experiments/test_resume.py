@@ -23,8 +23,8 @@ from support import (
 )
 
 GRID = ["--contexts", 512, "--concurrency", "1,2,4", "--duration", 0.6, "--out", "run"]
-#: The throwaway, a prefill, the first decode cell's request, and another prefill.
-BEFORE_SECOND_CELL = 4
+#: Two probes, a prefill, the first decode cell's request, and another prefill.
+BEFORE_SECOND_CELL = 5
 
 
 def statuses():

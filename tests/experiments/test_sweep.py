@@ -37,7 +37,7 @@ def test_a_healthy_server_s_figures_match_its_own_log(sim):
         assert cell["total_tok_s"] == pytest.approx(in_window / (end_ns - start_ns) * 1e9)
 
     # The probe is logged too.
-    wait_for(lambda: Path("sent").read_text().count("\n") == len(rows) + 1)
+    wait_for(lambda: Path("sent").read_text().count("\n") == len(rows) + 2)
     logged = logged_times()
     for row in rows:
         left_ns = logged[row["response_id"]]
@@ -91,7 +91,7 @@ def test_completions_endpoint(sim):
     ("flags", "settings", "phase", "code"),
     [
         (
-            ["--fault", "stream-error=3", "--fault-after", 3, "--fault-count", 1],
+            ["--fault", "stream-error=3", "--fault-after", 4, "--fault-count", 1],
             {},
             "decode",
             "request_errors",
@@ -109,7 +109,7 @@ def test_a_fault_makes_its_cell_suspect(sim, monkeypatch, flags, settings, phase
 
 
 def test_a_silent_stream_s_record_stays_open_to_the_end_of_the_window(sim):
-    result = sweep(sim("--fault-after", 3, "--fault-count", 1, faults=["silent=5"]))
+    result = sweep(sim("--fault-after", 4, "--fault-count", 1, faults=["silent=5"]))
     silent, heard = sorted(requests(result)[2:], key=lambda row: row["output_tokens"])
     assert silent["output_tokens"] == 5 < heard["output_tokens"]
     assert silent["end_ns"] >= only(result, "decode")["window_end_ns"]

@@ -1,6 +1,7 @@
 """Servers that refuse a reply as too short, or a request as too long, each in its own words."""
 
 import json
+import re
 from itertools import count
 
 import llmload
@@ -12,11 +13,11 @@ IN_STREAM = f"data: {json.dumps({'error': {'message': 'no'}})}\n\n"
 
 
 def prompt_size(body):
-    return len(body["messages"][0]["content"].split())
+    return len(re.findall(r"\w+|\S", body["messages"][0]["content"]))
 
 
 def serving(fake, refusal_of):
-    """`refusal_of` gives a body's refusal, or something false. A word is a token."""
+    """`refusal_of` gives a body's refusal, or something false. A word or a mark is a token."""
 
     def generate(body):
         return refusal_of(body) or reply("a", "b", prompt_tokens=prompt_size(body))

@@ -60,7 +60,7 @@ def test_the_first_answer_token_comes_after_the_reasoning(sim):
     ],
 )
 def test_a_failure_is_recorded_with_its_reason_and_the_run_goes_on(sim, fault, kind, words):
-    url = sim("--fault-after", 1, "--fault-count", 1, faults=[fault])
+    url = sim("--fault-after", 2, "--fault-count", 1, faults=[fault])
     result = run(url, requests=3, timeout=3 if kind == "timeout" else None)
     rows = requests(result)
     assert column(rows, "outcome") == ["error", "completed", "completed"]

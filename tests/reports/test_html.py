@@ -12,7 +12,7 @@ pytestmark = pytest.mark.timeout(600)
 def report(tmp_path_factory):
     """With skipped cells. A request of decode-512-4 fails, so that is suspect."""
     out = tmp_path_factory.mktemp("html") / "run"
-    one_failure = ["--fault", "stream-error=3", "--fault-after", 9, "--fault-count", 1]
+    one_failure = ["--fault", "stream-error=3", "--fault-after", 10, "--fault-count", 1]
     grid = {"contexts": "512,2k", "concurrency": "1,2,4,8", "max_tokens": "2k"}
     with simulator("--pace", 5, "--kv-tokens", "12k", *one_failure) as server:
         sweep(server.url, meta={"gpu": "<img src=x onerror=alert(1)>"}, out=out, **grid)

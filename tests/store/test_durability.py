@@ -66,7 +66,7 @@ def test_after_kill_9_the_records_make_an_interrupted_cell(sim, capsys):
 
 
 def test_a_record_is_stored_while_the_other_requests_are_still_open(sim):
-    url = sim("--fault-after", 2, faults=["hang"])
+    url = sim("--fault-after", 3, faults=["hang"])
     with subprocess.Popen([*COMMAND, "run", url, *HOUR_LONG]) as process:
         wait_for(lambda: any(Path("my-run/requests").glob("*.arrow")) and ids_by_plain_query())
         process.kill()
@@ -74,7 +74,7 @@ def test_a_record_is_stored_while_the_other_requests_are_still_open(sim):
 
 
 def test_a_run_killed_before_any_request_ended_can_be_queried_and_judged(sim):
-    url = sim("--fault-after", 1, faults=["hang"])
+    url = sim("--fault-after", 2, faults=["hang"])
     with subprocess.Popen([*COMMAND, "run", url, *HOUR_LONG]) as process:
         wait_for(Path("my-run/observations/load-4.json").exists)
         process.kill()
