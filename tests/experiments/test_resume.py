@@ -137,7 +137,7 @@ def test_a_full_disk_leaves_a_directory_that_opens(sim, room):
 def test_an_interrupted_load_keeps_its_rows(sim):
     url = sim("--send-log", "sent")
     with started("run", url, "--max-tokens", 5, "--duration", "5m", "--out", "run") as process:
-        wait_for(lambda: Path("sent").read_text().count("\n") > 5)
+        wait_for(lambda: Path("sent").read_text().count("\n") > 6)
         process.terminate()
         process.communicate(timeout=60)
     assert process.returncode == 130

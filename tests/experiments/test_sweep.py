@@ -36,7 +36,7 @@ def test_a_healthy_server_s_figures_match_its_own_log(sim):
         assert cell["output_tokens"] == in_window
         assert cell["total_tok_s"] == pytest.approx(in_window / (end_ns - start_ns) * 1e9)
 
-    # The probe is logged too.
+    # The probes are logged too.
     wait_for(lambda: Path("sent").read_text().count("\n") == len(rows) + 2)
     logged = logged_times()
     for row in rows:
