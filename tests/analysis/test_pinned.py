@@ -75,7 +75,11 @@ def whole_observation(folder, cell: Cell, info):
 
 
 def old_columns(table):
-    return table.drop_columns("unchecked").to_pylist()
+    rows = table.drop_columns("unchecked").to_pylist()
+    for row in rows:
+        # A search had no limit on errors then.
+        row["objectives"] = [one for one in row["objectives"] or [] if one["limit_ms"]]
+    return rows
 
 
 def to_the_last_digits(table):

@@ -3,6 +3,7 @@
 import pytest
 from llmload.analysis.search import blames_client, bracket, conclude, what_broke
 from llmload.model.cell import Finding, Place
+from llmload.model.objectives import of_a_search, parse_objective
 from support.observations import closed_loop, failure, meter, replies
 
 BOUND = "the most that --max allows"
@@ -26,6 +27,7 @@ def test_the_objective_that_was_missed_by_most_is_named():
         ("failed", "no_tokens", False),
         ("valid", "unsteady", True),
         ("suspect", "client_lag", True),
+        ("suspect", "imprecise", True),
     ],
 )
 def test_a_load_that_the_server_cannot_keep_up_with_does_not_pass(status, code, passes):
@@ -37,6 +39,24 @@ def test_a_load_that_the_server_cannot_keep_up_with_does_not_pass(status, code, 
 @pytest.mark.parametrize(("kind", "blamed"), [("client", True), ("stream", False)])
 def test_the_client_is_blamed_for_its_own_errors(kind, blamed):
     assert blames_client(closed_loop([failure(0, "boom", kind=kind)], 1)) == blamed
+
+
+@pytest.mark.parametrize(
+    ("failures", "slo", "broke"),
+    [
+        (96, ["ttft.p50<1s"], "errors<1% broke (48.0%: 96 of 200 requests)"),
+        (96, ["ttft.p50<1ms"], "errors<1% broke (48.0%: 96 of 200 requests)"),
+        (200, ["ttft.p50<1s"], "errors<1% broke (100.0%: 200 of 200 requests)"),
+        (96, ["ttft.p99<1s", "errors<50%"], None),
+        (1, ["ttft.max<1s"], None),
+        (1, ["errors<0%"], "errors<0% broke (0.5%: 1 of 200 requests)"),
+        (0, ["errors<0%"], None),
+    ],
+)
+def test_a_step_fails_on_errors(failures, slo, broke):
+    rows = replies([0] * (200 - failures), tokens=2) + [failure(0, "busy")] * failures
+    in_force = of_a_search([parse_objective(text) for text in slo])
+    assert what_broke(closed_loop(rows, 1, slo=map(str, in_force))) == broke
 
 
 def test_a_pass_above_a_failure_does_not_count():

@@ -6,7 +6,7 @@ from pathlib import Path
 import llmload
 import pyarrow.dataset
 import pytest
-from llmload.experiments import bench, search
+from llmload.experiments import bench
 from support import COMMAND, cells, only, refusal, run, stored_bytes, sweep, wait_for
 
 
@@ -55,18 +55,6 @@ def test_resume_keeps_a_cell_that_ended_and_never_got_its_row(sim):
     with pyarrow.ipc.new_file("run/cells.arrow", whole.cells.schema) as writer:
         writer.write_table(whole.cells.slice(0, 1))
     assert sweep(url, out="run", resume=True).cells.equals(whole.cells)
-
-
-def test_an_attempt_that_is_replaced_keeps_its_records(sim, monkeypatch):
-    monkeypatch.setattr(search, "blames_client", lambda cell: True)
-    settings = {"slo": "ttft.p50<1us", "max_tokens": 1, "duration": 0.1, "progress": False}
-    result = llmload.search(sim(), out="run", **settings)
-    llmload.analyse(result, out="copy")
-    for folder in ("run", "copy"):
-        first = pyarrow.dataset.dataset(f"{folder}/replaced/1/requests", format="arrow").to_table()
-        first_ids = first["request_id"].to_pylist()
-        assert len(first_ids) >= 20
-        assert max(first_ids) < min(result.requests["request_id"].to_pylist())
 
 
 def test_the_text_of_a_bad_row_is_told_but_not_stored(sim, monkeypatch):

@@ -5,7 +5,7 @@ import pytest
 from llmload.experiments.loads import Loads
 from llmload.experiments.search import longer_duration_s, next_load
 from llmload.model.spec import SendUntil
-from support import PLAIN_ROUTES, cells, cli, column, search
+from support import PLAIN_ROUTES, cells, cli, column, requests, search
 from support.observations import MS, at, closed_loop, meter, open_loop, replies
 
 LOOSE = ["ttft.p50<1m"]
@@ -66,6 +66,7 @@ def made_up_search(fake, monkeypatch):
             return cell_for(schedule, stop)
 
         monkeypatch.setattr(Loads, "measure", measure)
+        monkeypatch.setattr("llmload.experiments.search.keep_as_earlier_try", lambda *_: None)
         return search(fake(PLAIN_ROUTES).url, **settings).info["search"], tried
 
     return start
@@ -125,6 +126,46 @@ def test_a_search_by_rate_ends_where_the_server_cannot_keep_up(made_up_search, c
     found, _ = made_up_search(twenty_a_second_at_most, slo=LOOSE, **by_rate)
     assert 20 <= found["best"] < found["first_failing"] <= 22
     assert "the server could not keep up" in found["answer"]
+
+
+def test_every_try_is_kept_and_the_last_decides(sim, monkeypatch):
+    monkeypatch.setattr("llmload.experiments.search.blames_client", lambda cell: True)
+    monkeypatch.setattr("llmload.experiments.search.longer_duration_s", lambda *_: 0.05)
+    # Only the third try is free of errors.
+    url = sim("--fault", "status=503", "--fault-after", 15, "--fault-count", 25, pace=0)
+    load = {"by": "rate", "start": 400, "max": 400, "duration": 0.05, "max_tokens": 1}
+    result = search(url, slo=LOOSE, out="run", **load)
+    ids = ["load-rate-400-try-1", "load-rate-400-try-2", "load-rate-400"]
+    assert column(cells(result), "cell_id") == ids
+    assert column(cells(result), "earlier_try") == [1, 2, None]
+    assert [cell["failed_requests"] > 0 for cell in cells(result)] == [True, True, False]
+    assert column(result.info["search"]["steps"], "cell_id") == ids[-1:]
+    assert column(requests(result), "cell_id") == [
+        cell["cell_id"]
+        for cell in cells(result)
+        for _ in range(cell["completed_requests"] + cell["failed_requests"])
+    ]
+    assert set(result.server["cell_id"].to_pylist()) == set(ids)
+    assert "400 req/s, try 2 was run again" in (result.path / "report.md").read_text()
+
+    copy = llmload.analyse(result, out="copy")
+    assert copy.cells.equals(result.cells)
+    assert copy.requests.equals(result.requests)
+    assert copy.info == result.info
+
+
+def test_a_step_fails_on_errors_unless_an_objective_allows_them(sim):
+    url = sim("--fault", "status=503", "--fault-after", 15, "--fault-every", 3, pace=0)
+    sizes = ["--start", 2, "--max", 2, "--prompt-tokens", 64, "--max-tokens", 1, "--duration", 0.1]
+    done = cli("search", url, *sizes, "--slo", *LOOSE, "--out", "run")
+    assert done.returncode == 1
+    assert "2 at once failed: errors<1% broke (" in done.stdout
+    assert llmload.load("run").info["search"]["best"] is None
+
+    allowed = llmload.analyse("run", slo=["ttft.p99<1m", "errors<50%"], out="allowed")
+    for again in (allowed, llmload.analyse(allowed)):
+        assert again.info["search"]["best"] == 2
+        assert column(cells(again)[0]["objectives"], "objective") == ["ttft.p99<60s", "errors<50%"]
 
 
 def test_a_live_search_stops_at_the_kv_capacity(sim):

@@ -1,5 +1,5 @@
 import pytest
-from llmload.model.objectives import Objective
+from llmload.model.objectives import Objective, parse_objective
 
 
 @pytest.mark.parametrize(
@@ -7,3 +7,23 @@ from llmload.model.objectives import Objective
 )
 def test_an_objective_needs_three_requests_beyond_its_percentile(statistic, needed):
     assert Objective.parse(f"ttft.{statistic}<1s").requests_needed == needed
+
+
+@pytest.mark.parametrize(
+    ("text", "stored"),
+    [
+        (" Errors <= 2.50 %", "errors<2.5%"),
+        ("errors<.00001%", "errors<0.00001%"),
+        ("errors<100%", "errors<100%"),
+        ("errors<0%", "errors<0%"),
+    ],
+)
+def test_a_limit_on_errors_is_stored_as_it_can_be_read_again(text, stored):
+    assert str(parse_objective(text)) == stored
+    assert parse_objective(stored) == parse_objective(text)
+
+
+@pytest.mark.parametrize("text", ["errors<5", "errors<101%", "errors>1%", "errors<-1%", "errors"])
+def test_a_limit_on_errors_needs_a_percentage(text):
+    with pytest.raises(ValueError, match="write it like 'errors<1%'"):
+        parse_objective(text)

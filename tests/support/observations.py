@@ -8,7 +8,7 @@ import pyarrow as pa
 from llmload import _core
 from llmload.analysis.judge import judge
 from llmload.model.cell import Place
-from llmload.model.objectives import Objective
+from llmload.model.objectives import parse_objective
 from llmload.model.observation import (
     Calibration,
     Conditions,
@@ -184,9 +184,8 @@ def prefill(rows, samples=(), **more):
 
 
 def _load(place, schedule, rows, samples=(), *, warmup_ms=0, slo=(), **more):
-    objectives = tuple(Objective.parse(text) for text in slo)
-    spec = _spec(place, schedule, SendUntil(warmup_s=warmup_ms / 1e3), objectives=objectives)
-    return _judged(spec, rows, samples, **more)
+    spec = _spec(place, schedule, SendUntil(warmup_s=warmup_ms / 1e3))
+    return _judged(spec.judged_by([*map(parse_objective, slo)]), rows, samples, **more)
 
 
 def closed_loop(rows, streams, **more):

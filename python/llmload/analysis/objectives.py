@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from llmload.analysis.distribution import Distribution
 from llmload.analysis.facts import Errors
 from llmload.model.cell import ObjectiveResult
-from llmload.model.objectives import Objective
+from llmload.model.objectives import ErrorLimit, Objective
 from llmload.model.records import Batch, Floats
 from llmload.model.spec import ClosedLoop, Spec
 
@@ -15,6 +15,7 @@ class ObjectiveTally:
     def __init__(self, spec: Spec, latencies: Mapping[str, Distribution], errors: Errors) -> None:
         """The caller fills `latencies` and `errors`, with the requests after the warm-up."""
         self._objectives = spec.objectives
+        self._error_limits = spec.error_limits
         self._is_open_loop = not isinstance(spec.lane.schedule, ClosedLoop)
         self._latencies = latencies
         self._errors = errors
@@ -34,7 +35,11 @@ class ObjectiveTally:
         return bool(counts) and all(counts)
 
     def results(self) -> list[ObjectiveResult]:
-        return [self._result(objective) for objective in self._objectives]
+        return [*map(self._result, self._objectives), *map(self._error_result, self._error_limits)]
+
+    def _error_result(self, limit: ErrorLimit) -> ObjectiveResult:
+        met = limit.is_kept(self._errors.count, self._errors.requests)
+        return ObjectiveResult(objective=str(limit), limit_ms=0.0, value_ms=None, met=met)
 
     def _latency_of(self, objective: Objective) -> str:
         """In an open loop a user waits from the due time, whenever the request left."""
@@ -46,7 +51,8 @@ class ObjectiveTally:
         return self._latencies[self._latency_of(objective)]
 
     def _result(self, objective: Objective) -> ObjectiveResult:
-        failures = self._errors.count
+        # A limit on errors says how many may fail. With none, each failure is endlessly slow.
+        failures = 0 if self._error_limits else self._errors.count
         value_ms = self._distribution_of(objective).statistic(objective.statistic, failures)
         return ObjectiveResult(
             objective=str(objective),

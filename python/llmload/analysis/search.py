@@ -8,14 +8,16 @@ from llmload.model.cell import Cell, ObjectiveResult
 from llmload.model.info import SearchResult, TriedLoad
 
 
-def _excess(result: ObjectiveResult) -> float:
-    return math.inf if result.value_ms is None else result.value_ms / result.limit_ms
+def _gravity(result: ObjectiveResult) -> tuple[bool, float]:
+    """Errors come first, as they leave the latencies to the requests that got through."""
+    excess = math.inf if result.value_ms is None else result.value_ms / result.limit_ms
+    return result.is_of_errors, excess
 
 
 def what_broke(cell: Cell) -> str | None:
     """The objective that a load missed by most, or None if it passed."""
     if cell.missed_objectives:
-        worst = max(cell.missed_objectives, key=_excess)
+        worst = max(cell.missed_objectives, key=_gravity)
         return f"{worst.objective} broke ({cell.measured_text(worst)})"
     fell_behind = "rate_not_reached" in cell.codes or "overloaded" in cell.codes
     return "the server could not keep up" if fell_behind or cell.status == "failed" else None

@@ -1,5 +1,6 @@
 """Which results make a command exit 1. In Python they are only results."""
 
+from llmload.analysis.suspicion import IMPRECISE, is_suspect_only_for
 from llmload.base.errors import LlmloadError
 from llmload.model.cell import SKIPPED, Cell, Status
 from llmload.store.run import Run, cells_of, info_of
@@ -23,7 +24,7 @@ def _refuse_missed_objectives(cells: list[Cell]) -> None:
 
 
 def raise_if_bad(run: Run, *, strict: bool) -> None:
-    cells = cells_of(run)
+    cells = [cell for cell in cells_of(run) if not cell.earlier_try]
     search = info_of(run).search
     if not cells:
         raise LlmloadError(f"{run.path} stopped before any cell had begun. Measure again.")
@@ -34,7 +35,10 @@ def raise_if_bad(run: Run, *, strict: bool) -> None:
         _refuse_any("failed", cells)
     elif search.best is None:
         raise LlmloadError(search.answer)
-    if strict:
+    if strict and search:
+        # Its answer rests on latencies and errors, and not on how well tok/s is known.
+        _refuse_any("suspect", [one for one in cells if not is_suspect_only_for(one, IMPRECISE)])
+    elif strict:
         _refuse_any("suspect", cells)
     if not search:
         _refuse_missed_objectives(cells)

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from llmload.analysis.checks import CHECKS
 from llmload.model.cell import MEASURED, Cell
 from llmload.model.info import RunInfo
-from llmload.model.objectives import Objective
+from llmload.model.objectives import parse_objective
 from llmload.model.observation import Conditions, Course, Ending, Observation, Window
 from llmload.model.records import Records
 from llmload.model.server import Sample
@@ -58,9 +58,8 @@ def observation_of(cell: Cell, files: CellFiles, info: RunInfo) -> Observation |
         place=cell.place,
         lane=Lane(traffic=None, schedule=_schedule(cell), longest_prompt=0),
         stop=_stop_rule(cell, info),
-        objectives=tuple(Objective.parse(text) for text in settings.slo),
         price_per_hour=settings.price_per_hour,
-    )
+    ).judged_by([parse_objective(text) for text in settings.slo])
     conditions = Conditions(
         engine=replace(traits_of(info.engine), speculative=None),
         calibration=None,

@@ -71,7 +71,7 @@ class Loads:
             "Workload": self.outline.description,
             "Turns": f"Up to {settings.turns}{apart}" if settings.turns > 1 else None,
             "Warm-up": f"{show_duration(settings.warmup)}, left out" if settings.warmup else None,
-            "Objectives": ", ".join(map(str, settings.slo)) or None,
+            "Objectives": ", ".join(map(str, settings.objectives)) or None,
         }
 
     def _spec(self, schedule: Schedule, stop: SendUntil) -> Spec:
@@ -86,13 +86,8 @@ class Loads:
             longest_prompt=self.outline.longest_prompt,
             seed=self._settings.seed,
         )
-        return Spec(
-            place=place,
-            lane=lane,
-            stop=stop,
-            objectives=tuple(self._settings.slo),
-            price_per_hour=self._settings.price_per_hour,
-        )
+        spec = Spec(place=place, lane=lane, stop=stop, price_per_hour=self._settings.price_per_hour)
+        return spec.judged_by(self._settings.objectives)
 
     def measure(self, writer: RunWriter, schedule: Schedule, stop: SendUntil) -> Cell:
         bench = Bench(self.rig, writer, self._listen)

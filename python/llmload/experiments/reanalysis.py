@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from msgspec import structs
-
 from llmload.analysis import search
 from llmload.analysis.judge import judge
 from llmload.base.errors import LlmloadError, UsageError
@@ -13,11 +11,11 @@ from llmload.base.units import show_count
 from llmload.experiments import format_1
 from llmload.model.cell import Cell
 from llmload.model.info import SearchResult
-from llmload.model.objectives import Objective
+from llmload.model.objectives import AnyObjective, of_a_search, parse_objective
 from llmload.model.observation import Observation
 from llmload.store import reader, recording
-from llmload.store.files import copy_folder
-from llmload.store.layout import REPLACED_FOLDER, CellFiles
+from llmload.store.files import copy_folder, unreadable
+from llmload.store.layout import REPLACED_FOLDER, RUN_FILE, CellFiles
 from llmload.store.lock import is_being_written
 from llmload.store.run import Run, cell_files, cells_of, info_of
 from llmload.store.writer import RunWriter, check_free, in_order
@@ -36,7 +34,7 @@ class _Judged:
 
 
 class Reanalysis:
-    def __init__(self, run: Run, objectives: Sequence[Objective]) -> None:
+    def __init__(self, run: Run, objectives: Sequence[AnyObjective]) -> None:
         """`objectives` replace the run's own, unless there are none."""
         self.info = info_of(run)
         if self.info.state == "running" and is_being_written(run.path):
@@ -45,9 +43,12 @@ class Reanalysis:
             )
         reader.require_logs(run.path)
         self._path = run.path
-        self._objectives = tuple(objectives)
-        if objectives:
-            self._adopt_objectives(run)
+        self._has_new_objectives = bool(objectives)
+        self._objectives = list(objectives)
+        if self.info.search:
+            self._objectives = of_a_search(objectives or self._own_objectives())
+        if self._objectives:
+            self._adopt_objectives(run, objectives)
         stored = {cell.cell_id: cell for cell in cells_of(run)}
         self._judged = [self._judge(files, stored.get(files.cell_id)) for files in cell_files(run)]
         self.cells = in_order(judged.cell for judged in self._judged)
@@ -59,21 +60,26 @@ class Reanalysis:
         if self.info.search:
             self.info.search = self._search_again(self.info.search)
 
-    def _adopt_objectives(self, run: Run) -> None:
+    def _own_objectives(self) -> list[AnyObjective]:
+        try:
+            return [parse_objective(text) for text in self.info.stored_settings.slo]
+        except ValueError as error:
+            raise unreadable(self._path / RUN_FILE, error) from None
+
+    def _adopt_objectives(self, run: Run, stated: Sequence[AnyObjective]) -> None:
         if self.info.plan or self.info.method is None:
             raise UsageError(
                 f"--slo judges the requests of a `run` or a `search`, and {run.path} is a sweep. "
                 "Leave it out."
             )
-        texts = [str(objective) for objective in self._objectives]
-        self.info.settings["slo"] = texts
-        self.info.method["Objectives"] = ", ".join(texts)
+        if stated:
+            self.info.settings["slo"] = [str(objective) for objective in stated]
+        self.info.method["Objectives"] = ", ".join(map(str, self._objectives))
 
     def _with_objectives(self, observation: Observation) -> Observation:
         if not self._objectives:
             return observation
-        spec = structs.replace(observation.spec, objectives=self._objectives)
-        return replace(observation, spec=spec)
+        return replace(observation, spec=observation.spec.judged_by(self._objectives))
 
     def _judge(self, files: CellFiles, stored: Cell | None) -> _Judged:
         if stored is None or files.log.exists():
@@ -88,7 +94,7 @@ class Reanalysis:
     def _search_again(self, earlier: SearchResult) -> SearchResult:
         by_id = {cell.cell_id: cell for cell in self.cells}
         tried = [by_id[one.cell_id] for one in earlier.steps if one.cell_id in by_id]
-        if self._objectives:
+        if self._has_new_objectives:
             self._note_limits_of_the_answer(tried)
         if earlier.answer is None:
             return search.so_far(earlier.by, tried)

@@ -8,6 +8,7 @@ from llmload.analysis.search import blames_client, bracket, conclude, so_far, wh
 from llmload.base import limits
 from llmload.base.units import show_duration
 from llmload.experiments import loads
+from llmload.experiments.tries import keep_as_earlier_try
 from llmload.model.cell import Cell
 from llmload.model.events import Listener, Remark
 from llmload.model.settings.load import SearchSettings
@@ -57,7 +58,7 @@ def next_load(
 
 def longer_duration_s(cell: Cell, rate: float, stop: SendUntil, think_s: float) -> float | None:
     """How long to run a rate again, if it kept its objectives but may not have been steady."""
-    if not cell.goodput or cell.missed_objectives or "rate_not_reached" in cell.codes:
+    if not cell.request_rate or cell.missed_objectives or "rate_not_reached" in cell.codes:
         return None
     turns = len(cell.turns) if cell.turns else 1
     life_s = turns * (cell.latency("latency").mean or 0) / 1e3 + (turns - 1) * think_s
@@ -76,7 +77,7 @@ class Search:
         self._loads = loads.Loads(settings, listen)
         self._by_streams = settings.by == "concurrency"
         self._duration_s = settings.duration or _DEFAULT_DURATION_S
-        needed = [objective.requests_needed for objective in settings.slo]
+        needed = [objective.requests_needed for objective in settings.objectives]
         self._min_requests = max(settings.requests or 0, *needed)
 
     def _least_in_words(self) -> str:
@@ -126,9 +127,12 @@ class Search:
         if longer_s:
             self._listen(Remark(f"  not yet steady, so again for {show_duration(longer_s)}"))
             stop = replace(stop, duration_s=longer_s)
+            keep_as_earlier_try(writer, cell)
             cell = self._loads.measure(writer, schedule, stop)
         if what_broke(cell) and blames_client(cell):
             # A passing hiccup of this machine deserves a second try.
+            self._listen(Remark("  llmload itself fell behind, so again"))
+            keep_as_earlier_try(writer, cell)
             cell = self._loads.measure(writer, schedule, stop)
         self._listen(Remark(f"  {what_broke(cell) or 'every objective was kept'}"))
         return cell

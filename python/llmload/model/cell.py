@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 
 from llmload.base.units import show_count, show_ms, show_size
+from llmload.model.objectives import ERRORS
 
 Phase = Literal["prefill", "decode", "load"]
 Status = Literal["valid", "suspect", "over_capacity", "too_long", "failed", "interrupted"]
@@ -35,9 +36,17 @@ class Place(Struct, frozen=True):
     context: int | None = None
     concurrency: int | None = None
     rate: float | None = None
+    #: Which try this was, from 1, if a search ran its load again.
+    earlier_try: int | None = None
+
+    @property
+    def _of_last_try(self) -> "Place":
+        return Place(self.phase, self.context, self.concurrency, self.rate)
 
     @property
     def cell_id(self) -> str:
+        if self.earlier_try:
+            return f"{self._of_last_try.cell_id}-try-{self.earlier_try}"
         if self.phase == "prefill":
             return f"prefill-{self.context}"
         if self.phase == "decode":
@@ -49,6 +58,8 @@ class Place(Struct, frozen=True):
     @property
     def label(self) -> str:
         """As a report names it."""
+        if self.earlier_try:
+            return f"{self._of_last_try.label}, try {self.earlier_try}"
         if self.phase == "prefill":
             return f"Prefill {show_size(self.context or 0)}"
         if self.phase == "decode":
@@ -72,6 +83,7 @@ class Place(Struct, frozen=True):
             context=self.context,
             concurrency=self.concurrency,
             rate=self.rate,
+            earlier_try=self.earlier_try,
             status=status,
             reason=reason,
         )
@@ -128,10 +140,15 @@ class Rate(NamedTuple):
 
 class ObjectiveResult(Struct, frozen=True):
     objective: str
+    #: 0 for a limit on errors.
     limit_ms: float
-    #: None if failed requests make it endless, or if no request has such a value.
+    #: None if failed requests make it endless, if no request has such a value, and for errors.
     value_ms: float | None
     met: bool
+
+    @property
+    def is_of_errors(self) -> bool:
+        return self.objective.startswith(ERRORS)
 
 
 class TurnFigures(Struct, frozen=True):
@@ -216,10 +233,11 @@ class Cell(Struct, kw_only=True):
     reconnects: int | None = None
     #: Of the requests that completed, the commonest first.
     finish_reasons: list[FinishCount] | None = None
+    earlier_try: int | None = None
 
     @property
     def place(self) -> Place:
-        return Place(self.phase, self.context, self.concurrency, self.rate)
+        return Place(self.phase, self.context, self.concurrency, self.rate, self.earlier_try)
 
     @property
     def label(self) -> str:
@@ -269,6 +287,10 @@ class Cell(Struct, kw_only=True):
         """What was measured against an objective, or why nothing was."""
         if result.value_ms is not None:
             return show_ms(result.value_ms)
+        failed = self.failed_requests or 0
+        requests = failed + (self.completed_requests or 0)
+        if result.is_of_errors and requests:
+            return f"{failed / requests:.1%}: {failed:,} of {show_count(requests, 'request')}"
         if self.failed_requests:
             return f"{show_count(self.failed_requests, 'request')} failed"
         if self.completed_requests:

@@ -4,11 +4,13 @@ A sweep, a load and a search differ only in the specs that they make. Each spec 
 what was seen, so a field may be added, with a default, but never renamed.
 """
 
-from msgspec import Struct
+from collections.abc import Sequence
+
+from msgspec import Struct, structs
 
 from llmload.model.cell import Place
 from llmload.model.lengths import Length
-from llmload.model.objectives import Objective
+from llmload.model.objectives import AnyObjective, ErrorLimit, Objective
 
 
 class RowTraffic(Struct, frozen=True, kw_only=True, tag="row"):
@@ -145,6 +147,14 @@ class Spec(Struct, frozen=True, kw_only=True):
     stop: StopRule
     objectives: tuple[Objective, ...] = ()
     price_per_hour: float | None = None
+    error_limits: tuple[ErrorLimit, ...] = ()
+
+    def judged_by(self, objectives: Sequence[AnyObjective]) -> "Spec":
+        return structs.replace(
+            self,
+            objectives=tuple(one for one in objectives if isinstance(one, Objective)),
+            error_limits=tuple(one for one in objectives if isinstance(one, ErrorLimit)),
+        )
 
     @property
     def sending(self) -> SendUntil:

@@ -97,7 +97,7 @@ def _median_and_tail(latency: str) -> dict[str, _Value]:
 
 
 def load_curves(cells: Sequence[Cell]) -> list[Chart]:
-    measured = sorted(_measured(cells), key=_load)
+    measured = sorted((cell for cell in _measured(cells) if not cell.earlier_try), key=_load)
     if not measured:
         return []
     is_open_loop = measured[0].rate is not None

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 from msgspec.structs import astuple
 
+from llmload.analysis.search import what_broke
 from llmload.base.units import MISSING, show_ms, show_number, show_percent
 from llmload.model.cell import STATISTICS, Cell, TurnFigures
-from llmload.model.info import RunInfo
+from llmload.model.info import RunInfo, SearchResult
 from llmload.reports import charts, sections
 from llmload.reports.cells import (
     Columns,
@@ -116,6 +117,18 @@ def _cell_section(cell: Cell) -> Section:
     return Section(f"Load: {cell.label}", [_facts(cell), *tables])
 
 
+def _why_steps_failed(search: SearchResult, cells: Sequence[Cell]) -> list[Note]:
+    """The answer tells of the lowest."""
+    others = {step.cell_id for step in search.steps if step.load != search.first_failing}
+    notes = []
+    for cell in cells:
+        if cell.earlier_try:
+            notes.append(Note(f"{cell.label} was run again, and only the last try counts."))
+        elif cell.cell_id in others and what_broke(cell):
+            notes.append(Note(f"{cell.label} failed: {what_broke(cell)}."))
+    return notes
+
+
 def _overview(info: RunInfo, cells: Sequence[Cell]) -> list[Section]:
     if len(cells) < 2 and not info.search:
         return []
@@ -123,7 +136,10 @@ def _overview(info: RunInfo, cells: Sequence[Cell]) -> list[Section]:
     if not info.search:
         return [Section("Load curve", curve)]
     answer: list[Block] = [Note(info.search.answer)] if info.search.answer else []
-    return [Section("Answer", answer), Section("Steps", curve)]
+    return [
+        Section("Answer", answer),
+        Section("Steps", [*curve, *_why_steps_failed(info.search, cells)]),
+    ]
 
 
 def load_document(info: RunInfo, cells: Sequence[Cell]) -> Document:

@@ -150,6 +150,12 @@ class RunWriter:
         for path in self.files_of(cell_id).existing():
             files.rename(path, free / path.relative_to(self.path))
 
+    def replace(self, cell_id: str, cell: Cell) -> None:
+        """Drops a cell for one of another id, whose files are there already."""
+        self.cells.pop(cell_id, None)
+        self.put(cell)
+        files.remove(self.files_of(cell_id).existing())
+
     def discard(self) -> None:
         """Removes a new run that could not be finished. None of these names was there before."""
         for name in layout.RESERVED_NAMES:

@@ -13,7 +13,7 @@ from typing import Any
 from llmload.base import limits, units
 from llmload.base.jsonvalue import JsonObject
 from llmload.model.lengths import Length
-from llmload.model.objectives import Objective
+from llmload.model.objectives import AnyObjective, parse_objective
 
 _TRUE = ("true", "yes", "on", "1")
 _FALSE = ("false", "no", "off", "0", "")
@@ -222,9 +222,9 @@ def pairs(separators: str, example: str) -> Kind:
     return Kind(read, example, from_file=_flat_table, is_repeatable=True)
 
 
-def _read_objectives(value: object) -> list[Objective]:
+def _read_objectives(value: object) -> list[AnyObjective]:
     texts = [part for one in _texts(value, "'ttft.p99<2s'") for part in one.split(",")]
-    return list(dict.fromkeys(map(Objective.parse, texts)))
+    return list(dict.fromkeys(map(parse_objective, texts)))
 
 
 def _read_body_fields(value: object) -> JsonObject:

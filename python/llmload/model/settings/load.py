@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from llmload.base import limits
 from llmload.base.errors import UsageError
 from llmload.model.lengths import Length
-from llmload.model.objectives import Objective
+from llmload.model.objectives import AnyObjective, of_a_search
 from llmload.model.settings import kinds
 from llmload.model.settings.common import CommonSettings
 from llmload.model.settings.declare import (
@@ -21,7 +21,7 @@ from llmload.model.settings.declare import (
     setting,
 )
 
-Objectives = Setting[str | Iterable[str], list[Objective]]
+Objectives = Setting[str | Iterable[str], list[AnyObjective]]
 _Tokens = Setting[int | str, Length | None]
 _REQUESTS = kinds.count(most=2**40)
 
@@ -89,7 +89,10 @@ class LoadSettings(CommonSettings):
         kinds.time(least=0), "Load for this long first, left out of the figures."
     )
     slo: Objectives = setting(
-        kinds.OBJECTIVES, "Such as 'ttft.p99<2s', on ttft, itl or latency. Repeatable.", default=[]
+        kinds.OBJECTIVES,
+        "Such as 'ttft.p99<2s', on ttft, itl or latency; or 'errors<1%', which a search has by "
+        "default. Repeatable.",
+        default=[],
     )
 
     def __post_init__(self) -> None:
@@ -112,6 +115,11 @@ class LoadSettings(CommonSettings):
             self._refuse(["burstiness"], "needs --arrivals gamma")
         if self.trace and self.turns > 1:
             raise UsageError("A trace has no turns. Leave out --turns.")
+
+    @property
+    def objectives(self) -> list[AnyObjective]:
+        """Those in force."""
+        return self.slo
 
 
 @dataclass(kw_only=True)
@@ -179,3 +187,7 @@ class SearchSettings(LoadSettings):
             )
         if self.start and self.max and self.start > self.max:
             raise UsageError("--start is above --max. Lower it.")
+
+    @property
+    def objectives(self) -> list[AnyObjective]:
+        return of_a_search(self.slo)
