@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from llmload._core import Driver
 from llmload.base.errors import LlmloadError
 from llmload.measure.core_load import CoreLoad
+from llmload.measure.timed_jobs import TimedJobs
 from llmload.model.jobs import Job
 from llmload.model.observation import Meter
 
@@ -23,7 +24,7 @@ class Feeder:
     def __init__(self, driver: Driver, load: CoreLoad, jobs: Iterable[Job]) -> None:
         self._driver = driver
         self._load = load
-        self._jobs = iter(jobs)
+        self._jobs = TimedJobs(jobs, load)
         self._last_offset_ns = 0
         self.has_more = True
         #: A fault in the source of jobs. It ends the sending, and the open requests still finish.
@@ -42,9 +43,11 @@ class Feeder:
         queued_jobs = meter.queued_jobs
         queued_bytes = meter.queued_bytes
         elapsed_ns = meter.now_ns - meter.start_ns if meter.start_ns else 0
+        self._jobs.set_clock(elapsed_ns)
         while self.has_more:
             lead_ns = self._last_offset_ns - elapsed_ns
             is_ahead = queued_jobs >= most or queued_bytes >= _LEAD_BYTES or lead_ns >= _LEAD_NS
+            is_ahead = is_ahead or self._jobs.are_too_costly(queued_jobs - least)
             if is_ahead and queued_jobs >= least:
                 return
             if meter.start_ns and lead_ns > _LEAD_NS // 2 and hasattr(os, "sched_yield"):
