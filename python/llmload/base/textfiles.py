@@ -26,18 +26,32 @@ _LONGEST_CHARACTER_BYTES = 4
 def open_text(path: Path, what: str) -> Iterator[IO[str]]:
     """`what` names the file in errors, as in `--dataset`."""
     source = f"{what} {path}"
+    with open_bytes(path, source) as content, as_text(content, source) as file:
+        yield file
+
+
+@contextmanager
+def as_text(content: IO[bytes], source: str) -> Iterator[IO[str]]:
+    """`source` is the flag and the path."""
+    encoding = _encoding(content.read(SAMPLE_BYTES))
+    if encoding is None:
+        raise UsageError(
+            f"{source} is not a text file in UTF-8, marked UTF-16 or Windows-1252. "
+            "Save it as text, CSV or JSON, in UTF-8; gzip is fine."
+        )
+    content.seek(0)
     try:
-        with _open_bytes(path, source) as file:
-            encoding = _encoding(file.read(SAMPLE_BYTES))
-            if encoding is None:
-                raise UsageError(
-                    f"{source} is not a text file in UTF-8, marked UTF-16 or Windows-1252. "
-                    "Save it as text, CSV or JSON, in UTF-8; gzip is fine."
-                )
-            file.seek(0)
-            yield io.TextIOWrapper(file, encoding)
+        yield io.TextIOWrapper(content, encoding)
     except UnicodeError:
         raise UsageError(f"{source} mixes text encodings. Save it as UTF-8.") from None
+
+
+@contextmanager
+def open_bytes(path: Path, source: str) -> Iterator[IO[bytes]]:
+    """The content, decompressed."""
+    try:
+        with _open_bytes(path, source) as content:
+            yield content
     except OSError as error:
         raise UsageError(f"{source} cannot be read: {error.strerror}. Check the path.") from None
 
@@ -75,18 +89,24 @@ class _Decompressed(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        return self._content.seek(offset, whence)
+        with self._reporting_damage():
+            return self._content.seek(offset, whence)
 
     def readinto(self, buffer: Any) -> int:
-        try:
+        with self._reporting_damage():
             piece = self._content.read(len(buffer))
+        buffer[: len(piece)] = piece
+        return len(piece)
+
+    @contextmanager
+    def _reporting_damage(self) -> Iterator[None]:
+        try:
+            yield
         except Exception as error:
             raise UsageError(
                 f"{self._source} is a damaged gzip or other compressed file ({error}). "
                 "Fetch it again."
             ) from None
-        buffer[: len(piece)] = piece
-        return len(piece)
 
 
 def _encoding(sample: bytes) -> str | None:

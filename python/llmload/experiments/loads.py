@@ -69,6 +69,7 @@ class Loads:
         apart = f", {show_duration(settings.think_time)} apart" if settings.think_time else ""
         return {
             "Workload": self.outline.description,
+            **self.outline.method,
             "Turns": f"Up to {settings.turns}{apart}" if settings.turns > 1 else None,
             "Warm-up": f"{show_duration(settings.warmup)}, left out" if settings.warmup else None,
             "Objectives": ", ".join(map(str, settings.objectives)) or None,

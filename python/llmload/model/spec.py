@@ -48,6 +48,8 @@ class DatasetTraffic(Struct, frozen=True, kw_only=True, tag="dataset"):
     caps_every_row: bool
     #: The rows that earlier cells sent.
     rows_used: int
+    #: `cold` tags each row. The default is what runs did before there was a choice.
+    cache: str = "keep"
 
 
 class TraceTraffic(Struct, frozen=True, kw_only=True, tag="trace"):

@@ -4,6 +4,8 @@ import gzip
 import json
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from llmload.base.errors import UsageError
 from llmload.workloads.files.traces import REORDER_ROWS, Trace
@@ -102,3 +104,10 @@ def test_a_row_too_far_out_of_order_is_refused():
 def test_what_is_unreadable_or_ambiguous_gets_its_line_and_cause(content, words):
     with pytest.raises(UsageError, match=words):
         trace(content)
+
+
+def test_parquet_s_times_keep_their_nanoseconds():
+    times = pa.array([1715419801_000000001, 1715419801_500000000], pa.timestamp("ns", "+02:00"))
+    table = pa.table({"TIMESTAMP": times, "ContextTokens": [9, 8], "GeneratedTokens": [1.0, 2.0]})
+    pq.write_table(table, "saved")
+    assert trace(Path("saved").read_bytes()) == [(0, 9, 1), (499_999_999, 8, 2)]

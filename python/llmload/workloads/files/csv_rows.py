@@ -1,27 +1,21 @@
 """The rows of a CSV file, whatever a spreadsheet did to it."""
 
 import csv
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 from typing import IO
 
 from llmload.base import limits
+from llmload.workloads.files.headers import Split
 from llmload.workloads.files.padding import Padding
 from llmload.workloads.files.row import QUOTED_CHARS, Place, Row, plain_name
 
-MAX_TITLE_LINES = 30
-
-#: Knows a header by its plain names.
-HeaderTest = Callable[[Collection[str]], bool]
-
-_DELIMITERS = ",;\t|"
 #: With one column nothing splits a line, but `csv` must be given a delimiter.
 _NO_DELIMITER = "\x1f"
-_HEADER_CHARS = 4096
 #: More than these in a row, inside quotes, count as padding.
 _BLANK_LINES_IN_TEXT = 30
-_BLANK = " \t\x1a"
+BLANK = " \t\x1a"
 
 
 @dataclass(frozen=True)
@@ -29,6 +23,7 @@ class Header:
     place: Place
     delimiter: str
     names: list[str]
+    spelled: list[str]
 
     def is_repeated_in(self, fields: list[str]) -> bool:
         # The first field settles it for nearly every row, and a prompt is too long to respell.
@@ -37,7 +32,7 @@ class Header:
         return [plain_name(field) for field in fields[: len(self.names)]] == self.names
 
 
-class _Lines:
+class Lines:
     """The lines of a file, none of them over the limit of a row."""
 
     def __init__(self, file: IO[str], source: str, lines_before: int, padding: Padding) -> None:
@@ -66,44 +61,31 @@ class _Lines:
             yield line
 
 
-def read_header(
-    file: IO[str], source: str, is_header: HeaderTest, padding: Padding
-) -> Header | None:
+def _read_header(file: IO[str], source: str, split: Split, padding: Padding) -> Header:
     """Reads past any title lines, to the end of the header."""
-    lines = _Lines(file, source, lines_before=0, padding=padding)
-    for line in islice(lines, MAX_TITLE_LINES):
-        place = Place(source, lines.number)
-        splits = [Header(place, mark, _names(line, mark)) for mark in _DELIMITERS]
-        headers = [split for split in splits if is_header(split.names)]
-        if headers:
-            return _checked(max(headers, key=lambda header: len(header.names)))
-    return None
+    lines = Lines(file, source, lines_before=0, padding=padding)
+    for _ in islice(lines, split.line):
+        lines.row_chars = 0
+    place = Place(source, split.line)
+    spelled = [cell.strip(' "\ufeff') for cell in split.cells]
+    names = [plain_name(cell) for cell in spelled]
+    for name in names:
+        if name and names.count(name) > 1:
+            raise place.error(f"two columns are named {name!r}", "Rename one")
+    return Header(place, split.delimiter if len(names) > 1 else _NO_DELIMITER, names, spelled)
 
 
-def _names(line: str, delimiter: str) -> list[str]:
-    try:
-        fields = next(csv.reader([line[:_HEADER_CHARS]], delimiter=delimiter), [])
-    except csv.Error:
-        return []
-    return [plain_name(field) for field in fields]
-
-
-def _checked(header: Header) -> Header:
-    for name in header.names:
-        if name and header.names.count(name) > 1:
-            raise header.place.error(f"two columns are named {name!r}", "Rename one")
-    if len(header.names) == 1:
-        return Header(header.place, _NO_DELIMITER, header.names)
-    return header
-
-
-def csv_rows(file: IO[str], header: Header, padding: Padding) -> Iterator[Row]:
-    """The rows under a header that has just been read."""
+def csv_rows(file: IO[str], source: str, split: Split, padding: Padding) -> Iterator[Row]:
+    """The rows under the header that `split` is."""
+    header = _read_header(file, source, split, padding)
     decimal_comma = header.delimiter == ";"
     for place, fields, chars in _filled_records(file, header, padding):
         if len(fields) > len(header.names):
             _check_surplus(place, fields, header, padding)
-        row = Row(place, dict(zip(header.names, fields, strict=False)), chars, decimal_comma)
+        values: dict[str, object] = dict(zip(header.names, fields, strict=False))
+        if len(fields) < len(header.names):
+            values = dict.fromkeys(header.names) | values
+        row = Row(place, values, header.spelled, chars, decimal_comma)
         # Files that were joined repeat their header.
         if header.is_repeated_in(fields):
             padding.add_empty_row(row)
@@ -117,12 +99,12 @@ def _filled_records(
     """The place, fields and size of each record that has something in it."""
     source = header.place.source
     csv.field_size_limit(limits.MAX_ROW_BYTES)
-    lines = _Lines(file, source, header.place.line, padding)
+    lines = Lines(file, source, header.place.line, padding)
     reader = csv.reader(lines, delimiter=header.delimiter, skipinitialspace=True, strict=True)
     first_line = lines.number + 1
     try:
         for fields in reader:
-            if "".join(fields).strip(_BLANK):
+            if "".join(fields).strip(BLANK):
                 yield Place(source, first_line), fields, lines.row_chars
             else:
                 padding.add_blank(first_line, lines=1, chars=lines.row_chars)

@@ -1,23 +1,39 @@
-"""ShareGPT, OpenAI batch, plain JSONL and CSV files of prompts."""
+"""A dataset's rows, each read by the first format that knows it."""
 
-from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass, field
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from llmload.base.jsonvalue import JsonObject
-from llmload.workloads.files.messages import read_messages, user_turns
+from llmload.workloads.files.fields import Fields, Omission, nested
+from llmload.workloads.files.messages import (
+    is_message,
+    read_history,
+    read_messages,
+    read_turns,
+    user_turns,
+)
 from llmload.workloads.files.padding import Padding
-from llmload.workloads.files.row import Row, plain_name
+from llmload.workloads.files.prompt_parts import PROMPT_NAMES, as_text, user_message
+from llmload.workloads.files.reply_lengths import reply_length
+from llmload.workloads.files.row import Row, by_plain_name, plain_name
 from llmload.workloads.files.rows import FileKind, read_rows
 
-_PROMPT_NAMES = ("prompt", "prompts", "prompttext", "question", "instruction", "input", "text")
 _CONVERSATION_NAMES = ("conversations", "conversation")
-_LENGTH_NAMES = ("outputtokens", "maxtokens", "outputlength", "outputlen")
-_REQUEST_FIELDS = ("tools", "tool_choice", "response_format")
+_SYSTEM_NAMES = ("system", "systemprompt", "systemmessage", "systeminstruction", "sysprompt")
+_HISTORY_NAMES = ("history", "chathistory", "conversationhistory")
+_HEADINGS = frozenset((*PROMPT_NAMES, *_CONVERSATION_NAMES, "messages", "turns"))
+#: Under one of these, a single object may hold all of a file's rows.
+_WRAPPER_NAMES = ("prompts", "data", "rows", "examples", "instances", "questions")
 _OURS_TO_SET = frozenset(
     ("model", "stream", "stream_options", "max_tokens", "max_completion_tokens", "n", "best_of")
 )
+#: Any other prompt that looks like a list is meant as it is written.
+_MESSAGES_AS_TEXT = re.compile(r"""\[\s*\{\s*["'](?:role|content)["']\s*:""")
 _QUOTED_URL_CHARS = 60
+#: Rows may each have fields of their own.
+_MOST_NAMED_FIELDS = 40
 
 
 @dataclass(frozen=True)
@@ -35,95 +51,180 @@ class Example:
     fields: JsonObject = field(default_factory=dict)
 
 
-def _read_batch(row: Row, most_turns: int) -> Example | None:
-    if "body" not in row.values:
+def _read_batch(fields: Fields) -> Example | None:
+    row = fields.row
+    body = nested(fields.peek("body"))
+    if "body" not in row.values or (not isinstance(body, dict) and fields.present(_HEADINGS)):
         return None
-    url = str(row.values.get("url") or "completions")
+    fields.used.add("body")
+    url = str(fields.take(["url"]) or "completions")
     if not url.rstrip("/").endswith("completions"):
         raise row.place.error(
             f"it calls {url[:_QUOTED_URL_CHARS]}, and only chat and completions can be streamed"
         )
-    body = row.values["body"]
     if not isinstance(body, dict) or not (body.get("messages") or body.get("prompt")):
         raise row.place.error("its body has neither messages nor a prompt")
     asked = body.get("max_completion_tokens") or body.get("max_tokens")
     cap = row.count(asked, "max_tokens") if asked else None
+    for name in ("n", "best_of"):
+        if body.get(name) not in (None, 1):
+            fields.leave_inside("a body", name)
     kept = {name: value for name, value in body.items() if name not in _OURS_TO_SET}
     return Example(body=kept, cap=cap)
 
 
-def _read_sharegpt(row: Row, most_turns: int) -> Example | None:
-    if row.values.keys().isdisjoint(_CONVERSATION_NAMES):
+def _read_sharegpt(fields: Fields) -> Example | None:
+    items = _take_list(fields, _CONVERSATION_NAMES)
+    if items is None:
         return None
-    output_tokens = _output_tokens(row)
-    messages = read_messages(row.place, row.first(_CONVERSATION_NAMES) or [])
-    return Example(user_turns(messages, most_turns), output_tokens=output_tokens)
+    return _example(fields, user_turns(fields, read_messages(fields, items)))
 
 
-def _read_chat(row: Row, most_turns: int) -> Example | None:
-    if row.values.get("messages") is None:
+def _read_chat(fields: Fields) -> Example | None:
+    items = _take_list(fields, ("messages",))
+    return None if items is None else _chat(fields, items)
+
+
+def _read_turns(fields: Fields) -> Example | None:
+    # A column of this name may only count them.
+    if not isinstance(nested(fields.peek("turns")), list) and fields.present(PROMPT_NAMES):
         return None
-    output_tokens = _output_tokens(row)
-    is_one_request = most_turns == 1
-    messages = read_messages(row.place, row.values["messages"], keep=is_one_request)
-    # A training example ends with the answer, which is the server's to give.
-    while messages and messages[-1]["role"] == "assistant":
-        messages.pop()
-    turns = [messages] if is_one_request and messages else user_turns(messages, most_turns)
-    return Example(turns, output_tokens=output_tokens, fields=_request_fields(row))
+    items = _take_list(fields, ("turns",))
+    return None if items is None else _listed_turns(fields, items)
 
 
-def _read_prompt(row: Row, most_turns: int) -> Example | None:
-    name = _prompt_name(row.values)
-    if name is None:
+def _read_prompt(fields: Fields) -> Example | None:
+    names = fields.present(PROMPT_NAMES)
+    if not names:
         return None
-    output_tokens = _output_tokens(row)
-    prompt = row.values[name]
-    if prompt is not None and not isinstance(prompt, str):
-        raise row.place.error("the prompt is not text")
-    if not prompt or prompt.isspace():
-        return Example(output_tokens=output_tokens)
-    return Example([[{"role": "user", "content": prompt}]], output_tokens=output_tokens)
+    for name in names:
+        items = fields.peek(name)
+        if isinstance(items, str) and _MESSAGES_AS_TEXT.match(items):
+            items = nested(items)
+        if isinstance(items, list) and (name == names[0] or is_message(items[0])):
+            fields.used.add(name)
+            return _chat(fields, items) if is_message(items[0]) else _listed_turns(fields, items)
+    text = user_message(fields)
+    history = nested(fields.take(_HISTORY_NAMES)) or []
+    if not text:
+        return _example(fields, [])
+    if not isinstance(history, list):
+        text = f"{as_text(history)}\n\n{text}"
+        history = []
+    return _example(fields, [[*read_history(fields, history), {"role": "user", "content": text}]])
+
+
+def _read_one_message(fields: Fields) -> Example | None:
+    if not is_message(fields.row.values):
+        return None
+    message = {name: fields.take([name]) for name in ("role", "from", "content", "value")}
+    return _chat(fields, [{name: value for name, value in message.items() if value}])
 
 
 #: Each format's name and reader. A reader gives None for another format's row; the first wins.
-_FORMATS: list[tuple[str, Callable[[Row, int], Example | None]]] = [
+_FORMATS: list[tuple[str, Callable[[Fields], Example | None]]] = [
     ("OpenAI batch", _read_batch),
     ("ShareGPT", _read_sharegpt),
     ("plain", _read_chat),
+    ("lists of turns", _read_turns),
     ("plain", _read_prompt),
+    ("plain", _read_one_message),
 ]
 
 
-def _output_tokens(row: Row) -> int | None:
-    asked = row.first(_LENGTH_NAMES)
-    if asked is None:
+def _take_list(fields: Fields, names: tuple[str, ...]) -> list[object] | None:
+    """None where another field holds this row's prompt, as in a table of mixed rows."""
+    present = fields.present(names)
+    if not present:
         return None
-    output_tokens = row.count(asked, "the output length")
-    if output_tokens == 0:
-        raise row.place.error("the output length is 0")
-    return output_tokens
+    has_other = any(fields.peek(name) is not None for name in _HEADINGS.difference(names))
+    items = nested(fields.take(present))
+    if isinstance(items, list) and items:
+        return items
+    if items and not has_other:
+        raise fields.row.place.error("its messages are not a list")
+    if items:
+        fields.used.difference_update(present)
+    return None if has_other else []
 
 
-def _request_fields(row: Row) -> JsonObject:
-    values = {name: row.values.get(plain_name(name)) for name in _REQUEST_FIELDS}
-    return {name: value for name, value in values.items() if value}
+def _chat(fields: Fields, items: list[object]) -> Example:
+    if fields.most_turns > 1:
+        return _example(fields, user_turns(fields, read_messages(fields, items)))
+    messages = read_messages(fields, items, keep=True)
+    # A training example ends with the answer, which is the server's to give.
+    while messages and messages[-1]["role"] == "assistant":
+        messages.pop()
+        fields.omissions.add(Omission.REPLIES)
+    return _example(fields, [messages] if messages else [])
 
 
-def _prompt_name(names: Collection[str]) -> str | None:
-    for name in _PROMPT_NAMES:
-        if name in names:
-            return name
-    return None
+def _listed_turns(fields: Fields, items: list[object]) -> Example:
+    return _example(fields, read_turns(fields, items))
+
+
+def _example(fields: Fields, turns: list[list[JsonObject]]) -> Example:
+    """With what any format's row may have beside its messages."""
+    system = fields.take(_SYSTEM_NAMES)
+    if turns and system is not None:
+        message = {"role": "system", "content": as_text(system)}
+        if message not in turns[0]:
+            turns[0].insert(0, message)
+    return Example(turns, output_tokens=reply_length(fields), fields=_request_fields(fields))
+
+
+def _request_fields(fields: Fields) -> JsonObject:
+    """A value of another shape than the API's stays unused."""
+    found: JsonObject = {}
+    tools = nested(fields.peek("tools"))
+    if isinstance(tools, list) and tools and all(isinstance(tool, dict) for tool in tools):
+        found["tools"] = [_as_tool(tool) for tool in tools]
+        found["tool_choice"] = nested(fields.take(["toolchoice"]))
+    if "tools" in found or not tools:
+        fields.take(["tools"])
+    response_format = nested(fields.peek("responseformat"))
+    if isinstance(response_format, dict | None):
+        fields.take(["responseformat"])
+        found["response_format"] = response_format
+    return {name: value for name, value in found.items() if value}
+
+
+def _as_tool(tool: JsonObject) -> JsonObject:
+    """Training sets give a function alone."""
+    return tool if "type" in tool else {"type": "function", "function": tool}
+
+
+def _unwrapped(row: Row) -> Iterator[Row]:
+    """The row; or the rows inside it, if it is like `{"data": [...]}`."""
+    is_a_row = not _HEADINGS.isdisjoint(row.values.keys() - {"prompts"})
+    for name in () if is_a_row else _WRAPPER_NAMES:
+        items = row.values.get(name)
+        if not isinstance(items, list) or not items or is_message(items[0]):
+            continue
+        if name == "data" and isinstance(items[0], str):
+            # UltraChat's rows hold both sides of one conversation so.
+            continue
+        chars = row.chars // len(items)
+        # What stands beside the list, such as a system prompt, goes with each of its rows.
+        shared = {key: value for key, value in row.values.items() if key != name}
+        shared_names = [key for key in row.names if plain_name(key) != name]
+        for item in items:
+            record = item if isinstance(item, dict) else {"prompt": item}
+            values = shared | by_plain_name(record)
+            yield replace(row, values=values, names=[*shared_names, *record], chars=chars)
+        return
+    yield row
 
 
 _DATASET = FileKind(
     flag="--dataset",
-    is_header=lambda names: _prompt_name(names) is not None,
+    is_header=lambda names: not _HEADINGS.isdisjoint(names),
     expected=(
-        "A dataset is ShareGPT JSON, OpenAI batch JSONL, JSONL with `prompt` or `messages`, "
-        "or CSV with a prompt column. For a file of times and sizes, use --trace"
+        "A dataset is JSON, JSONL, CSV or Parquet with `prompt`, `instruction`, `question`, "
+        "`messages`, `conversations` or `turns`; an OpenAI batch; or a .txt file with a prompt on "
+        "each line. For a file of times and sizes, use --trace"
     ),
+    takes_texts=True,
 )
 
 
@@ -132,22 +233,34 @@ class Dataset:
         self.path = path
         #: Known once a row has been read.
         self.format: str | None = None
+        #: Of the rows read so far: each unused field, and whether the first row has it.
+        self.unused_fields: dict[str, bool] = {}
+        self.omissions: set[Omission] = set()
         self._most_turns = turns
 
     def __iter__(self) -> Iterator[Example]:
         padding = Padding(_DATASET.source(self.path))
-        for row in read_rows(self.path, _DATASET, padding):
-            example = self._example(row)
-            if example.turns or example.body:
-                padding.add_data_row()
-            else:
-                padding.add_empty_row(row)
-            yield example
+        for outer in read_rows(self.path, _DATASET, padding):
+            for row in _unwrapped(outer):
+                example = self._example(row)
+                if example.turns or example.body:
+                    padding.add_data_row()
+                else:
+                    padding.add_empty_row(row)
+                yield example
 
     def _example(self, row: Row) -> Example:
+        fields = Fields(row, self._most_turns)
         for name, read in _FORMATS:
-            example = read(row, self._most_turns)
+            example = read(fields)
             if example is not None:
-                self.format = name
+                self._note_what_is_left(fields)
+                self.format = "lines of text" if row.is_line else name
                 return example
         raise row.place.error("this row has no prompt", _DATASET.expected)
+
+    def _note_what_is_left(self, fields: Fields) -> None:
+        self.omissions |= fields.omissions
+        for name in fields.unused():
+            if len(self.unused_fields) < _MOST_NAMED_FIELDS:
+                self.unused_fields.setdefault(name, self.format is None)

@@ -4,6 +4,7 @@ What lies between them is often not JSON (comments, too many commas or too few),
 sees it.
 """
 
+import json
 import re
 import string
 from collections.abc import Iterator
@@ -29,17 +30,26 @@ _UNESCAPED_QUOTE = re.compile(r'(?<!\\)(?:\\\\)*"')
 #: What NaN, Infinity and the marks of comments are made of. A block must not end inside one.
 _WORD_CHARS = (*string.ascii_letters, "/", "`")
 _LONGEST_WORD = len("Infinity")
+_LONGEST_ESCAPE = len(r"\ud83d\ude00")
+_decode_at = json.JSONDecoder().raw_decode
 
 
 class JsonRows:
-    def __init__(self, file: IO[str], source: str, padding: Padding) -> None:
+    def __init__(
+        self, file: IO[str], source: str, padding: Padding, *, takes_texts: bool = False
+    ) -> None:
+        """With `takes_texts`, a string in the place of an object is a row with that prompt."""
+        #: The last row as it was written, the arrays around it, and the brackets before it.
+        self.value: object = None
+        self.depth = 0
+        self.brackets = 0
+        self._takes_texts = takes_texts
         self._file = file
         self._source = source
         self._padding = padding
         self._block = ""
         self._offset = 0
         self._line = 1
-        self._in_array = False
         self._guessing_pays = True
         self._record_ends = RecordEnds()
 
@@ -52,10 +62,15 @@ class JsonRows:
             if place.line == previous_line:
                 place.row_number = row_number
             previous_line = place.line
+            if self._takes_texts and self._block[self._offset] == '"':
+                self.value = prompt = self._parse_text(place)
+                yield Row.holding(place, "prompt", prompt, len(prompt) + len('""'))
+                continue
             text, record = self._guess_record() or self._parse_record(place)
             self._line += text.count("\n")
-            yield Row(place, by_plain_name(record), len(text))
-        if self._in_array:
+            self.value = record
+            yield Row(place, by_plain_name(record), record, len(text))
+        if self.depth:
             end = Place(self._source, self._line)
             raise end.error("the file ends inside its array", "Fetch it again, whole")
 
@@ -86,9 +101,9 @@ class JsonRows:
         self._padding.add_blank(self._line, lines=line_ends, chars=len(gap))
         if "[" in gap or "]" in gap:
             marks = _COMMENT.sub("", gap)
-            last_bracket = max(marks.rfind("["), marks.rfind("]"))
-            if last_bracket >= 0:
-                self._in_array = marks[last_bracket] == "["
+            opened, closed = marks.count("["), marks.count("]")
+            self.depth = max(0, self.depth + opened - closed)
+            self.brackets += opened + closed
 
     def _guess_record(self) -> tuple[str, JsonObject] | None:
         """Most records end before the next that opens alike. If that much decodes, it is right.
@@ -126,6 +141,21 @@ class JsonRows:
                 break
         text = "".join(pieces)
         return text, record_or_error(text, place)
+
+    def _parse_text(self, place: Place) -> str:
+        while True:
+            try:
+                text, self._offset = _decode_at(self._block, self._offset)
+                return str(text)
+            except json.JSONDecodeError as error:
+                is_at_the_end = error.pos > len(self._block) - _LONGEST_ESCAPE
+                may_go_on = is_at_the_end or error.msg.startswith("Unterminated")
+                start = self._block[self._offset :]
+                if len(start) > limits.MAX_ROW_BYTES:
+                    raise place.too_long() from None
+                if not (may_go_on and self._read_block(len(start))):
+                    raise place.error(f"this is not valid JSON ({error.msg})") from None
+                self._block = start + self._block
 
     def _take_piece(self) -> str:
         """Up to the next brace that could end a record, since ijson gives no offsets."""

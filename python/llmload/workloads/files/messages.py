@@ -1,10 +1,14 @@
 """A row's conversation, as chat messages and as the turns that a user takes."""
 
+from itertools import cycle
+
+from llmload.base.errors import UsageError
 from llmload.base.jsonvalue import JsonObject
-from llmload.workloads.files.row import QUOTED_CHARS, Place, by_plain_name, plain_name
+from llmload.workloads.files.fields import Fields, Omission
+from llmload.workloads.files.row import QUOTED_CHARS, by_plain_name, is_null, plain_name
 
 _SPEAKERS = {
-    "user": ("user", "human"),
+    "user": ("user", "human", "prompter"),
     "system": ("system", "developer"),
     "assistant": (
         *("assistant", "gpt", "chatgpt", "bing", "bard", "model", "bot"),
@@ -13,57 +17,115 @@ _SPEAKERS = {
     ),
 }
 _ROLE_OF_SPEAKER = {speaker: role for role in _SPEAKERS for speaker in _SPEAKERS[role]}
+_SPEAKER_KEYS = ("from", "role")
+_CONTENT_KEYS = ("value", "content", "text")
 #: These need no respelling.
-_USUAL_KEYS = frozenset(("from", "value", "role", "content"))
+_USUAL_KEYS = frozenset((*_SPEAKER_KEYS, *_CONTENT_KEYS))
 _OTHER_API_ROLES = ("developer", "tool", "function")
 
 
-def read_messages(place: Place, items: object, *, keep: bool = False) -> list[JsonObject]:
+def is_message(item: object) -> bool:
+    if not isinstance(item, dict):
+        return False
+    speaker = item.get("role") or item.get("from")
+    if not (isinstance(speaker, str) and plain_name(speaker) in _ROLE_OF_SPEAKER):
+        return False
+    return "content" in item or "value" in item or "tool_calls" in item
+
+
+def read_messages(fields: Fields, items: list[object], *, keep: bool = False) -> list[JsonObject]:
     """With `keep`, well-formed messages stay as they are, tool calls and all."""
-    if not isinstance(items, list):
-        raise place.error("its messages are not a list")
     messages = []
     for item in items:
-        message = _message(place, item)
-        is_kept = keep and item.get("role") in (message["role"], *_OTHER_API_ROLES)
-        messages.append(item if is_kept else message)
+        if not isinstance(item, dict):
+            raise _malformed(fields)
+        message = _message(fields, item)
+        has_api_role = item.get("role") in (message["role"], *_OTHER_API_ROLES)
+        if keep and has_api_role and (item.get("content") is not None or item.get("tool_calls")):
+            messages.append(item)
+            continue
+        if not _USUAL_KEYS.issuperset(item):
+            for name, value in item.items():
+                if plain_name(name) not in _USUAL_KEYS and not is_null(value):
+                    fields.leave_inside("a message", name)
+        if message["content"] is not None or not keep:
+            messages.append(message)
     return messages
 
 
-def _message(place: Place, item: object) -> JsonObject:
-    values: dict[str, object] = {}
-    if isinstance(item, dict):
-        values = item if _USUAL_KEYS.issuperset(item) else by_plain_name(item)
-    speaker = values.get("from", values.get("role"))
-    content = values.get("value", values.get("content"))
-    says_something = isinstance(content, (str, list)) or "toolcalls" in values
-    if not isinstance(speaker, str) or not says_something:
-        raise place.error("a message lacks `from` and `value`, or `role` and `content`")
+def _malformed(fields: Fields) -> UsageError:
+    return fields.row.place.error("a message lacks `from` and `value`, or `role` and `content`")
+
+
+def _message(fields: Fields, item: JsonObject) -> JsonObject:
+    values = item if _USUAL_KEYS.issuperset(item) else by_plain_name(item)
+    speaker = next((values[key] for key in _SPEAKER_KEYS if values.get(key)), None)
+    content = next((values[key] for key in _CONTENT_KEYS if values.get(key) is not None), None)
+    is_empty = content is None and (
+        len(values) == 1 or not values.keys().isdisjoint(("toolcalls", *_CONTENT_KEYS))
+    )
+    if not isinstance(speaker, str) or not (is_empty or isinstance(content, str | list)):
+        raise _malformed(fields)
     role = _ROLE_OF_SPEAKER.get(plain_name(speaker))
     if role is None:
-        raise place.error(
+        raise fields.row.place.error(
             f"a message is from {speaker[:QUOTED_CHARS]!r}, which is no known role",
             "Use user, assistant or system",
         )
     return {"role": role, "content": content}
 
 
-def user_turns(messages: list[JsonObject], most_turns: int) -> list[list[JsonObject]]:
-    """The messages that each turn adds, without the replies. Each turn ends with the user's."""
+def read_history(fields: Fields, history: list[object]) -> list[JsonObject]:
+    """What was said before a row's prompt: pairs of the user's text and the reply, or messages."""
+    if all(isinstance(said, str) for said in history):
+        history = [history]
+    items: list[object] = []
+    for entry in history:
+        if isinstance(entry, list):
+            sides = zip(cycle(("user", "assistant")), entry)
+            items += [{"role": role, "content": text} for role, text in sides]
+        elif isinstance(entry, dict) and by_plain_name(entry).keys().isdisjoint(_SPEAKER_KEYS):
+            items += [{"role": role, "content": text} for role, text in entry.items()]
+        else:
+            items.append(entry)
+    return read_messages(fields, items, keep=True)
+
+
+def read_turns(fields: Fields, items: list[object]) -> list[list[JsonObject]]:
+    """From a list in which each item that names no speaker is a turn of the user's."""
+    said = [
+        {"role": "user"} | (item if isinstance(item, dict) else {"content": item}) for item in items
+    ]
+    return user_turns(fields, read_messages(fields, [*said]), joins=False)
+
+
+def user_turns(
+    fields: Fields, messages: list[JsonObject], *, joins: bool = True
+) -> list[list[JsonObject]]:
+    """The messages that each turn adds, without the replies. Each turn ends with the user's.
+
+    With `joins`, only a reply ends a turn.
+    """
     turns: list[list[JsonObject]] = []
     turn: list[JsonObject] = []
     for message in messages:
-        if message["role"] == "assistant":
-            if _ends_with_user(turn):
-                turns.append(turn)
-                turn = []
-            if len(turns) == most_turns:
-                return turns
-        elif message["content"]:
+        is_reply = message["role"] == "assistant"
+        if is_reply:
+            fields.omissions.add(Omission.REPLIES)
+        if _ends_with_user(turn) and (is_reply or not joins):
+            turns.append(turn)
+            turn = []
+        if len(turns) > fields.most_turns:
+            break
+        if message["content"] and not is_reply:
             _add(turn, message)
     if _ends_with_user(turn):
         turns.append(turn)
-    return turns
+    elif turn:
+        fields.omissions.add(Omission.LAST_SYSTEM_MESSAGE)
+    if len(turns) > fields.most_turns:
+        fields.omissions.add(Omission.LATER_TURNS)
+    return turns[: fields.most_turns]
 
 
 def _ends_with_user(turn: list[JsonObject]) -> bool:

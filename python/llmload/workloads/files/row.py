@@ -1,7 +1,8 @@
 """One record of a file: its values by name, its numbers however they are spelled, and its place."""
 
+import math
 import re
-from collections.abc import Iterable
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -32,6 +33,13 @@ def by_plain_name(record: JsonObject) -> dict[str, object]:
     return {plain_name(name): value for name, value in record.items()}
 
 
+def is_null(value: object) -> bool:
+    """An empty cell, as JSON, CSV, Parquet or pandas has it."""
+    if isinstance(value, str):
+        return not value or value.isspace()
+    return value is None or value == [] or (isinstance(value, float) and math.isnan(value))
+
+
 @dataclass(slots=True)
 class Place:
     #: The flag and the path.
@@ -39,9 +47,11 @@ class Place:
     line: int
     #: Which row of the file this is, where an earlier one starts on the same line.
     row_number: int | None = None
+    #: If not, `line` counts rows.
+    has_lines: bool = True
 
     def error(self, cause: str, remedy: str = "Fix or remove that row") -> UsageError:
-        where = f"line {self.line}"
+        where = f"line {self.line}" if self.has_lines else f"row {self.line}"
         if self.row_number is not None:
             where += f", row {self.row_number}"
         return UsageError(f"{self.source}, {where}: {cause}. {remedy}.")
@@ -58,17 +68,19 @@ class Row:
     place: Place
     #: By plain name.
     values: dict[str, object]
+    #: As the file spells them.
+    names: Collection[str]
     #: How much of the file it takes.
     chars: int
     #: In a file split by semicolons, a comma in a number is its decimal mark.
     decimal_comma: bool = False
+    #: Whether it is a line of plain text.
+    is_line: bool = False
 
-    def first(self, names: Iterable[str]) -> object:
-        """The value under the first of `names` that has one."""
-        for name in names:
-            if name in self.values and self.values[name] not in (None, ""):
-                return self.values[name]
-        return None
+    @classmethod
+    def holding(cls, place: Place, name: str, value: object, chars: int) -> "Row":
+        """For a value that the file gives no name."""
+        return cls(place, {name: value}, [name], chars)
 
     def number(self, value: object, what: str) -> float:
         """A number from 0 up. Whole ones stay `int`, so that a long timestamp keeps its digits."""

@@ -1,4 +1,4 @@
-"""Mooncake, Azure and BurstGPT traces."""
+"""Mooncake, Bailian, Azure and BurstGPT traces."""
 
 import heapq
 import re
@@ -8,13 +8,13 @@ from pathlib import Path
 
 from llmload.workloads.files.dates import NS_PER_SECOND, date_ns, looks_like_date
 from llmload.workloads.files.padding import Padding
-from llmload.workloads.files.row import QUOTED_CHARS, Place, Row
+from llmload.workloads.files.row import QUOTED_CHARS, Place, Row, is_null
 from llmload.workloads.files.rows import FileKind, read_rows
 
 #: Logs are written as requests end, so rows may be this far out of order.
 REORDER_ROWS = 2048
 
-_NS_PER_UNIT = {"ms": NS_PER_SECOND // 1000, "s": NS_PER_SECOND}
+NS_PER_UNIT = {"ms": NS_PER_SECOND // 1000, "s": NS_PER_SECOND}
 #: A float of over 53 bits has lost digits, and two blocks could pass for one.
 _EXACT_FLOAT_LIMIT = 2**53
 _HASH_ID_TYPES = frozenset((int, str))
@@ -29,18 +29,31 @@ class _Format:
     #: Of a time that is a number. None if the format has only dates.
     unit: str | None
     time: str = "timestamp"
+    #: What one hash id stands for.
+    block_tokens: int = 512
+    #: Columns that tell it from a later format with the same three.
+    marks: tuple[str, ...] = ()
 
 
 _FORMATS = [
+    _Format(
+        "Bailian",
+        prompt="inputlength",
+        reply="outputlength",
+        unit="s",
+        block_tokens=16,
+        marks=("chatid", "parentchatid"),
+    ),
     _Format("Mooncake", prompt="inputlength", reply="outputlength", unit="ms"),
     _Format("Azure", prompt="contexttokens", reply="generatedtokens", unit=None),
     _Format("BurstGPT", prompt="requesttokens", reply="responsetokens", unit="s"),
 ]
+USUAL_BLOCK_TOKENS = frozenset(known.block_tokens for known in _FORMATS)
 
 
 def _format_of(names: Collection[str]) -> _Format | None:
     for known in _FORMATS:
-        if known.time in names and known.prompt in names and known.reply in names:
+        if all(name in names for name in (known.time, known.prompt, known.reply, *known.marks)):
             return known
     return None
 
@@ -49,7 +62,7 @@ _TRACE = FileKind(
     flag="--trace",
     is_header=lambda names: _format_of(names) is not None,
     expected=(
-        "A trace has a timestamp, with input_length and output_length (Mooncake), "
+        "A trace has a timestamp, with input_length and output_length (Mooncake, Bailian), "
         "ContextTokens and GeneratedTokens (Azure), or Request tokens and Response tokens "
         "(BurstGPT). For a file of prompts, use --dataset"
     ),
@@ -72,6 +85,11 @@ class Trace:
         #: Known once a row has been read. The unit is None where the times are dates.
         self.format: str | None = None
         self.unit: str | None = None
+        self.block_tokens = _Format.block_tokens
+        #: Of the rows read so far. A time is as the file gives it.
+        self.first_time: float = 0
+        self.has_fractions = False
+        self.has_hash_ids = False
         self._stated_unit = unit
 
     def __iter__(self) -> Iterator[TraceRow]:
@@ -92,18 +110,23 @@ class Trace:
             padding.add_data_row()
             if columns is None:
                 columns = self._recognise(row)
-                has_dates = _is_date(row.values[columns.time])
+                time = row.values[columns.time]
+                has_dates = _is_date(time)
+                self.first_time = 0 if has_dates else row.number(time, "the timestamp")
             line = max(row.place.line, line + 1)
             at_ns = self._time_ns(row, columns, has_dates)
             prompt_tokens = row.count(row.values.get(columns.prompt), "the prompt's size")
             output_tokens = row.count(row.values.get(columns.reply), "the reply's size")
-            yield row.place, TraceRow(at_ns, line, prompt_tokens, output_tokens, _hash_ids(row))
+            hash_ids = _hash_ids(row)
+            self.has_hash_ids |= bool(hash_ids)
+            yield row.place, TraceRow(at_ns, line, prompt_tokens, output_tokens, hash_ids)
 
     def _recognise(self, row: Row) -> _Format:
         columns = _format_of(row.values)
         if columns is None:
             raise row.place.error("this is not a row of a trace", _TRACE.expected)
         self.format = columns.name
+        self.block_tokens = columns.block_tokens
         return columns
 
     def _time_ns(self, row: Row, columns: _Format, has_dates: bool) -> int:
@@ -120,7 +143,9 @@ class Trace:
         if self.unit is None:
             remedy = "If it is a number, give --trace-unit"
             raise row.place.error(f"{_named(time)} is not a date", remedy)
-        return round(row.number(time, "the timestamp") * _NS_PER_UNIT[self.unit])
+        number = row.number(time, "the timestamp")
+        self.has_fractions |= number % 1 != 0
+        return round(number * NS_PER_UNIT[self.unit])
 
 
 def _is_date(time: object) -> bool:
@@ -149,9 +174,11 @@ def _in_time_order(rows: Iterator[tuple[Place, TraceRow]]) -> Iterator[TraceRow]
 
 
 def _hash_ids(row: Row) -> list[int | str]:
-    ids = row.values.get("hashids") or []
+    ids = row.values.get("hashids")
+    if not ids or is_null(ids):
+        return []
     if isinstance(ids, str):
-        return re.findall(r"-?\w+", ids)
+        return re.findall(r"-?\w+(?:\.\d+)?", ids)
     if not isinstance(ids, list):
         raise row.place.error("hash_ids is not a list of whole numbers")
     if _HASH_ID_TYPES.issuperset(map(type, ids)):

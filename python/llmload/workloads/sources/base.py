@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol, TypeVar
 
 from llmload.model.jobs import Job
@@ -32,6 +32,8 @@ class Outline:
     #: The KV tokens that a typical request needs.
     typical_tokens: int
     longest_prompt: int
+    #: More facts for the report, by their headings.
+    method: dict[str, str] = field(default_factory=dict)
 
 
 class Workload(Protocol):

@@ -17,12 +17,12 @@ from llmload.base.units import show_count, show_duration
 from llmload.model.jobs import Job, Turn
 from llmload.model.settings.load import LoadSettings
 from llmload.model.spec import SendUntil, TraceTraffic
+from llmload.workloads.files.trace_scales import check_scales, has_too_few_ids, has_too_many_ids
 from llmload.workloads.files.traces import Trace, TraceRow
 from llmload.workloads.prompts.writer import Block
 from llmload.workloads.requests import RequestMaker
 from llmload.workloads.sources.base import Outline, check_start
 
-_DEFAULT_BLOCK_TOKENS = 512
 _UNITS = {
     "ms": "timestamps read as milliseconds (ms)",
     "s": "timestamps read as seconds",
@@ -44,6 +44,12 @@ class TraceWorkload:
             raise UsageError(f"--trace {path} has no rows after --start-offset. Lower it.")
         if not self._sample:
             raise UsageError(f"--trace {path} has no rows. Check the file.")
+        check_scales(
+            self._trace,
+            self._sample,
+            unit_is_stated=bool(settings.trace_unit),
+            block_is_stated=bool(settings.block_tokens),
+        )
 
     def traffic(self, context_limit: int | None, name: str, rows_used: int) -> TraceTraffic:
         settings = self._settings
@@ -53,7 +59,7 @@ class TraceWorkload:
             unit=settings.trace_unit,
             speed=settings.speed or 1,
             start_offset_s=settings.start_offset or 0,
-            block_tokens=settings.block_tokens or _DEFAULT_BLOCK_TOKENS,
+            block_tokens=settings.block_tokens or self._trace.block_tokens,
             reply_cap=settings.max_tokens,
             context_limit=context_limit or limits.MAX_TOKENS,
         )
@@ -66,7 +72,10 @@ class TraceWorkload:
         if self._settings.start_offset:
             description += f", from {show_duration(self._settings.start_offset)} in"
         typical = fmean(row.prompt_tokens + row.output_tokens for row in self._sample)
-        return Outline(description, round(typical), max(row.prompt_tokens for row in self._sample))
+        longest = max(row.prompt_tokens for row in self._sample)
+        block_tokens = self._settings.block_tokens or trace.block_tokens
+        method = {"Hash blocks": f"{block_tokens:,} tokens"} if trace.has_hash_ids else {}
+        return Outline(description, round(typical), longest, method)
 
 
 class _SeenPrefixes:
@@ -104,6 +113,8 @@ class TraceSource:
         self._replay_until = replay_until
         self._trace = Trace(Path(traffic.path).expanduser(), traffic.unit)
         self._odd_rows: Counter[str] = Counter()
+        self._has_too_few_ids = False
+        self._has_too_many_ids = False
 
     def jobs(self) -> Iterator[Job]:
         for lap in count() if self._goes_round else [0]:
@@ -153,6 +164,8 @@ class TraceSource:
 
     def _turn(self, name: str, row: TraceRow, reply_tokens: int, seen: _SeenPrefixes) -> Turn:
         block_tokens = self._traffic.block_tokens
+        self._has_too_few_ids |= has_too_few_ids(row, block_tokens)
+        self._has_too_many_ids |= has_too_many_ids(row, block_tokens)
         shared = []
         cached_blocks = 0
         digest = b""
@@ -178,8 +191,25 @@ class TraceSource:
             "failed": "with 0 response tokens, which marks a failed request, and not sent",
             "raised": "smaller than the smallest real prompt, and sent at that size",
         }
-        return [
+        counted = [
             f"The trace has {show_count(self._odd_rows[kind], 'row')} {fate}."
             for kind, fate in fates.items()
             if self._odd_rows[kind]
         ]
+        return counted + self._hash_id_notes()
+
+    def _hash_id_notes(self) -> list[str]:
+        """With no counts, so that each is said once however many cells there are."""
+        blocks = f"hash ids for blocks of {self._traffic.block_tokens:,} tokens"
+        notes = []
+        if self._has_too_few_ids and self._trace.has_hash_ids:
+            notes.append(
+                f"Some rows of the trace have too few {blocks}, so the rest of each prompt is "
+                "shared with no other. If the blocks are larger, give --block-tokens."
+            )
+        if self._has_too_many_ids:
+            notes.append(
+                f"Some rows of the trace have too many {blocks}, so their last ids were not used. "
+                "If the blocks are smaller, give --block-tokens."
+            )
+        return notes
