@@ -5,6 +5,7 @@ version's verdicts needed and it did not store.
 """
 
 import json
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -108,4 +109,6 @@ def test_analyse_gives_them_from_the_files_alone(folder):
 
 @each_run
 def test_the_report_is_word_for_word_the_same(folder):
-    assert render(llmload.load(folder), "md") == (folder / "report.md").read_text()
+    """But for wide margins, which that version left unsaid."""
+    without_margins = re.sub(r"(?<=[\dK]) ±[\d.]+%", "", render(llmload.load(folder), "md"))
+    assert without_margins == (folder / "report.md").read_text()

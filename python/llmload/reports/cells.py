@@ -1,16 +1,17 @@
 """How a cell and its figures are written."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import TypeVar
 
-from llmload.base.units import MISSING, show_number, show_size
-from llmload.model.cell import Cell
+from llmload.base.units import MISSING, show_number, show_percent, show_size
+from llmload.model.cell import Cell, Rate
 from llmload.reports.document import Table
 
 Row = TypeVar("Row")
 #: By its heading, how to get each column's text from a row.
 Columns = dict[str, Callable[[Row], str]]
 SUSPECT_MARK = "!"
+_WIDE_MARGIN = 0.05
 
 
 def show_whole(value: float | None) -> str:
@@ -35,19 +36,46 @@ def show_context(cell: Cell) -> str:
     return show_size(cell.context or 0)
 
 
+def wide_margin(rate: Rate | None) -> str:
+    """What goes after a figure: its margin, if that is too wide to leave unsaid."""
+    margin = rate.margin if rate else None
+    if margin is None or margin <= _WIDE_MARGIN:
+        return ""
+    return f" ±{show_percent(margin, 1 if margin < 2 * _WIDE_MARGIN else 0)}"
+
+
+def show_tok_s(rate: Rate | None) -> str:
+    return show_number(rate.tok_s) + wide_margin(rate) if rate else MISSING
+
+
+def show_interval(rate: Rate | None) -> str:
+    if rate is None or rate.margin is None:
+        return MISSING
+    return f"{show_number(rate.low)}–{show_number(rate.high)}"
+
+
 def show_total(cell: Cell) -> str:
     if cell.phase == "prefill":
-        return show_prefill_speed(cell.total_tok_s, 1)
-    return show_number(cell.total_tok_s)
+        return show_prefill_speed(cell.total_tok_s, 1) + wide_margin(cell.total)
+    return show_tok_s(cell.total)
+
+
+def _status_with(cell: Cell, codes: Sequence[str]) -> str:
+    remarks = list(codes)
+    if cell.status == "valid" and cell.unchecked:
+        remarks.append(f"{len(cell.unchecked)} unchecked")
+    status = cell.status.replace("_", " ").capitalize()
+    return f"{status} ({', '.join(remarks)})" if remarks else status
 
 
 def show_bare_status(cell: Cell) -> str:
-    return cell.status.replace("_", " ").capitalize()
+    return _status_with(cell, [])
 
 
-def show_status(cell: Cell) -> str:
-    codes = f" ({', '.join(cell.codes)})" if cell.findings else ""
-    return show_bare_status(cell) + codes
+def show_status(cell: Cell, shared: Collection[str] = ()) -> str:
+    """A valid cell goes without the codes that are `shared` by all."""
+    is_valid = cell.status == "valid"
+    return _status_with(cell, [code for code in cell.codes if not (is_valid and code in shared)])
 
 
 def table(rows: Sequence[Row], columns: Columns[Row], words: tuple[int, ...] = (0,)) -> Table:

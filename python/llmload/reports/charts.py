@@ -8,14 +8,20 @@ import numpy as np
 
 from llmload.analysis.timeline import Timeline
 from llmload.base.units import show_ms
-from llmload.model.cell import MEASURED, Cell
-from llmload.reports.cells import show_context
+from llmload.model.cell import MEASURED, Cell, Rate
+from llmload.reports.cells import show_context, wide_margin
 from llmload.reports.document import Chart, Plot
+from llmload.reports.replies import has_own_chunk_gap
 
 #: Picks a cell's value on one axis.
 _Value = Callable[[Cell], object]
 _PERCENTILES = ["p50", "p90", "p99", "max"]
-_PERCENTILE_LINES = {"gap": "Token gap", "ttft": "TTFT", "latency": "Whole request"}
+_PERCENTILE_LINES = {
+    "gap": "Token gap",
+    "chunk_gap": "Chunk gap",
+    "ttft": "TTFT",
+    "latency": "Whole request",
+}
 #: Speeds above this need no decimal, which keeps the page small.
 _FAST_TOK_S = 30
 _FEW_ROWS = 8
@@ -48,8 +54,32 @@ def _line(name: str, cells: Sequence[Cell], x: _Value, y: _Value) -> Plot:
     }
 
 
-def _total(cell: Cell) -> float | None:
-    return cell.total_tok_s
+def _total_line(name: str, cells: Sequence[Cell], x: _Value) -> Plot:
+    """A total with a wide margin has a bar for its interval, and the margin beside it."""
+    line = _line(name, cells, x, lambda cell: cell.total_tok_s)
+    margins = [wide_margin(cell.total) for cell in cells]
+    if not any(margins):
+        return line
+    below, above = zip(*(_error_bar(cell.total) for cell in cells), strict=True)
+    return line | {
+        "mode": "lines+markers+text",
+        "customdata": margins,
+        "texttemplate": "%{customdata}",
+        "textposition": "top right",
+        "cliponaxis": False,
+        "hovertemplate": "%{text}<br>%{y:,.1f}%{customdata}<extra></extra>",
+        "error_y": {"array": above, "arrayminus": below, "symmetric": False, "thickness": 1},
+    }
+
+
+def _error_bar(rate: Rate | None) -> tuple[float | None, float | None]:
+    if rate is None or rate.low is None or rate.high is None or not wide_margin(rate):
+        return None, None
+    return rate.tok_s - rate.low, rate.high - rate.tok_s
+
+
+def _with_points(*charts: Chart) -> list[Chart]:
+    return [chart for chart in charts if chart.data]
 
 
 def _load(cell: Cell) -> float:
@@ -66,13 +96,15 @@ def prefill_by_context(cells: Sequence[Cell]) -> list[Chart]:
         return []
     layout: Plot = {"xaxis": _axis("Context", type="category"), "yaxis": _axis("Prompt tok/s")}
     return [
-        Chart("Prefill speed by context", [_line("Prefill", cells, show_context, _total)], layout)
+        Chart("Prefill speed by context", [_total_line("Prefill", cells, show_context)], layout)
     ]
 
 
 def _operating_curve(rows: dict[str, list[Cell]]) -> Chart:
     lines = [
-        _line(name, row, lambda cell: cell.per_request_tok_s, _total) for name, row in rows.items()
+        _total_line(name, row, lambda cell: cell.per_request_tok_s)
+        for name, row in rows.items()
+        if any(cell.per_request_tok_s for cell in row)
     ]
     layout: Plot = {"xaxis": _axis("Per request tok/s"), "yaxis": _axis("Total tok/s")}
     return Chart("Total against per-request speed", lines, layout)
@@ -83,10 +115,10 @@ def decode_curves(cells: Sequence[Cell]) -> list[Chart]:
     if not cells:
         return []
     rows = {context: list(row) for context, row in groupby(cells, show_context)}
-    lines = [_line(context, row, _load, _total) for context, row in rows.items()]
+    lines = [_total_line(context, row, _load) for context, row in rows.items()]
     across = _axis("Requests at once", type="log", tickvals=sorted(set(map(_load, cells))))
     layout: Plot = {"xaxis": across, "yaxis": _axis("Total tok/s")}
-    return [Chart("Total tok/s by concurrency", lines, layout), _operating_curve(rows)]
+    return _with_points(Chart("Total tok/s by concurrency", lines, layout), _operating_curve(rows))
 
 
 def _median_and_tail(latency: str) -> dict[str, _Value]:
@@ -104,20 +136,23 @@ def load_curves(cells: Sequence[Cell]) -> list[Chart]:
     across = _axis("Requests a second" if is_open_loop else "Requests at once")
 
     def chart(title: str, unit: str, values: dict[str, _Value]) -> Chart:
-        known = {name: value for name, value in values.items() if value(measured[0]) is not None}
-        lines = [_line(name, measured, _load, value) for name, value in known.items()]
+        lines = [
+            _line(name, measured, _load, value)
+            for name, value in values.items()
+            if any(value(cell) is not None for cell in measured)
+        ]
         return Chart(title, lines, {"xaxis": across, "yaxis": _axis(unit)})
 
     rates: dict[str, _Value] = {
         "All": lambda cell: cell.request_rate,
         "Goodput": lambda cell: cell.goodput,
     }
-    return [
+    return _with_points(
         chart("Requests completed by load", "Requests a second", rates),
         chart("TTFT by load", "ms", _median_and_tail("ttft_from_due" if is_open_loop else "ttft")),
         chart("Time between tokens by load", "ms", _median_and_tail("itl")),
         _operating_curve({"Load": measured}),
-    ]
+    )
 
 
 def percentiles(cell: Cell) -> list[Chart]:
@@ -134,7 +169,7 @@ def percentiles(cell: Cell) -> list[Chart]:
             "cliponaxis": False,
             "hoverinfo": "text+name",
         }
-        if any(values):
+        if any(values) and (latency != "chunk_gap" or has_own_chunk_gap(cell)):
             lines.append(line)
     layout: Plot = {"yaxis": _axis("ms", type="log"), "showlegend": True}
     return [Chart("Latency percentiles", lines, layout)] if lines else []

@@ -33,8 +33,12 @@ def _field(value: object) -> object:
 
 def as_csv(run: Run) -> str:
     # Columns are only ever added after the others, for readers that count them.
-    cells = run.cells.add_column(
-        run.cells.column_names.index("unchecked"),
+    names = run.cells.column_names
+    late = [name for name in names if name.startswith("chunk_gap_")]
+    names = [name for name in names if name not in late]
+    late_place = names.index("unchecked") + 1
+    cells = run.cells.select([*names[:late_place], *late, *names[late_place:]]).add_column(
+        names.index("unchecked"),
         "model",
         [[info_of(run).model.name] * run.cells.num_rows],
     )

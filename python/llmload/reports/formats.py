@@ -11,6 +11,7 @@ from llmload.model.cell import Cell
 from llmload.reports import charts, data
 from llmload.reports.cells import show_status, show_total
 from llmload.reports.document import Block, Details, Document, Note, Section
+from llmload.reports.findings import shared_codes
 from llmload.reports.load_report import load_document
 from llmload.reports.matrix_report import matrix_document
 from llmload.store import files, reader
@@ -52,19 +53,21 @@ def render_document(document: Document, form: str) -> str:
     return str(renderer.render(document))
 
 
-def _details(run: Run, cell: Cell) -> Details:
-    blocks: list[Block] = [Note(f"{found.code}: {found.message}") for found in cell.findings]
+def _details(run: Run, cell: Cell, shared: set[str]) -> Details:
+    own = [found for found in cell.findings if cell.status != "valid" or found.code not in shared]
+    blocks: list[Block] = [Note(f"{found.code}: {found.message}") for found in own]
     blocks += charts.percentiles(cell)
     if cell.phase != "prefill":
         streams = timeline(reader.read_records(CellFiles(run.path, cell.cell_id)))
         if streams:
             blocks.append(charts.streams_over_time(cell, streams))
     speed = f"{show_total(cell)} tok/s · " if cell.total_tok_s else ""
-    return Details(cell.cell_id, f"{cell.label} · {speed}{show_status(cell)}", blocks)
+    return Details(cell.cell_id, f"{cell.label} · {speed}{show_status(cell, shared)}", blocks)
 
 
 def _each_cell(run: Run, cells: Sequence[Cell]) -> Section:
-    every = (_details(run, cell) for cell in cells)
+    shared = shared_codes(cells)
+    every = (_details(run, cell, shared) for cell in cells)
     return Section(
         "Each cell",
         [details for details in every if details.blocks],

@@ -5,15 +5,18 @@ from collections.abc import Sequence
 from msgspec.structs import astuple
 
 from llmload.analysis.search import what_broke
-from llmload.base.units import MISSING, show_ms, show_number, show_percent
+from llmload.base.units import MISSING, show_ms, show_percent
 from llmload.model.cell import STATISTICS, Cell, TurnFigures
 from llmload.model.info import RunInfo, SearchResult
-from llmload.reports import charts, sections
+from llmload.reports import charts, findings, replies, sections
 from llmload.reports.cells import (
     Columns,
     show_bare_status,
+    show_interval,
     show_rate,
     show_status,
+    show_tok_s,
+    show_total,
     show_whole,
     table_of_known,
 )
@@ -24,6 +27,7 @@ _LATENCIES = {
     "ttft_from_due": "TTFT, from due time",
     "answer": "First answer token",
     "itl": "Time between tokens",
+    "chunk_gap": "Time between chunks",
     "latency": "Whole request",
     "latency_from_due": "Whole, from due time",
     "send_lag": "Client's send lag",
@@ -43,7 +47,8 @@ _LOAD_LABEL: Columns[Cell] = {"Load": lambda cell: cell.label}
 _CURVE: Columns[Cell] = {
     "Status": show_bare_status,
     "Requests a second": lambda cell: show_rate(cell.request_rate),
-    "Output tok/s": lambda cell: show_number(cell.total_tok_s),
+    "Output tok/s": show_total,
+    "Steady tok/s": lambda cell: show_tok_s(cell.steady),
     "TTFT p50": lambda cell: show_ms(cell.latency("ttft").p50),
     "TTFT p99": lambda cell: show_ms(cell.latency("ttft").p99),
     "Between tokens p50": lambda cell: show_ms(cell.latency("itl").p50),
@@ -69,21 +74,34 @@ def _cache_hits(cell: Cell) -> str | None:
     return f"{seen or 'not reported by the server'}; {cell.intended_cached_share:.1%} intended"
 
 
-def _facts(cell: Cell) -> Facts:
-    facts: dict[str, str | None] = {"Status": show_status(cell), "Stopped": cell.reason}
+def _output(cell: Cell) -> dict[str, str | None]:
+    total = f"{show_total(cell)} tok/s" if cell.total else None
+    if cell.steady is None:
+        return {"Output": total}
+    steady = f"{show_tok_s(cell.steady)} tok/s while all of the load was on"
+    if cell.steady.margin is not None:
+        steady += f" (95% interval {show_interval(cell.steady)})"
+    return {"Output": total and f"{total}, with the start and the drain", "Steady output": steady}
+
+
+def _facts(cell: Cell, shared: set[str], is_dataset: bool) -> Facts:
+    facts: dict[str, str | None] = {"Status": show_status(cell, shared), "Stopped": cell.reason}
     if cell.measured_s:
         facts["Completed"] = f"{cell.completed_requests:,} requests in {cell.measured_s:,.1f} s"
     if cell.failed_requests is not None:
         errors = [f"{error.count:,} {error.kind}" for error in cell.errors or []]
         facts["Errors"] = ", ".join(errors) or "none"
+    facts["Reconnects"] = f"{cell.reconnects:,}" if cell.reconnects else None
+    facts["Finish reasons"] = replies.unexpected_endings(cell, may_stop=is_dataset)
     if cell.request_rate is not None:
         facts["Request rate"] = f"{show_rate(cell.request_rate)} a second"
     if cell.achieved_rate:
         achieved = show_rate(cell.achieved_rate)
         offered = show_rate(cell.offered_rate)
         facts["Achieved send rate"] = f"{achieved} requests a second, of {offered} offered"
-    if cell.total_tok_s is not None:
-        facts["Output"] = f"{cell.total_tok_s:,.1f} tok/s"
+    facts |= _output(cell)
+    if cell.freeze_ms is not None:
+        facts["Longest freeze"] = f"{show_ms(cell.freeze_ms)} between two chunks of a reply"
     if cell.prompt_tok_s:
         each = show_whole(cell.prompt_tokens)
         facts["Prompts"] = f"{cell.prompt_tok_s:,.1f} tok/s, {each} tokens each on average"
@@ -94,11 +112,13 @@ def _facts(cell: Cell) -> Facts:
 
 
 def _latency_tables(cell: Cell) -> list[Table]:
-    is_open_loop = cell.offered_rate is not None
+    left_out = [] if cell.offered_rate is not None else list(_OPEN_LOOP_ONLY)
+    if not replies.has_own_chunk_gap(cell):
+        left_out.append("chunk_gap")
     rows = [
         [title, *map(show_ms, astuple(cell.latency(name)))]
         for name, title in _LATENCIES.items()
-        if cell.latency(name).p50 is not None and (is_open_loop or name not in _OPEN_LOOP_ONLY)
+        if cell.latency(name).p50 is not None and name not in left_out
     ]
     return [Table(["Latency", *STATISTICS], rows)] if rows else []
 
@@ -111,10 +131,10 @@ def _objective_tables(cell: Cell) -> list[Table]:
     return [Table(["Objective", "Measured", "Result"], rows, words=(0, 2))] if rows else []
 
 
-def _cell_section(cell: Cell) -> Section:
+def _cell_section(cell: Cell, facts: Facts) -> Section:
     turn_tables = table_of_known(cell.turns or [], _TURN_LABEL, _TURNS)
     tables = [*_latency_tables(cell), *_objective_tables(cell), *turn_tables]
-    return Section(f"Load: {cell.label}", [_facts(cell), *tables])
+    return Section(f"Load: {cell.label}", [facts, *tables])
 
 
 def _why_steps_failed(search: SearchResult, cells: Sequence[Cell]) -> list[Note]:
@@ -144,15 +164,17 @@ def _overview(info: RunInfo, cells: Sequence[Cell]) -> list[Section]:
 
 def load_document(info: RunInfo, cells: Sequence[Cell]) -> Document:
     method = info.method or {}
+    shared = findings.shared_codes(cells)
+    is_dataset = bool(info.settings.get("dataset"))
     return Document(
         title="Capacity search" if info.search else "Load test",
         subtitles=[*sections.subtitles(info), method.get("Workload") or ""],
         sections=[
             *sections.provenance(info, cells, method),
             *_overview(info, cells),
-            *map(_cell_section, cells),
-            sections.findings(cells),
-            sections.unchecked(cells),
+            *(_cell_section(cell, _facts(cell, shared, is_dataset)) for cell in cells),
+            findings.findings(cells),
+            findings.unchecked(cells),
             sections.efficiency(cells),
             sections.notes(info),
         ],

@@ -1,23 +1,26 @@
 """The report of a sweep."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from llmload.base.units import MISSING, show_count, show_ms, show_number, show_percent, show_size
 from llmload.model.cell import MEASURED, Cell
 from llmload.model.info import Grid, RunInfo
-from llmload.reports import charts, sections
+from llmload.reports import charts, findings, replies, sections
 from llmload.reports.cells import (
     SUSPECT_MARK,
     Columns,
     show_context,
+    show_interval,
     show_prefill_speed,
     show_status,
+    show_tok_s,
     show_total,
     show_ttft,
     show_whole,
     table,
     table_of_known,
+    wide_margin,
 )
 from llmload.reports.document import Block, Document, Matrix, Note, Section, Tile
 
@@ -36,6 +39,11 @@ _FOOTNOTES = {
     "the model's limit.",
     "suspect": f"{SUSPECT_MARK} Suspect: measured, but a finding below undermines the figure.",
 }
+_AT_CONTEXT_TITLE = "At the labelled context"
+_CONTEXT_GROWS = (
+    "A row's label is the size of its prompts. A context grows with its reply, so each total was "
+    f'measured at a longer one: see "{_AT_CONTEXT_TITLE}".'
+)
 
 
 def _margin(cell: Cell) -> str:
@@ -50,7 +58,7 @@ def _received(cell: Cell) -> str:
 
 _PREFILL: Columns[Cell] = {
     "Context": show_context,
-    "Prompt tok/s": lambda cell: show_prefill_speed(cell.total_tok_s),
+    "Prompt tok/s": lambda cell: show_prefill_speed(cell.total_tok_s) + wide_margin(cell.total),
     "TTFT": lambda cell: show_ttft(cell.ttft_ms),
     "Status": show_status,
 }
@@ -76,6 +84,26 @@ _SPREAD: Columns[Cell] = {
     "TTFT p99": lambda cell: show_ttft(cell.latency("ttft").p99),
     "Token gap p90": lambda cell: show_ms(cell.latency("gap").p90),
     "Token gap p99": lambda cell: show_ms(cell.latency("gap").p99),
+    "Longest freeze": lambda cell: show_ms(cell.freeze_ms),
+}
+_AT_CONTEXT: Columns[Cell] = {
+    "Total tok/s": show_total,
+    "At a mean context of": lambda cell: show_whole(cell.mean_context),
+    "Tok/s at the labelled context": lambda cell: show_tok_s(cell.at_context),
+    "Its 95% interval": lambda cell: show_interval(cell.at_context),
+}
+
+
+def _if_chunked(value_ms: Callable[[Cell], float | None]) -> Callable[[Cell], str]:
+    return lambda cell: show_ms(value_ms(cell)) if replies.has_own_chunk_gap(cell) else MISSING
+
+
+_REPLIES: Columns[Cell] = {
+    "Between tokens p50": _if_chunked(lambda cell: cell.itl_ms),
+    "Between chunks p50": _if_chunked(lambda cell: cell.latency("chunk_gap").p50),
+    "Between chunks p99": _if_chunked(lambda cell: cell.latency("chunk_gap").p99),
+    "Reconnects": lambda cell: show_whole(cell.reconnects or None),
+    "Finish reasons": lambda cell: replies.unexpected_endings(cell) or MISSING,
 }
 
 
@@ -145,6 +173,8 @@ def _footnotes(decode: Sequence[Cell]) -> list[Note]:
     notes = [Note(text) for status, text in _FOOTNOTES.items() if status in statuses]
     if statuses.isdisjoint(MEASURED):
         return notes
+    if any(cell.mean_context for cell in decode):
+        notes.append(Note(_CONTEXT_GROWS))
     cold = sum("cache_cold" in cell.codes for cell in decode)
     outcome = "so it mostly excludes prefill"
     if cold:
@@ -156,10 +186,13 @@ def _footnotes(decode: Sequence[Cell]) -> list[Note]:
     return [*notes, Note(f"{warmed}, {outcome}.")]
 
 
-def _prefill_section(prefill: Sequence[Cell]) -> Section:
+def _prefill_section(prefill: Sequence[Cell], status: Columns[Cell]) -> Section:
     blocks: list[Block] = []
     if prefill:
-        blocks = [table(prefill, _PREFILL, words=(0, 3)), *charts.prefill_by_context(prefill)]
+        blocks = [
+            table(prefill, _PREFILL | status, words=(0, 3)),
+            *charts.prefill_by_context(prefill),
+        ]
     return Section("Prefill", blocks, "prompt tok/s by context length")
 
 
@@ -171,11 +204,28 @@ def _decode_section(grid: Grid, decode: Sequence[Cell]) -> Section:
     return Section("Sustained decode", blocks, caption)
 
 
+def _at_context_section(decode: Sequence[Cell]) -> Section:
+    known = [cell for cell in decode if cell.mean_context or cell.at_context]
+    caption = "From a fit of the time that a token takes against its context."
+    if any(cell.at_context is None for cell in known):
+        caption += " Where it is missing, the window could not support a fit."
+    tables = table_of_known(known, sections.CELL_LABEL, _AT_CONTEXT)
+    return Section(_AT_CONTEXT_TITLE, [*tables], caption)
+
+
+def _replies_section(cells: Sequence[Cell]) -> Section:
+    tables = table_of_known(cells, sections.CELL_LABEL, _REPLIES)
+    caption = "Only where chunks and tokens come at different paces, or requests ended unusually."
+    return Section("Replies", [*tables], caption)
+
+
 def matrix_document(info: RunInfo, grid: Grid, cells: Sequence[Cell]) -> Document:
     decode = [cell for cell in cells if cell.phase == "decode"]
+    shared = findings.shared_codes(cells)
+    status: Columns[Cell] = {"Status": lambda cell: show_status(cell, shared)}
     everything = Section(
         "All measurements",
-        [table(cells, _ALL_MEASUREMENTS, words=(0, 3))],
+        [table(cells, _ALL_MEASUREMENTS | status, words=(0, 3))],
         "Latencies are medians. Total tok/s is output across all simultaneous requests.",
     )
     spread = Section(
@@ -189,12 +239,14 @@ def matrix_document(info: RunInfo, grid: Grid, cells: Sequence[Cell]) -> Documen
         subtitles=[*sections.subtitles(info), _grid_line(grid)],
         sections=[
             *sections.provenance(info, cells, method(info, grid)),
-            _prefill_section([cell for cell in cells if cell.phase == "prefill"]),
+            _prefill_section([cell for cell in cells if cell.phase == "prefill"], status),
             _decode_section(grid, decode),
-            sections.findings(cells),
-            sections.unchecked(cells),
+            findings.findings(cells),
+            findings.unchecked(cells),
+            _at_context_section(decode),
             everything,
             spread,
+            _replies_section(cells),
             sections.efficiency(cells),
             sections.notes(info),
         ],

@@ -9,7 +9,7 @@ from llmload.base.secrets import printable
 from llmload.base.units import show_duration
 from llmload.model.cell import MEASURED, Cell
 from llmload.model.events import CellEnded, Event, Remark, ReportNote, Tick
-from llmload.reports.cells import show_status, show_total, show_ttft
+from llmload.reports.cells import show_context, show_status, show_tok_s, show_total, show_ttft
 
 if TYPE_CHECKING:
     from tqdm import tqdm
@@ -21,10 +21,17 @@ _DESCRIPTION_WIDTH = 50
 _CLOSED = (OSError, ValueError)
 
 
+def _speed(cell: Cell) -> str:
+    total = f"{show_total(cell)} tok/s"
+    if cell.at_context:
+        return f"{total} ({show_tok_s(cell.at_context)} at context {show_context(cell)})"
+    return f"{total} ({show_tok_s(cell.steady)} steady)" if cell.steady else total
+
+
 def _outcome(cell: Cell) -> str:
     if cell.status in MEASURED:
         status = show_status(cell).lower()
-        return f"{show_total(cell)} tok/s, {show_ttft(cell.ttft_ms)} TTFT, {status}"
+        return f"{_speed(cell)}, {show_ttft(cell.ttft_ms)} TTFT, {status}"
     why = cell.findings[0].message if cell.findings else cell.reason
     return f"{cell.status.replace('_', ' ')}: {why}"
 

@@ -1,13 +1,13 @@
 """The parts that the reports of all runs share."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from llmload.base.units import show_number, show_percent
-from llmload.model.cell import MEASURED, Cell
+from llmload.model.cell import Cell
 from llmload.model.info import CapacityInfo, RunInfo
 from llmload.reports.cells import Columns, show_rate, show_whole, table_of_known
-from llmload.reports.document import Block, Code, Facts, Note, Section
+from llmload.reports.document import Code, Facts, Note, Section
+from llmload.reports.replies import token_basis
 
 _SIMULATED = (
     "The server is simulated: these figures come from its settings, not from a real model or GPU."
@@ -18,7 +18,6 @@ _STATES = {
     "interrupted": "This run was interrupted. Cells that are missing were not run.",
     "failed": "This run stopped on an error. Cells that are missing were not run.",
 }
-_MOST_LISTED = 6
 
 
 def capacity_text(capacity: CapacityInfo) -> str:
@@ -98,6 +97,7 @@ def provenance(
         "Endpoint": settings.endpoint,
         "Context limit": f"{limit:,} tokens" if limit else None,
         "KV capacity": capacity_text(info.capacity),
+        "Token basis": token_basis(cells),
         "Token times": _token_times(cells),
         "Proxy": info.proxy,
         "Price": f"{settings.price_per_hour:g} an hour" if settings.price_per_hour else None,
@@ -110,42 +110,6 @@ def provenance(
         Section("Run", [Facts(run)]),
         Section("Launch command", [Code(info.launch_command)] if info.launch_command else []),
     ]
-
-
-def _listed(labels: Sequence[str]) -> str:
-    more = f" and {len(labels) - _MOST_LISTED} more" if len(labels) > _MOST_LISTED else ""
-    return ", ".join(labels[:_MOST_LISTED]) + more
-
-
-def findings(cells: Sequence[Cell]) -> Section:
-    """Those of valid cells come last. A message that many cells share is given once."""
-    notes: list[Block] = []
-    for is_valid in (False, True):
-        labels_by_finding = defaultdict(list)
-        for cell in cells:
-            if (cell.status == "valid") == is_valid:
-                for finding in cell.findings:
-                    labels_by_finding[finding].append(cell.label)
-        for finding, labels in labels_by_finding.items():
-            notes.append(Note(f"{_listed(labels)}: {finding.code}: {finding.message}"))
-    return Section("Findings", notes)
-
-
-def unchecked(cells: Sequence[Cell]) -> Section:
-    """A line for each reason why checks could not be run."""
-    codes: dict[str, dict[str, None]] = defaultdict(dict)
-    labels: dict[str, dict[str, None]] = defaultdict(dict)
-    for cell in cells:
-        for check in cell.unchecked or []:
-            codes[check.message][check.code] = None
-            labels[check.message][cell.label] = None
-    measured = {cell.label for cell in cells if cell.status in MEASURED}
-    notes: list[Block] = []
-    for message in codes:
-        is_everywhere = len(measured) > 1 and labels[message].keys() == measured
-        where = "Every measured cell" if is_everywhere else _listed(list(labels[message]))
-        notes.append(Note(f"{where}: {', '.join(codes[message])}: {message}"))
-    return Section("Not checked", notes)
 
 
 def _cost(cell: Cell) -> str:

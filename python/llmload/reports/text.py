@@ -74,6 +74,19 @@ def _table(table: Table, *, narrow: bool = False) -> list[str]:
     return [indent + line for line in output.getvalue().splitlines()]
 
 
+def _fitted_table(table: Table) -> list[str]:
+    """Its columns close up if that makes it fit."""
+    roomy = _table(table)
+    if _fits(roomy):
+        return roomy
+    narrow = _table(table, narrow=True)
+    return narrow if _fits(narrow) else roomy
+
+
+def _fits(lines: Sequence[str]) -> bool:
+    return max(map(cell_len, lines)) <= WIDTH
+
+
 def _two_lines(tile: Tile, narrow: bool) -> tuple[str, str]:
     if not tile.detail:
         first, _, second = tile.figure.partition(" ")
@@ -101,7 +114,7 @@ def _matrix(matrix: Matrix) -> list[str]:
             lines = []
             for start in range(0, count, size):
                 lines += ["", *_matrix_part(matrix, slice(start, start + size), narrow)]
-            if max(map(cell_len, lines)) <= WIDTH:
+            if _fits(lines):
                 return lines[1:]
     return lines[1:]
 
@@ -124,7 +137,7 @@ def _block(block: Block) -> list[str]:
         case Code():
             return [_INDENT + block.text]
         case Table():
-            return _table(block)
+            return _fitted_table(block)
         case Matrix():
             return _matrix(block)
     return []

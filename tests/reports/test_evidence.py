@@ -1,0 +1,151 @@
+"""What reports say of a figure's evidence, on made-up cells."""
+
+import csv
+import io
+from pathlib import Path
+
+import llmload
+import pyarrow as pa
+import pytest
+from llmload.model.cell import Finding, FinishCount, Percentiles, Place, Rate
+from llmload.model.events import CellEnded
+from llmload.model.info import Grid
+from llmload.reports import charts
+from llmload.reports.formats import render
+from llmload.reports.progress import StderrProgress
+from llmload.store.run import info_of
+from llmload.store.writer import RunWriter
+from msgspec.structs import replace
+from support import TESTS
+
+each_format = pytest.mark.parametrize("form", ["text", "md", "html"])
+each_phase = pytest.mark.parametrize("phase", ["decode", "load"])
+NO_METRICS = "/metrics answers 500. Give --metrics."
+STORED = TESTS / "fixtures/format-2/sweep"
+STORED_INFO = info_of(llmload.load(STORED))
+
+
+def made(phase="decode", streams=2, **figures):
+    place = Place(phase, None if phase == "load" else 512, streams)
+    usual = {"total_tok_s": 294.0, "ttft_ms": 20.0, "itl_ms": 10.0, "per_request_tok_s": 100.0}
+    return replace(place.cell("valid"), **usual | figures)
+
+
+def report(form, *cells, **settings):
+    """Its words, however the format spaces them, without the script that draws charts."""
+    is_sweep = cells[0].phase != "load"
+    grid = Grid([512], [512], [cell.concurrency for cell in cells], 64) if is_sweep else None
+    info = replace(STORED_INFO, plan=grid, settings=settings, method=None)
+    with RunWriter.create(Path("run"), info) as writer:
+        writer.put(*cells)
+    return " ".join(render(llmload.load("run"), form).partition("<footer>")[0].split())
+
+
+@each_format
+@each_phase
+def test_the_basis_the_freeze_and_what_was_not_checked_are_shown(form, phase):
+    unchecked = [Finding("foreign_load", NO_METRICS), Finding("preempted", NO_METRICS)]
+    evidence = {"token_basis": "usage", "freeze_ms": 2010.0, "unchecked": unchecked}
+    text = report(form, *(made(phase, streams, **evidence) for streams in (1, 2, 4)))
+    assert "usage (the server counted these replies)" in text
+    assert "2,010 ms" in text
+    assert f"foreign_load, preempted (every measured cell): {NO_METRICS}" in text
+    assert text.count(NO_METRICS) == 1
+    assert text.count("Valid") == text.count("Valid (2 unchecked)") > 0
+
+
+def test_each_basis_names_its_cells():
+    text = report("md", made(token_basis="counter"), made(streams=4, token_basis="estimate"))
+    assert "live counter) in 512 × 2; estimate (the server confirmed no count) in 512 × 4" in text
+
+
+def test_a_sweep_shows_the_rate_at_its_label_beside_the_total():
+    fitted = made(mean_context=1100.4)
+    fitted.set_at_context(Rate(500, 490, 560))
+    text = report("md", fitted, made(streams=4, mean_context=900.0))
+    assert "| 512 × 2 | 294.0 | 1,100 | 500.0 ±12% | 490.0–560.0 |" in text
+    assert "| 512 × 4 | 294.0 | 900 | — | — |" in text
+
+
+def test_a_load_shows_its_steady_rate_though_its_total_has_no_interval(capsys):
+    cell = made("load")
+    cell.set_steady(Rate(395, 370, 400))
+    text = report("md", cell, made("load", 4))
+    assert "395.0 ±6.3% tok/s while all of the load was on (95% interval 370.0–400.0)" in text
+    assert "| 294.0 | 395.0 ±6.3% |" in text
+    StderrProgress()(CellEnded(cell))
+    assert "294.0 tok/s (395.0 ±6.3% steady)" in capsys.readouterr().err
+
+
+@each_format
+@pytest.mark.parametrize("phase", ["prefill", "decode", "load"])
+def test_a_wide_margin_follows_its_figure_everywhere(form, phase):
+    cell = made(phase)
+    cell.set_total(294, 0.3)
+    text = report(form, cell)
+    assert text.count("294.0") - text.count("294.0]") == text.count("294.0 ±30%") > 0
+
+
+def test_a_chart_has_a_bar_only_for_a_wide_margin():
+    narrow = made(total_tok_s_low=290.0, total_tok_s_high=300.0)
+    wide = made(streams=4, total_tok_s_low=284.0, total_tok_s_high=394.0)
+    (line,) = charts.decode_curves([narrow, wide])[0].data
+    assert line["customdata"] == ["", " ±34%"]
+    assert (line["error_y"]["arrayminus"], line["error_y"]["array"]) == ((None, 10), (None, 100))
+
+
+@each_phase
+@pytest.mark.parametrize(("gap_ms", "is_shown"), [(40.0, True), (10.5, False)])
+def test_the_gap_between_chunks_is_shown_where_it_differs(phase, gap_ms, is_shown):
+    latencies = {"itl": Percentiles(p50=10.0), "chunk_gap": Percentiles(p50=gap_ms)}
+    text = report("md", made(phase, latencies=latencies))
+    assert "10.0 ms" in text
+    assert (f"{gap_ms} ms" in text) == is_shown
+
+
+@each_phase
+def test_reconnects_and_odd_endings_are_shown_as_text(phase):
+    endings = [FinishCount("none", 12), FinishCount("<b>|", 1)]
+    text = report("md", made(phase, reconnects=3, finish_reasons=endings))
+    assert "Reconnects" in text
+    assert r"12 none, 1 &lt;b>\|" in text
+
+
+@pytest.mark.parametrize(
+    ("reason", "settings", "is_shown"),
+    [("length", {}, False), ("stop", {"dataset": "rows.jsonl"}, False), ("stop", {}, True)],
+)
+def test_expected_endings_are_left_out(reason, settings, is_shown):
+    cell = made("load", reconnects=0, finish_reasons=[FinishCount(reason, 5)])
+    text = report("md", cell, **settings)
+    assert "Reconnects" not in text
+    assert ("Finish reasons" in text) == is_shown
+
+
+@each_format
+@each_phase
+def test_hidden_tokens_leave_no_speed_for_a_request(form, phase):
+    hidden = {"itl_ms": None, "per_request_tok_s": None}
+    text = report(form, made(phase, 1, **hidden), made(phase, 2, **hidden))
+    assert "294.0" in text
+    assert "per-request speed" not in text
+    assert "None" not in text
+
+
+@each_format
+def test_what_all_cells_share_is_said_once(form):
+    cells = [
+        made(streams=streams, findings=[Finding("replicas", f"{streams} processes answer.")])
+        for streams in (2, 3, 4)
+    ]
+    text = report(form, *cells)
+    assert text.count("replicas") == 1
+    assert "Every measured cell: replicas: For example, 512 × 2: 2 processes answer." in text
+
+
+def test_csv_columns_keep_their_places():
+    report("md", made())
+    names = next(csv.reader(io.StringIO(render(llmload.load("run"), "csv"))))
+    with pa.ipc.open_file(STORED / "cells.arrow") as stored:
+        assert names[: names.index("model")] == stored.schema.names[:-1]
+    assert "chunk_gap_p50_ms" in names
