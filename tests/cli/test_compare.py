@@ -1,11 +1,12 @@
 import json
 from pathlib import Path
 
+import llmload
 import pytest
-from llmload.model.cell import Place
+from llmload.model.cell import Place, Rate
 from llmload.model.info import CapacityInfo, EngineInfo, Grid, Hardware, ModelInfo, RunInfo
 from llmload.store.writer import RunWriter
-from support import cli, column
+from support import TESTS, cli, column
 
 
 def cell(concurrency, total, margin=0.005, status="valid"):
@@ -70,7 +71,14 @@ def three_runs():
 @pytest.mark.parametrize("form", ["text", "md", "html"])
 def test_differences_and_changes_show_in_every_format(three_runs, form):
     report = cli("compare", *three_runs, "--format", form).stdout
-    for part in ("20.0%", "faster", "noise", "Launch --tp", "unlike methods (max output)"):
+    for part in (
+        "20.0%",
+        "faster",
+        "1 better, 1 same",
+        "C = b",
+        "Launch --tp",
+        "unlike methods (max output)",
+    ):
         assert part in report
 
 
@@ -87,3 +95,48 @@ def test_differences_and_changes_are_data_in_json(three_runs):
         "Max output": "512 tokens",
     }
     assert column(changed["cells"], "verdict") == ["faster", "same"]
+    assert column(changed["cells"], "outcome") == ["better", "same"]
+    assert column([same, changed], "label") == ["B", "C"]
+
+
+@pytest.mark.parametrize("form", ["text", "md", "html"])
+def test_a_change_inside_wide_noise_is_inconclusive_and_only_strict_fails_it(form):
+    runs = stored("a", cell(1, 100, margin=0.19)), stored("b", cell(1, 85, margin=0.19))
+    done = gate(*runs, "--format", form)
+    assert done.returncode == 0
+    assert "Gate at 5%: inconclusive." in done.stdout
+    assert "passed" not in done.stdout
+    strict = cli("compare", *runs, "--strict")
+    assert strict.returncode == 1
+    assert "Inconclusive: 8K × 1 changed by -15.0%" in strict.stderr
+    found = llmload.compare(*runs, fail_on_regression="5%")
+    assert (found.passed, found.outcome) == (True, "inconclusive")
+    assert not llmload.compare(*runs, strict=True).passed
+
+
+def test_the_report_names_the_figure_that_was_compared():
+    def with_context_figure(total):
+        made = cell(1, total)
+        made.set_at_context(Rate.within(120, 0.005))
+        return made
+
+    new = stored("new", with_context_figure(100))
+    longer = gate(new, stored("longer", with_context_figure(80)))
+    assert longer.returncode == 0
+    assert "at context (the total at the labelled context)" in longer.stdout
+    assert "total (over the whole cell)" in gate(stored("old", cell(1, 100)), new).stdout
+
+
+def test_a_name_with_braces_stays_text():
+    done = gate(stored("a", cell(1, 100)), stored("{b}", cell(1, 50)))
+    assert "50.0% slower in {b}." in done.stderr
+
+
+@pytest.mark.parametrize("form", ["text", "md", "html", "json"])
+def test_two_searches_are_compared_by_their_answers(form):
+    search = TESTS / "fixtures" / "pinned" / "search"
+    lower = llmload.analyse(search, slo="itl.p50<15ms", out="lower")
+    assert gate(lower.path, search, "--strict", "--format", form).returncode == 0
+    fell = gate(search, lower.path, "--format", form)
+    assert fell.returncode == 1
+    assert "answer is 1 request at once in lower, against 3" in fell.stdout

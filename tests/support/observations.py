@@ -128,6 +128,11 @@ def meter(cpu_share=0.1, stalled_s=0):
     return MeterSpan(Meter(), last)
 
 
+def records_of(rows):
+    batches = pa.Table.from_pylist(rows, schema.REQUESTS).to_batches(_BATCH_ROWS)
+    return Records(lambda: batches)
+
+
 def _judged(
     spec,
     rows,
@@ -149,8 +154,7 @@ def _judged(
     course = Course(
         ending=ending, problem=problem, start_ns=EPOCH, window=window, meter=client or meter()
     )
-    batches = pa.Table.from_pylist(rows, schema.REQUESTS).to_batches(_BATCH_ROWS)
-    return judge(Observation(spec, conditions, course, list(samples), Records(lambda: batches)))
+    return judge(Observation(spec, conditions, course, list(samples), records_of(rows)))
 
 
 def _spec(place, schedule, stop, **more):

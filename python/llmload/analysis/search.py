@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 from llmload.base.units import show_count
 from llmload.model.cell import Cell, ObjectiveResult
@@ -31,6 +32,12 @@ def load_of(cell: Cell) -> float:
     return cell.concurrency or cell.rate or 0
 
 
+def load_in_words(by: str, load: float) -> str:
+    if by == "concurrency":
+        return f"{show_count(int(load), 'request')} at once"
+    return f"{load:g} requests a second"
+
+
 def so_far(by: str, cells: Sequence[Cell]) -> SearchResult:
     """The loads that were tried, with no answer yet."""
     tried = [TriedLoad(load_of(cell), cell.cell_id, what_broke(cell) is None) for cell in cells]
@@ -46,12 +53,7 @@ def bracket(cells: Sequence[Cell]) -> tuple[float | None, float | None]:
 
 def conclude(by: str, cells: Sequence[Cell], bound: str) -> SearchResult:
     """`bound` says why no higher load was tried, should none have failed."""
-
-    def in_words(load: float) -> str:
-        if by == "concurrency":
-            return f"{show_count(int(load), 'request')} at once"
-        return f"{load:g} requests a second"
-
+    in_words = partial(load_in_words, by)
     result = so_far(by, cells)
     result.best, result.first_failing = bracket(cells)
     failing = next((cell for cell in cells if load_of(cell) == result.first_failing), None)

@@ -6,13 +6,18 @@ from dataclasses import dataclass, field
 
 import pyarrow as pa
 
-from llmload.analysis.comparison import compare_cells, gate_failures
+from llmload.analysis.comparison.change import DEFAULT_THRESHOLD
+from llmload.analysis.comparison.figures import figures_of
+from llmload.analysis.comparison.gate import Gate, Side, compare_runs, outcome_of_all
 from llmload.api.signatures import explains_mistakes
 from llmload.base.errors import UsageError
 from llmload.model.settings.results import COMPARISON_FORMATS, CompareSettings
-from llmload.reports.comparison_report import ComparedPair, change_as_row, render_comparison
+from llmload.reports.comparison_data import ComparedPair, as_table, run_label
+from llmload.reports.comparison_report import render_comparison
 from llmload.reports.differences import differences
 from llmload.reports.formats import choose_format, save_report
+from llmload.store import reader
+from llmload.store.layout import CellFiles
 from llmload.store.run import Run, cells_of, info_of
 
 _RunOrPath = Run | str | os.PathLike[str]
@@ -22,7 +27,7 @@ _RunOrPath = Run | str | os.PathLike[str]
 class Comparison:
     """What `llmload.compare` found."""
 
-    #: A row for each cell of each later run, which the column `run` names.
+    #: A row for each cell and each search's answer. The column `run` names the later run.
     changes: pa.Table
     #: Why the gate failed, or that there was nothing to compare.
     failures: list[str]
@@ -30,27 +35,27 @@ class Comparison:
     warnings: list[str]
     #: In the format that was asked for.
     report: str = field(repr=False)
+    #: `passed`, `failed` or `inconclusive`.
+    outcome: str
 
     @property
     def passed(self) -> bool:
+        """Whether the command would exit 0. Without `strict`, an inconclusive outcome does."""
         return not self.failures
 
-    @property
-    def outcome(self) -> str:
-        """`passed` or `failed`."""
-        return "passed" if self.passed else "failed"
+
+def _side(run: Run) -> Side:
+    figures = [
+        figures_of(cell, reader.read_records(CellFiles(run.path, cell.cell_id)))
+        for cell in cells_of(run)
+        if not cell.earlier_try
+    ]
+    return Side(str(run.path), info_of(run), figures)
 
 
-def _pair(a: Run, b: Run, gate: float | None) -> ComparedPair:
-    changes = compare_cells(cells_of(a), cells_of(b))
-    return ComparedPair(
-        a=str(a.path),
-        b=str(b.path),
-        gate=gate,
-        changes=changes,
-        failures=gate_failures(changes, gate, str(a.path), str(b.path)),
-        differences=differences(info_of(a), info_of(b)),
-    )
+def _gate(settings: CompareSettings) -> Gate:
+    share = settings.fail_on_regression
+    return Gate(DEFAULT_THRESHOLD if share is None and settings.strict else share, settings.strict)
 
 
 def _opened(run: _RunOrPath) -> Run:
@@ -63,17 +68,24 @@ def _opened(run: _RunOrPath) -> Run:
 
 def perform_compare(runs: Sequence[_RunOrPath], settings: CompareSettings) -> Comparison:
     form = choose_format(settings.format, settings.out, COMPARISON_FORMATS)
-    baseline, *others = map(_opened, runs)
-    pairs = [_pair(baseline, other, settings.fail_on_regression) for other in others]
-    report = render_comparison(info_of(baseline), pairs, form)
+    baseline, *others = (_side(_opened(run)) for run in runs)
+    pairs = [
+        ComparedPair(
+            label=run_label(position),
+            change=compare_runs(baseline, other, _gate(settings)),
+            differences=differences(baseline.info, other.info),
+        )
+        for position, other in enumerate(others, start=1)
+    ]
+    report = render_comparison(baseline.info, pairs, form)
     if settings.out:
         save_report(report, settings.out)
-    rows = [{"run": pair.b, **change_as_row(change)} for pair in pairs for change in pair.changes]
     return Comparison(
-        changes=pa.Table.from_pylist(rows),
-        failures=[failure for pair in pairs for failure in pair.failures],
+        changes=as_table(pairs),
+        failures=[failure for pair in pairs for failure in pair.change.failures],
         warnings=[warning for pair in pairs for warning in pair.warnings],
         report=report,
+        outcome=outcome_of_all(pair.change for pair in pairs),
     )
 
 
@@ -83,14 +95,17 @@ def compare(
     b: _RunOrPath,
     *more: _RunOrPath,
     fail_on_regression: float | str | None = None,
+    strict: bool = False,
     format: str | None = None,
     out: str | os.PathLike[str] | None = None,
 ) -> Comparison:
     """Sets each later run against the first, cell by cell.
 
-    With `fail_on_regression`, such as "5%", a run fails on a slowdown beyond that and the noise,
-    or on a cell that is no longer valid. That is a result, not an exception. `format` is that of
-    the report (text, md, html or json), and `out` a file to write it to.
+    Each is better, worse, the same or inconclusive. With `fail_on_regression`, such as "5%", a run
+    fails if any is worse, and with `strict` also if any is inconclusive. That is a result, not an
+    exception. `format` is that of the report (text, md, html or json), and `out` a file for it.
     """
-    settings = CompareSettings(fail_on_regression=fail_on_regression, format=format, out=out)
+    settings = CompareSettings(
+        fail_on_regression=fail_on_regression, strict=strict, format=format, out=out
+    )
     return perform_compare([a, b, *more], settings)

@@ -49,7 +49,7 @@ def analyse(**flags: object) -> None:
 @click.argument("baseline", metavar="A")
 @click.argument("others", metavar="B...", nargs=-1, required=True)
 def compare(baseline: str, others: tuple[str, ...], **flags: object) -> None:
-    """Show the change in each cell against run A, and whether it is beyond the noise."""
+    """Say whether each cell is better than in run A, worse, the same or inconclusive."""
     from llmload.api.comparing import perform_compare
     from llmload.model.settings.results import CompareSettings
 

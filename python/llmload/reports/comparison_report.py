@@ -1,166 +1,164 @@
 """The report of `compare`: what differs between the runs, and what changed in each cell."""
 
-import json
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from functools import partial
 
-from llmload.analysis.comparison import Change
-from llmload.base.units import MISSING, show_count, show_number, show_size
+from llmload.analysis.comparison.cells import CellChange
+from llmload.analysis.comparison.change import Change, Outcome
+from llmload.analysis.comparison.gate import ANSWER, RunChange
+from llmload.base.units import MISSING, show_count, show_ms, show_number, show_percent, show_size
 from llmload.model.info import RunInfo
 from llmload.reports import sections
-from llmload.reports.cells import Columns, table
-from llmload.reports.differences import Difference
+from llmload.reports.comparison_data import ComparedPair, as_json
 from llmload.reports.document import Block, Document, Matrix, Note, Section, Table, Tile
 from llmload.reports.formats import render_document
 
-_LOOKS = {
-    "faster": "better",
-    "slower": "worse",
+_LOOKS: dict[Outcome | None, str] = {
+    "worse": "worse",
+    "inconclusive": "suspect",
+    "better": "better",
     "same": "valid",
-    "lost": "failed",
-    "not_judged": "suspect",
+    None: "skipped",
 }
-_WORDS = {"faster": "faster", "slower": "slower", "same": "noise", "not_judged": "not judged"}
-_METRICS = {"total_tok_s": "", "per_request_tok_s": ", decode", "end_to_end_tok_s": ", end to end"}
-_LEGEND = (
-    "faster, slower: beyond the noise. noise: within it. "
-    "not judged: suspect or unmeasured in one of the runs."
-)
-
-
-@dataclass(frozen=True)
-class ComparedPair:
-    """One run, B, against the baseline, A."""
-
-    a: str
-    b: str
-    gate: float | None
-    changes: list[Change]
-    failures: list[str]
-    differences: list[Difference]
-
-    @property
-    def warnings(self) -> list[str]:
-        unlike = ", ".join(one.name.lower() for one in self.differences if one.is_of_method)
-        if not unlike:
-            return []
-        runs = f"{self.a} and {self.b}"
-        return [f"{runs} were measured by unlike methods ({unlike}), so compare them with care."]
-
-
-def change_as_row(change: Change) -> dict[str, object]:
-    place = change.place
-    return {
-        "cell_id": place.cell_id,
-        "phase": place.phase,
-        "context": place.context,
-        "concurrency": place.concurrency,
-        "rate": place.rate,
-        "status_a": change.status_a,
-        "status_b": change.status_b,
-        "verdict": change.verdict,
-        "metric": change.metric,
-        "a": change.a,
-        "b": change.b,
-        "change": change.change,
-        "noise": change.noise,
-    }
-
-
-def _as_data(pair: ComparedPair) -> dict[str, object]:
-    return {
-        "a": pair.a,
-        "b": pair.b,
-        "gate": pair.gate,
-        "passed": not pair.failures,
-        "failures": pair.failures,
-        "warnings": pair.warnings,
-        "differences": [difference._asdict() for difference in pair.differences],
-        "cells": [change_as_row(change) for change in pair.changes],
-    }
-
-
-def _word(change: Change) -> str:
-    return f"now {change.fate}" if change.verdict == "lost" else _WORDS[change.verdict]
-
-
-def _signed(change: Change) -> str:
-    return MISSING if change.change is None else f"{change.change:+.1%}"
-
-
-_CHANGES: Columns[Change] = {
-    "Cell": lambda change: change.place.label + _METRICS[change.metric],
-    "A": lambda change: show_number(change.a),
-    "B": lambda change: show_number(change.b),
-    "Change": _signed,
-    "Noise": lambda change: f"±{change.noise:.1%}" if change.noise else MISSING,
-    "Verdict": _word,
+_NOT_JUDGED = "not judged"
+#: Each speed's name in a table, and what that means.
+_SPEEDS = {
+    "total_tok_s": ("total", "over the whole cell"),
+    "total_tok_s_at_context": ("at context", "the total at the labelled context"),
+    "steady_tok_s": ("steady", "the total while all of the load was on"),
+    "per_request_tok_s": ("decode", "a request's, after its first token"),
+    "end_to_end_tok_s": ("end to end", "a request's, from its due time"),
 }
+_Show = Callable[[float | None], str]
+
+
+def _signed(share: float | None) -> str:
+    if share is None:
+        return MISSING
+    return f"{share:+,.0%}" if abs(share) >= 1 else f"{share:+.1%}"
+
+
+def _tally(change: RunChange) -> str:
+    threshold = f"At a threshold of {change.gate.threshold * 100:g}%"
+    if change.answer:
+        best = change.answer.best
+        word = f"the same, {best.a:g}" if best.a == best.b and best.outcome == "same" else None
+        return f"{threshold}: {ANSWER.lower()} is {word or best.outcome}."
+    counts: Counter[Outcome | None] = Counter(cell.outcome for cell in change.cells if cell.outcome)
+    listed = ", ".join(f"{counts[outcome]} {outcome}" for outcome in _LOOKS if outcome in counts)
+    return f"{threshold}, of {show_count(counts.total(), 'cell')}: {listed or 'none judged'}."
 
 
 def _outcome(pair: ComparedPair) -> Section:
-    counts = Counter(change.verdict for change in pair.changes)
-    judged = show_count(counts["faster"] + counts["slower"] + counts["same"], "cell")
-    lines = [
-        f"Of {judged} valid in both: {counts['faster']} faster, {counts['slower']} slower, "
-        f"{counts['same']} within the noise."
-    ]
-    if pair.gate is not None:
-        lines.append(f"Gate at {pair.gate * 100:g}%: {'failed' if pair.failures else 'passed'}.")
-    return Section(f"B = {pair.b}", [Note(line) for line in lines + pair.failures])
+    change = pair.change
+    lines = [_tally(change)]
+    if change.gate.share is not None:
+        is_refused = change.outcome == "inconclusive" and change.failures
+        refused = ", which --strict refuses" if is_refused else ""
+        lines.append(f"Gate at {change.gate.share * 100:g}%: {change.outcome}{refused}.")
+    doubts = [f"Inconclusive: {doubt}" for doubt in change.sentences("inconclusive")]
+    reasons = [*change.failures, *change.sentences("worse"), *doubts, *change.sentences("better")]
+    notes: list[Block] = [Note(line) for line in dict.fromkeys(lines + reasons)]
+    return Section(f"{pair.label} = {change.b}", notes)
 
 
 def _what_differs(pair: ComparedPair) -> Section:
     def shown(value: str | int | None) -> str:
         return MISSING if value is None else str(value)
 
+    title = f"What differs in {pair.label}"
     if not pair.differences:
-        return Section("What differs", [Note("Nothing that was recorded.")])
+        return Section(title, [Note("Nothing that was recorded.")])
     rows = [[one.name, shown(one.a), shown(one.b)] for one in pair.differences]
-    return Section("What differs", [Table(["", "A", "B"], rows, words=(0, 1, 2))])
+    return Section(title, [Table(["", "A", pair.label], rows, words=(0, 1, 2))])
 
 
-def _tile(change: Change | None) -> Tile:
-    if change is None or (change.change is None and change.verdict != "lost"):
+def _word(cell: CellChange) -> str:
+    if cell.verdict == "lost":
+        return f"now {cell.fate}"
+    is_by_ttft = cell.outcome == cell.ttft.outcome != cell.speed.outcome
+    return f"TTFT {cell.outcome}" if is_by_ttft else cell.outcome or _NOT_JUDGED
+
+
+def _of_figure(cell: CellChange, figure: Change) -> str:
+    is_clear = figure.is_beyond_noise or not cell.are_both_valid
+    return figure.outcome or (_NOT_JUDGED if is_clear else "no clear change")
+
+
+def _tile(cell: CellChange | None) -> Tile:
+    if cell is None or cell.outcome is None:
         return Tile(MISSING, look="skipped")
-    return Tile(_signed(change), _word(change), _LOOKS[change.verdict])
+    return Tile(_signed(cell.speed.size), _word(cell), _LOOKS[cell.outcome])
 
 
 def _matrix(pair: ComparedPair) -> Section:
     by_place = {
-        (change.place.context or 0, change.place.concurrency or 0): change
-        for change in pair.changes
-        if change.place.phase == "decode"
+        (cell.place.context or 0, cell.place.concurrency or 0): cell
+        for cell in pair.change.cells
+        if cell.place.phase == "decode"
     }
     levels = sorted({streams for _, streams in by_place})
     rows = []
     for context in sorted({context for context, _ in by_place}):
         tiles = [_tile(by_place.get((context, streams))) for streams in levels]
         rows.append((show_size(context), tiles))
-    blocks: list[Block] = [Matrix("Context", [*map(str, levels)], rows), Note(_LEGEND)]
-    return Section("Sustained decode", blocks if rows else [], "change in total tok/s from A to B")
-
-
-def _all_changes(pair: ComparedPair) -> Section:
-    shown = [change for change in pair.changes if change.a or change.b or change.verdict == "lost"]
     return Section(
-        "All changes",
-        [table(shown, _CHANGES, words=(0, 5))] if shown else [],
-        "Total tok/s. "
-        "For an open loop, the worse of a request's tok/s in decode and from end to end.",
+        f"Sustained decode in {pair.label}",
+        [Matrix("Context", [*map(str, levels)], rows)] if rows else [],
+        "The change in tok/s from A, and the outcome of the whole cell.",
+    )
+
+
+def _figure_table(
+    pair: ComparedPair, named: Sequence[tuple[str, Change, str]], show: _Show
+) -> list[Block]:
+    """`named` holds each row's name, its change and the word for its outcome."""
+    rows = []
+    for name, change, word in named:
+        interval = f"{_signed(change.low)} to {_signed(change.high)}"
+        figures = [show(change.a), show(change.b), _signed(change.size)]
+        rows.append([name, *figures, MISSING if change.low is None else interval, word])
+    headers = ["Cell", "A", pair.label, "Change", "95% interval", "Outcome"]
+    return [Table(headers, rows, words=(0, 5))] if rows else []
+
+
+def _speeds(pair: ComparedPair) -> Section:
+    cells = [cell for cell in pair.change.cells if cell.speed.a or cell.speed.b]
+    used = dict(_SPEEDS[cell.speed.metric] for cell in cells)
+    named = []
+    for cell in cells:
+        figure = f", {_SPEEDS[cell.speed.metric][0]}" if len(used) > 1 else ""
+        named.append((cell.place.label + figure, cell.speed, _of_figure(cell, cell.speed)))
+    meanings = "; ".join(f"{name} ({meaning})" for name, meaning in used.items())
+    caption = f"In tok/s: {meanings}. The interval is the noise around the change."
+    return Section(f"Speed in {pair.label}", _figure_table(pair, named, show_number), caption)
+
+
+def _ttfts(pair: ComparedPair) -> Section:
+    cells = [cell for cell in pair.change.cells if cell.ttft.size is not None]
+    named = [(cell.place.label, cell.ttft, _of_figure(cell, cell.ttft)) for cell in cells]
+    caption = "The median; in an open loop, from the due time."
+    return Section(f"TTFT in {pair.label}", _figure_table(pair, named, show_ms), caption)
+
+
+def _errors(pair: ComparedPair) -> Section:
+    cells = [cell for cell in pair.change.cells if cell.errors.a or cell.errors.b]
+    named = [(cell.place.label, cell.errors, cell.errors.outcome or _NOT_JUDGED) for cell in cells]
+    return Section(
+        f"Errors in {pair.label}",
+        _figure_table(pair, named, partial(show_percent, decimals=1)),
+        "The share of requests that failed. Its change is in points.",
     )
 
 
 def render_comparison(baseline: RunInfo, pairs: Sequence[ComparedPair], form: str) -> str:
     if form == "json":
-        passed = not any(pair.failures for pair in pairs)
-        data = {"passed": passed, "comparisons": [_as_data(pair) for pair in pairs]}
-        return json.dumps(data, indent=2) + "\n"
-    parts = (_outcome, _what_differs, _matrix, _all_changes)
+        return as_json(pairs)
+    parts = (_outcome, _what_differs, _matrix, _speeds, _ttfts, _errors)
     document = Document(
         title="Comparison",
-        subtitles=[f"A = {pairs[0].a}", " · ".join(sections.subtitles(baseline))],
+        subtitles=[f"A = {pairs[0].change.a}", " · ".join(sections.subtitles(baseline))],
         sections=[part(pair) for pair in pairs for part in parts],
         warnings=[warning for pair in pairs for warning in pair.warnings],
     )

@@ -20,6 +20,7 @@ _METHOD = {
     "Workload",
     "Turns",
     "Schedule",
+    "Searched for",
     "Simulated",
 }
 
@@ -50,6 +51,11 @@ def _launch_flags(command: str | None) -> dict[str, str]:
     return {f"Launch {flag}": " ".join(values) or "set" for flag, values in values_by_flag.items()}
 
 
+def _searched_for(stated: list[str]) -> dict[str, str | None]:
+    """A search's objectives are part of its method, as they set its answer."""
+    return {"Objectives": None, "Searched for": ", ".join(sorted(stated))}
+
+
 def _facts(info: RunInfo) -> dict[str, str | int | None]:
     settings = info.stored_settings
     tool = info.imported_from or info.tool
@@ -69,6 +75,7 @@ def _facts(info: RunInfo) -> dict[str, str | int | None]:
         "Endpoint": settings.endpoint,
         "Extra body": json.dumps(settings.extra_body) if settings.extra_body else None,
         "Corpus": settings.corpus,
+        **(_searched_for(settings.slo) if info.search else {}),
         **(info.meta or {}),
     }
 

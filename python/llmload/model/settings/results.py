@@ -12,6 +12,7 @@ from llmload.model.settings.declare import (
     PathLike,
     Setting,
     Settings,
+    Switch,
     Text,
     setting,
 )
@@ -32,7 +33,10 @@ class ReportSettings(Settings):
 @dataclass(kw_only=True)
 class CompareSettings(Settings):
     fail_on_regression: Number = setting(
-        kinds.SHARE, "Fail on a slowdown beyond this and the noise, or a cell no longer valid."
+        kinds.SHARE, "Exit 1 if anything is worse by more than this and the noise, such as 5%."
+    )
+    strict: Switch = setting(
+        kinds.SWITCH, "Exit 1 on inconclusive too. Alone, it sets a gate of 5%.", default=False
     )
     format: Text = setting(kinds.one_of(*COMPARISON_FORMATS), _FORMAT_HELP)
     out: File = setting(kinds.path("FILE"), _OUT_HELP)

@@ -1,0 +1,1 @@
+"""What changed between two runs: in a figure, in a cell, in a search's answer; and the gate."""

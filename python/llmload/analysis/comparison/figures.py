@@ -1,0 +1,177 @@
+"""The figures of a cell that can be compared, each with its uncertainty."""
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from llmload.analysis import thresholds
+from llmload.analysis.comparison.change import Z_95, Estimate, Failures
+from llmload.analysis.interval import relative_margin
+from llmload.model.cell import Cell, Rate
+from llmload.model.records import Batch, Floats, Records, ratios
+
+#: The margins assumed for a figure that has no interval of its own.
+_ASSUMED_MARGIN = 0.03
+_ASSUMED_PREFILL_MARGIN = 0.05
+_ASSUMED_TTFT_MARGIN = 0.35
+#: The machine's scheduler can hold one request up for this long.
+_REQUEST_JITTER_MS = 10.0
+#: The state of the machine can move all of a cell's requests by this much; less if they come alone.
+_DRIFT_MS = 2.0
+_PREFILL_DRIFT_MS = 0.5
+#: Even the whole range of fewer values misses their median over 5 times in 100.
+_FEWEST_FOR_AN_INTERVAL = 6
+
+
+@dataclass
+class Figures:
+    cell: Cell
+    #: In tok/s, by metric, the most telling first.
+    speeds: dict[str, Estimate] = field(default_factory=dict)
+    #: The median, in milliseconds. A prefill has none here, as its speed says the same.
+    ttft: Estimate | None = None
+
+    @property
+    def failures(self) -> Failures | None:
+        cell = self.cell
+        if cell.failed_requests is None:
+            return None
+        requests = cell.failed_requests + (cell.completed_requests or 0)
+        if cell.phase == "decode":
+            # The requests that the window's end cuts are not among the completed.
+            requests += cell.concurrency or 0
+        return Failures(cell.failed_requests, requests) if requests else None
+
+
+def figures_of(cell: Cell, records: Records) -> Figures:
+    """`records` may be empty, as an imported cell's are."""
+    if cell.phase == "prefill":
+        return Figures(cell, _prefill_speeds(cell))
+    rates = {
+        "total_tok_s_at_context": cell.at_context,
+        "steady_tok_s": cell.steady,
+        "total_tok_s": cell.total,
+    }
+    speeds = {metric: _of_rate(rate) for metric, rate in rates.items() if rate and rate.tok_s}
+    if cell.phase == "decode":
+        return Figures(cell, speeds, _decode_ttft(cell, records))
+
+    measured = records.completed().where(
+        lambda batch: batch["due_ns"] + batch["held_ns"] >= (cell.window_start_ns or 0)
+    )
+    if cell.concurrency is None:
+        speeds = _open_loop_speeds(cell, measured)
+    return Figures(cell, speeds, _load_ttft(cell, measured))
+
+
+def _of_rate(rate: Rate) -> Estimate:
+    return Estimate.within(rate.tok_s, _ASSUMED_MARGIN if rate.margin is None else rate.margin)
+
+
+def _jitter_ms(cell: Cell) -> float:
+    return _REQUEST_JITTER_MS / math.sqrt(cell.completed_requests or 1)
+
+
+def _prefill_speeds(cell: Cell) -> dict[str, Estimate]:
+    if not cell.total_tok_s:
+        return {}
+    ttft_ms = cell.ttft_ms or math.inf
+    if cell.margin is None:
+        margin = math.hypot(_ASSUMED_PREFILL_MARGIN, _jitter_ms(cell) / ttft_ms)
+    else:
+        margin = math.hypot(cell.margin, _PREFILL_DRIFT_MS / ttft_ms)
+    return {"total_tok_s": Estimate.within(cell.total_tok_s, margin)}
+
+
+def are_prefills_alike(a: Cell, b: Cell) -> bool:
+    """Whether their times differ by no more than the machine's own drift, intervals and all.
+
+    A prefill of a few milliseconds is never known to 5%, and that leaves no doubt that matters.
+    """
+    if a.phase != "prefill" or not (a.ttft_ms and b.ttft_ms):
+        return False
+    noise_ms = math.hypot((a.margin or 0) * a.ttft_ms, (b.margin or 0) * b.ttft_ms)
+    return abs(a.ttft_ms - b.ttft_ms) + noise_ms <= _DRIFT_MS
+
+
+def _slice_means(values: Floats) -> Floats:
+    slices = np.array_split(values, min(thresholds.SLICES, len(values)))
+    return np.array([one.mean() for one in slices])
+
+
+def _median(
+    figure: float, values: Floats, assumed_margin: float, *, in_series: bool = True
+) -> Estimate:
+    """Woodruff's interval: that of the share of values under the median, turned back into values.
+
+    In a series, neighbours wait in one queue, and say less than their number suggests.
+    """
+    values = values[values > 0]
+    if len(values) < _FEWEST_FOR_AN_INTERVAL:
+        return Estimate.within(figure, assumed_margin)
+    middle = float(np.median(values))
+    margin = Z_95 / math.sqrt(len(values))
+    if in_series:
+        shares_under = _slice_means(np.heaviside(middle - values, 0.5))
+        margin = max(margin, relative_margin(shares_under) or 0)
+    low, high = np.quantile(values, np.clip([(1 - margin) / 2, (1 + margin) / 2], 0, 1))
+    return Estimate(figure, math.log(middle / low), math.log(high / middle))
+
+
+def _ttft_ms(batch: Batch, since: str) -> Floats:
+    waits_ms = (batch["first_token_ns"] - batch[since]) / 1e6
+    return np.where(batch.has("first_token_ns"), waits_ms, np.nan)
+
+
+def _decode_ttft(cell: Cell, records: Records) -> Estimate | None:
+    """All its first requests start at once, so they are one sample of how a start can go."""
+    if not cell.ttft_ms:
+        return None
+    firsts = records.where(lambda batch: batch["conversation"] < (cell.concurrency or 1))
+    ttfts_ms = firsts.gather(lambda batch: _ttft_ms(batch, "sent_ns"))
+    among_them = _median(cell.ttft_ms, ttfts_ms, assumed_margin=0, in_series=False)
+    between_starts = math.log1p(_ASSUMED_TTFT_MARGIN)
+    # A request may just catch a step, or just miss it.
+    missed_step_ms = min(cell.itl_ms or 0, cell.ttft_ms)
+    return Estimate(
+        cell.ttft_ms,
+        under=max(among_them.under, between_starts),
+        over=max(among_them.over, between_starts),
+        jitter=_REQUEST_JITTER_MS + missed_step_ms,
+    )
+
+
+def _load_ttft(cell: Cell, measured: Records) -> Estimate | None:
+    """In an open loop a user waits from the due time, whenever the request left."""
+    is_open_loop = cell.concurrency is None
+    ttft_ms = cell.latency("ttft_from_due").p50 if is_open_loop else cell.ttft_ms
+    if not ttft_ms:
+        return None
+    since = "due_ns" if is_open_loop else "sent_ns"
+    ttfts_ms = measured.gather(lambda batch: _ttft_ms(batch, since))
+    estimate = _median(ttft_ms, ttfts_ms, _ASSUMED_TTFT_MARGIN)
+    return estimate._replace(jitter=max(_DRIFT_MS, _jitter_ms(cell)))
+
+
+def _open_loop_speeds(cell: Cell, measured: Records) -> dict[str, Estimate]:
+    """Its total is set by its schedule. A slow server shows in decoding, or in its queue."""
+    speeds = {}
+    if cell.per_request_tok_s:
+        each = measured.gather(lambda batch: ratios(np.ones(len(batch)), batch.token_gap_ns()))
+        speeds["per_request_tok_s"] = _median(cell.per_request_tok_s, each, _ASSUMED_MARGIN)
+    latency_ms = cell.latency("latency_from_due").mean
+    if cell.total_tok_s and cell.request_rate and latency_ms:
+        tok_s = cell.total_tok_s / cell.request_rate / latency_ms * 1e3
+        drift = max(_DRIFT_MS, _jitter_ms(cell)) / latency_ms
+        margin = math.hypot(_end_to_end_margin(measured), drift)
+        speeds["end_to_end_tok_s"] = Estimate.within(tok_s, margin)
+    return speeds
+
+
+def _end_to_end_margin(measured: Records) -> float:
+    tokens = measured.column("output_tokens").astype(np.float64)
+    if len(tokens) < _FEWEST_FOR_AN_INTERVAL:
+        return _ASSUMED_MARGIN
+    waits_ns = measured.gather(lambda batch: batch["end_ns"] - batch["due_ns"])
+    return relative_margin(ratios(_slice_means(tokens), _slice_means(waits_ns))) or 0.0

@@ -1,0 +1,99 @@
+"""All that changed from one run to another, and whether the later one passes."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from llmload.analysis.comparison.cells import CellChange, compare_cells
+from llmload.analysis.comparison.change import DEFAULT_THRESHOLD, Outcome
+from llmload.analysis.comparison.figures import Figures
+from llmload.analysis.comparison.searches import AnswerChange, as_steps, compare_answers
+from llmload.model.info import RunInfo
+
+GateOutcome = Literal["passed", "inconclusive", "failed"]
+_GRAVEST_FIRST: tuple[GateOutcome, ...] = ("failed", "inconclusive", "passed")
+ANSWER = "The search's answer"
+
+
+class Side(NamedTuple):
+    """One of the runs."""
+
+    name: str
+    info: RunInfo
+    figures: Sequence[Figures]
+
+
+class Gate(NamedTuple):
+    #: None for no gate. Changes are then judged by the default threshold, and fail nothing.
+    share: float | None
+    strict: bool = False
+
+    @property
+    def threshold(self) -> float:
+        return DEFAULT_THRESHOLD if self.share is None else self.share
+
+
+@dataclass(frozen=True)
+class RunChange:
+    a: str
+    b: str
+    gate: Gate
+    cells: list[CellChange]
+    answer: AnswerChange | None
+
+    def sentences(self, outcome: Outcome) -> list[str]:
+        """One for each thing that has this outcome."""
+        reasons = [(one.place.label, one.reason) for one in self.cells if one.outcome == outcome]
+        if self.answer and self.answer.best.outcome == outcome:
+            reasons.insert(0, (ANSWER, self.answer.reason))
+        return [f"{name} {why.format(run=self.b)}." for name, why in reasons if why]
+
+    @property
+    def _has_anything_to_compare(self) -> bool:
+        if self.answer:
+            return bool(self.answer.best.a or self.answer.best.b)
+        if self.gate.share is None:
+            return any(one.speed.size is not None for one in self.cells)
+        return any(
+            one.verdict != "not_judged" or one.errors.outcome in ("better", "worse")
+            for one in self.cells
+        )
+
+    @property
+    def _regressions(self) -> list[str]:
+        if not self._has_anything_to_compare:
+            return [f"There is nothing to compare: no cell is valid in both {self.a} and {self.b}."]
+        return [] if self.gate.share is None else self.sentences("worse")
+
+    @property
+    def failures(self) -> list[str]:
+        doubts = self.sentences("inconclusive") if self.gate.strict else []
+        return self._regressions + [f"Inconclusive: {doubt}" for doubt in doubts]
+
+    def _is_only_near_the_threshold(self, change: CellChange) -> bool:
+        """Such a cell was measured well enough to show a loss of twice the threshold."""
+        speed = change.speed
+        is_precise = speed.outcome is not None and (speed.noise or 0) <= self.gate.threshold
+        return is_precise and change.ttft.outcome != "inconclusive"
+
+    @property
+    def outcome(self) -> GateOutcome:
+        if self._regressions:
+            return "failed"
+        is_in_doubt = any(
+            one.outcome == "inconclusive" and not self._is_only_near_the_threshold(one)
+            for one in self.cells
+        )
+        if self.answer:
+            is_in_doubt = self.answer.best.outcome == "inconclusive"
+        return "inconclusive" if is_in_doubt or self.failures else "passed"
+
+
+def compare_runs(a: Side, b: Side, gate: Gate) -> RunChange:
+    cells = compare_cells(a.figures, b.figures, gate.threshold)
+    answer = compare_answers(a.info, b.info, gate.threshold)
+    return RunChange(a.name, b.name, gate, as_steps(cells, answer) if answer else cells, answer)
+
+
+def outcome_of_all(changes: Iterable[RunChange]) -> GateOutcome:
+    return min((change.outcome for change in changes), key=_GRAVEST_FIRST.index)
