@@ -69,6 +69,62 @@ def test_the_tool_s_own_gpus_are_not_a_remote_server_s():
     assert import_results(result_file("server.example:8000"), None).info["hardware"] == {}
 
 
+def decode_cell(*server, **changes):
+    return cells(import_results(result_file(*server, **changes), None), "decode")[0]
+
+
+@pytest.mark.parametrize(
+    ("server", "busy_percent", "watts"),
+    [
+        ("localhost:8000", 90, 500),
+        ("http://[::1]:8000/v1", 90, 500),
+        ("private:8000", 90, 500),
+        ("localhost.example:8000", 90, None),
+        ("http://192.0.2.1:8000", 90, None),
+        ("localhost:8000", 0, None),
+    ],
+)
+def test_watts_are_kept_only_where_those_gpus_served(server, busy_percent, watts):
+    gpus = {"power_total_avg_w": 500, "gpu_util_avg_pct": busy_percent}
+    cell = decode_cell(server, hardware_summary=gpus)
+    assert cell["watts"] == watts
+    assert cell["tokens_per_joule"] == (watts and 316.5 / 500)
+
+
+@pytest.mark.parametrize(
+    ("changes", "status", "found"),
+    [
+        ({"aggregate_tps": -1}, "over_capacity", set()),
+        ({"aggregate_tps": -2}, "interrupted", set()),
+        ({"aggregate_tps": -3.0, "loop_detected": True}, "failed", {"looping_output"}),
+        (
+            {"aggregate_tps": -4.0, "failure_reason": "at http://private/"},
+            "failed",
+            {"request_errors"},
+        ),
+    ],
+)
+def test_a_negative_rate_is_a_status(changes, status, found):
+    cell = decode_cell(**changes)
+    assert (cell["status"], codes(cell), cell["total_tok_s"]) == (status, found, None)
+    assert "private" not in str(cell)
+
+
+@pytest.mark.parametrize(
+    ("source", "server_tokens", "basis", "status"),
+    [
+        ("openai_continuous_usage", 9495, "counter", "valid"),
+        ("openai_continuous_usage", 0, "usage", "valid"),
+        ("chunks", 0, "estimate", "suspect"),
+        (None, 0, None, "valid"),
+    ],
+)
+def test_the_file_says_how_tokens_were_counted(source, server_tokens, basis, status):
+    cell = decode_cell(aggregate_source=source, server_output_tokens=server_tokens)
+    assert (cell["token_basis"], cell["status"]) == (basis, status)
+    assert ("count_mismatch" in column(cell["unchecked"], "code")) == (not server_tokens)
+
+
 @pytest.mark.parametrize(
     ("changes", "found"),
     [

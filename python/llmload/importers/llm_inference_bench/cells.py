@@ -26,9 +26,10 @@ from llmload.analysis.facts import (
 )
 from llmload.analysis.requests import is_wrong_size
 from llmload.analysis.verdict import NO_TOKEN_ARRIVED, Summary, give_verdict
-from llmload.base.jsonvalue import JsonObject, as_count, dig
+from llmload.base.jsonvalue import JsonObject, as_count
+from llmload.importers.llm_inference_bench.unmeasured import skipped_by_hand, unmeasured_cell
 from llmload.importers.llm_inference_bench.values import figure, milliseconds
-from llmload.model.cell import Cell, Percentiles, Place
+from llmload.model.cell import Cell, Percentiles, Place, TokenBasis
 from llmload.model.observation import Calibration
 from llmload.model.server import EngineTraits
 
@@ -51,24 +52,27 @@ def _unknown(kind: type) -> Unknown:
     return Unknown(kind, _NOT_IN_THE_FILE)
 
 
-def _finished(cell: Cell, row: JsonObject, facts: list[object]) -> Cell:
-    gpus = dig(row, "hardware_summary")
-    cell.watts = figure(gpus, "power_total_avg_w")
-    cell.gpu_utilization = figure(gpus, "gpu_util_avg_pct")
-    cell.gpu_temperature_c = figure(gpus, "temp_max_c")
-    if cell.total_tok_s and cell.watts:
-        cell.tokens_per_joule = cell.total_tok_s / cell.watts
+def _finished(cell: Cell, facts: list[object]) -> Cell:
     why_unmeasured = None if cell.total_tok_s else NO_TOKEN_ARRIVED
     return give_verdict(Summary(cell, facts, why_unmeasured))
 
 
 def prefill_cell(context: int, row: JsonObject) -> Cell:
+    place = Place("prefill", context, 1)
+    if row.get("samples") == 0 and not figure(row, "tok_per_sec"):
+        return skipped_by_hand(place)
+    if unmeasured := unmeasured_cell(place, row, row.get("tok_per_sec")):
+        return unmeasured
     samples = as_count(row.get("samples")) or 1
-    cell = Place("prefill", context, 1).cell("valid")
+    cell = place.cell("valid")
     cell.prompt_tokens = as_count(row.get("prompt_tokens"))
     cell.total_tok_s = figure(row, "tok_per_sec")
     cell.ttft_ms = milliseconds(row, "ttft_seconds", "prefill_seconds")
     cell.completed_requests = samples
+    # With no count from the server, the tool writes the size that it aimed at.
+    was_counted = cell.prompt_tokens not in (None, context)
+    if was_counted or figure(row.get("server_validation"), "prompt_tokens"):
+        cell.token_basis = "usage"
 
     cached_share = (figure(row.get("server_validation"), "cached_tokens") or 0) / max(context, 1)
     is_warm = cached_share > thresholds.WARM_SHARE
@@ -78,7 +82,7 @@ def prefill_cell(context: int, row: JsonObject) -> Cell:
     ]
     if cell.prompt_tokens and is_wrong_size(float(context), float(cell.prompt_tokens)):
         facts.append(WrongPrompts(samples, meant=context, counted=cell.prompt_tokens))
-    return _finished(cell, row, facts)
+    return _finished(cell, facts)
 
 
 def decode_cell(row: JsonObject) -> Cell:
@@ -86,7 +90,10 @@ def decode_cell(row: JsonObject) -> Cell:
     streams = int(figure(row, "concurrency") or 0)
     if not streams:
         raise ValueError("a result has no concurrency")
-    cell = Place("decode", context, streams).cell("valid")
+    place = Place("decode", context, streams)
+    if unmeasured := unmeasured_cell(place, row, row["aggregate_tps"]):
+        return unmeasured
+    cell = place.cell("valid")
     cell.prompt_tokens = as_count(row.get("input_seq_len_avg"))
     cell.total_tok_s = figure(row, "aggregate_tps")
     cell.per_request_tok_s = figure(row, "output_tps_per_user_p50", "per_request_avg_tps")
@@ -106,7 +113,23 @@ def decode_cell(row: JsonObject) -> Cell:
     cell.server_tokens = as_count(row.get("server_output_tokens"))
     cell.client_tokens = as_count(row.get("client_output_tokens"))
     cell.acceptance = figure(row, "server_spec_accept_rate")
-    return _finished(cell, row, _decode_facts(cell, row, streams))
+    cell.token_basis = _token_basis(cell, row, streams)
+    return _finished(cell, _decode_facts(cell, row, streams))
+
+
+def _token_basis(cell: Cell, row: JsonObject, streams: int) -> TokenBasis | None:
+    source = str(row.get("aggregate_source"))
+    counts = _token_counts(cell, streams)
+    if "prometheus" in source or (counts and _agree(counts)):
+        return "counter"
+    if "chunk" in source:
+        return "estimate"
+    return "usage" if "usage" in source else None
+
+
+def _agree(counts: TokenCounts) -> bool:
+    least = counts.ours_at_least * (1 - thresholds.COUNT_TOLERANCE)
+    return least <= counts.server <= counts.ours_at_most * (1 + thresholds.COUNT_TOLERANCE)
 
 
 def _decode_facts(cell: Cell, row: JsonObject, streams: int) -> list[object]:
@@ -117,7 +140,7 @@ def _decode_facts(cell: Cell, row: JsonObject, streams: int) -> list[object]:
         EngineTraits(speculative=bool(cell.acceptance)),
         Calibration(),
         Errors(requests, Counter(unknown=failures)),
-        Estimates(replies=int("chunk" in str(row.get("aggregate_source")))),
+        Estimates(replies=int(cell.token_basis == "estimate")),
         counts or _unknown(TokenCounts),
         *map(_unknown, _NEVER_KNOWN_IN_DECODE),
     ]

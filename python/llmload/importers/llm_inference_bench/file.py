@@ -11,18 +11,22 @@ from llmload.base.errors import UsageError
 from llmload.base.jsonvalue import JsonObject, as_count, as_objects, as_text, dig
 from llmload.base.textfiles import open_text
 from llmload.importers.llm_inference_bench.cells import decode_cell, prefill_cell
+from llmload.importers.llm_inference_bench.machine import (
+    add_gpu_readings,
+    hardware,
+    server_was_local,
+)
 from llmload.importers.llm_inference_bench.values import figure
 from llmload.model.cell import Cell, Place
-from llmload.model.info import CapacityInfo, EngineInfo, Grid, Hardware, ModelInfo, RunInfo, Tool
-from llmload.model.server import Capacity, GpuReading
-from llmload.observe.provenance import add_gpus, quantization_in
+from llmload.model.info import CapacityInfo, EngineInfo, Grid, ModelInfo, RunInfo, Tool
+from llmload.model.server import Capacity
+from llmload.observe.provenance import quantization_in
 
 _TOOL = "llm-inference-bench"
 _PREFILL_MODES = {
     "integrated_decode_scout": "Measured during decode warm-up",
     "standalone_cold": "Its own phase, cold",
 }
-_LOCAL_SERVER = re.compile(r"(\w+://)?(localhost|127\.|0\.0\.0\.0|\[::1\])")
 _NOTE = (
     "Imported: the figures are the tool's own, "
     "and the findings go only as far as its file has the evidence."
@@ -40,14 +44,14 @@ class _ImportedModel(ModelInfo, omit_defaults=False):
 def read_results(path: Path) -> tuple[RunInfo, list[Cell]]:
     data = _read_json(path)
     try:
-        cells = _measured_cells(data)
+        cells = _listed_cells(data)
         grid = _grid(data, cells)
         info = _describe(data, grid)
     except (ValueError, TypeError, AttributeError, OverflowError) as error:
         raise UsageError(
             f"{path} looks like an {_TOOL} result, but {error}. Check that it is unedited."
         ) from None
-    return info, cells + _skipped_cells(grid, info.capacity.tokens, cells)
+    return info, cells + _skipped_cells(grid, info, cells)
 
 
 def _read_json(path: Path) -> JsonObject:
@@ -84,14 +88,14 @@ def _has_results(data: JsonObject) -> bool:
     return all(dig(row, "tok_per_sec") is not None for row in prefill.values())
 
 
-def _measured_cells(data: JsonObject) -> list[Cell]:
+def _listed_cells(data: JsonObject) -> list[Cell]:
     prefill = data.get("prefill") or {}
-    cells = [prefill_cell(int(context), row) for context, row in prefill.items()]
-    for row in as_objects(data.get("results")):
-        # Some versions list a skipped cell, with a negative rate.
-        if figure(row, "aggregate_tps") or not str(row["aggregate_tps"]).startswith("-"):
-            cells.append(decode_cell(row))
-    return cells
+    read = [(prefill_cell(int(context), row), row) for context, row in prefill.items()]
+    read += [(decode_cell(row), row) for row in as_objects(data.get("results"))]
+    if server_was_local(data):
+        for cell, row in read:
+            add_gpu_readings(cell, row)
+    return [cell for cell, _ in read]
 
 
 def _grid(data: JsonObject, cells: list[Cell]) -> Grid:
@@ -110,33 +114,26 @@ def _grid(data: JsonObject, cells: list[Cell]) -> Grid:
     )
 
 
-def _skipped_cells(grid: Grid, kv_tokens: int | None, measured: list[Cell]) -> list[Cell]:
+def _skipped_cells(grid: Grid, info: RunInfo, listed: list[Cell]) -> list[Cell]:
+    """Those that the file leaves out, where its own figures show why."""
+    kv_tokens = info.capacity.tokens
+    limit = info.model.context_limit
     capacity = Capacity((kv_tokens,) if kv_tokens else ())
-    present = {cell.place for cell in measured}
+    present = {cell.place for cell in listed}
     skipped = []
     for context, streams in product(grid.contexts, grid.concurrency):
         place = Place("decode", context, streams)
+        if place in present:
+            continue
         # A request holds at least one token.
         reply_tokens = grid.max_tokens or int(context <= 0)
         reason = shortfall(capacity, context, streams, reply_tokens, shared=False)
-        if reason and place not in present:
+        if reason:
             skipped.append(place.cell("over_capacity", reason))
+        elif limit and context + reply_tokens > limit:
+            reason = f"{context:,} + {reply_tokens:,} > the model's limit of {limit:,}"
+            skipped.append(place.cell("too_long", reason))
     return skipped
-
-
-def _hardware(data: JsonObject) -> Hardware:
-    """The tool describes its own machine, which is the server's only if the server was local."""
-    hardware = Hardware()
-    if not _LOCAL_SERVER.match(str(data["metadata"].get("server"))):
-        return hardware
-    listing = dig(data, "startup_diagnostics", "nvidia_smi_query", "stdout")
-    names = re.findall(r"^\d+, ([^,\n]+)", listing, re.M) if isinstance(listing, str) else []
-    total_mib = figure(data.get("hardware_run_summary"), "vram_total_mb") or 0
-    each_bytes = int(total_mib * 2**20 / max(len(names), 1))
-    add_gpus(hardware, [GpuReading(name, name, memory_bytes=each_bytes) for name in names])
-    system = as_text(dig(data, "startup_diagnostics", "uname"))
-    hardware.os = system.split(" ")[0].lower() if system else None
-    return hardware
 
 
 def _describe(data: JsonObject, grid: Grid) -> RunInfo:
@@ -152,7 +149,7 @@ def _describe(data: JsonObject, grid: Grid) -> RunInfo:
         state="complete",
         imported_from=Tool(_TOOL, as_text(metadata.get("version")) or "unknown"),
         started=as_text(metadata.get("timestamp")),
-        hardware=_hardware(data),
+        hardware=hardware(data),
         engine=_ImportedEngine(
             name=as_text(metadata.get("engine")),
             version=version[1] if version else None,
