@@ -6,7 +6,7 @@ RUST_SOURCES := Cargo.toml Cargo.lock $(shell find rust/core/src rust/sim/src ru
 export LLMLOAD_CACHE ?= $(HOME)/.cache/llmload-engines
 export PYO3_PYTHON := $(abspath $(BIN))/python
 
-.PHONY: build demo test test-engines test-install lint bench fuzz
+.PHONY: build demo test test-engines test-install lint bench trial fuzz
 
 build: $(VENV)/.built
 
@@ -48,6 +48,9 @@ lint: build
 bench: build
 	cargo build --locked --release --package bare-reader
 	$(BIN)/python -m benches $(ARGS)
+
+trial: build
+	$(BIN)/python -m trial $(ARGS)
 
 fuzz:
 	cargo +nightly fuzz run --fuzz-dir rust/fuzz stream_reader -- -max_total_time=120

@@ -118,6 +118,8 @@ def test_each_rank_has_its_own_cache(sim):
 
 
 def test_more_fits_behind_a_sliding_window_than_is_told(sim):
-    url = sim("--kv-tokens", 64, faults=["sliding-window=2"], pace=1)
-    assert 'kv_cache_size_tokens="64"' in get(url, "/metrics")[1]
-    assert chat(url, max_tokens=2)[0] == 200
+    url = sim("--kv-tokens", 64, faults=["sliding-window=32"], pace=1)
+    metrics = get(url, "/metrics")[1]
+    assert 'kv_cache_size_tokens="64"' in metrics and 'sliding_window="32"' in metrics
+    usages = [events(url, max_tokens=40)[-1]["usage"] for _ in range(2)]
+    assert [usage["prompt_tokens_details"]["cached_tokens"] for usage in usages] == [0, 112]

@@ -76,7 +76,7 @@ _ENGINE: dict[str, _Fault] = {
     "pauses": (300, "all streams pause for this many ms in every second"),
     "freeze": (2000, "all streams pause once for this many ms, at --freeze-at-step"),
     "climb": (3000, "after a rest, decode climbs from half speed over this many ms"),
-    "sliding-window": (4, "this many times the KV capacity that it tells of fits"),
+    "sliding-window": (1024, "a request holds KV for only its last this many tokens"),
 }
 _PARTS = {"wire": _WIRE, "gateway": _GATEWAY, "engine": _ENGINE}
 _MOST_DIGITS = 9

@@ -35,13 +35,18 @@ pub struct Config {
 }
 
 impl Config {
-    /// What each engine really holds. `capacity` is what it says that it holds.
-    pub fn true_capacity(&self) -> Capacity {
-        let times = self.fault_plan.faults.engine.sliding_window.unwrap_or(1);
-        Capacity {
-            kv_tokens: self.capacity.kv_tokens.saturating_mul(times.max(1)),
-            ..self.capacity
+    /// The most tokens of a prompt and its reply that an idle engine takes.
+    pub fn longest_request(&self) -> usize {
+        match self.window_blocks() {
+            Some(blocks) if blocks < self.capacity.blocks() => self.context_limit,
+            _ => self.context_limit.min(self.capacity.usable_tokens()),
         }
+    }
+
+    /// The blocks of a sliding window.
+    pub fn window_blocks(&self) -> Option<usize> {
+        let tokens = self.fault_plan.faults.engine.sliding_window?;
+        Some(tokens.div_ceil(self.capacity.block_size))
     }
 }
 

@@ -41,7 +41,7 @@ impl Engine {
     pub fn new(config: Rc<Config>, number: usize, truth_log: Option<TruthLog>) -> Self {
         // Each engine has noise of its own, which no other `--seed` repeats.
         let seed = config.speeds.seed ^ (number as u64).reverse_bits();
-        let mut scheduler = Scheduler::new(config.true_capacity(), config.speculation, seed);
+        let mut scheduler = Scheduler::new(config.capacity, config.speculation, seed);
         for _ in 0..config.fault_plan.faults.engine.foreign.unwrap_or(0) {
             scheduler.add(Sequence::new(None, 1, Vec::new(), usize::MAX, now_ns()));
         }

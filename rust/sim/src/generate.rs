@@ -57,9 +57,7 @@ impl Prompted {
     }
 
     fn max_tokens(&self, config: &Config, faults: &Faults) -> Result<usize, Answer> {
-        let limit = config
-            .context_limit
-            .min(config.true_capacity().usable_tokens());
+        let limit = config.longest_request();
         let prompt = self.tokens.len();
         let default = limit.saturating_sub(prompt).min(DEFAULT_MAX_TOKENS);
         let stated = self
@@ -168,6 +166,9 @@ pub fn generate(
         ready_ns,
     );
     sequence.loops = faults.engine.looping;
+    if let Some(blocks) = config.window_blocks() {
+        sequence.slide(blocks, config.capacity.block_size);
+    }
     engine.add(sequence);
     Ok(Answer::Generated)
 }

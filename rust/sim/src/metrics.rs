@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use crate::config::{Capacity, Config};
+use crate::config::Config;
 use crate::deployment::Replica;
 use crate::engine::Engine;
 
@@ -19,8 +19,7 @@ pub fn render(config: &Config, replica: &Replica) -> String {
         });
         write_family(&format!("vllm:{name}"), series, &mut text);
     }
-    let caches =
-        (0..config.ranks).map(|rank| (cache_labels(config.capacity, rank, config.ranks), 1.0));
+    let caches = (0..config.ranks).map(|rank| (cache_labels(config, rank), 1.0));
     write_family("vllm:cache_config_info", caches, &mut text);
     let started = [(String::new(), replica.started_s)];
     write_family("process_start_time_seconds", started, &mut text);
@@ -69,7 +68,10 @@ fn values(config: &Config, engine: &Engine) -> Vec<(&'static str, f64)> {
     values
 }
 
-fn cache_labels(capacity: Capacity, rank: usize, ranks: usize) -> String {
+fn cache_labels(config: &Config, rank: usize) -> String {
+    let capacity = config.capacity;
+    let window = config.fault_plan.faults.engine.sliding_window;
+    let window = window.map_or("None".into(), |tokens| tokens.to_string());
     let caching = if capacity.prefix_cache {
         "True"
     } else {
@@ -81,7 +83,8 @@ fn cache_labels(capacity: Capacity, rank: usize, ranks: usize) -> String {
         format!(r#"enable_prefix_caching="{caching}""#),
         format!(r#"kv_cache_size_tokens="{}""#, capacity.usable_tokens()),
         // As in vLLM, every rank repeats the total of all.
-        format!(r#"num_gpu_blocks="{}""#, capacity.blocks() * ranks),
+        format!(r#"num_gpu_blocks="{}""#, capacity.blocks() * config.ranks),
+        format!(r#"sliding_window="{window}""#),
     ];
     format!("{{{}}}", labels.join(","))
 }

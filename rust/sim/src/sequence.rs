@@ -19,6 +19,10 @@ pub struct Sequence<T> {
     hashes: Vec<u64>,
     shared_blocks: usize,
     private_blocks: usize,
+    /// Under a sliding window: the blocks of its prompt that lie before `hashes`...
+    passed_blocks: usize,
+    /// ...and the most that it holds.
+    most_blocks: usize,
 }
 
 impl<T> Sequence<T> {
@@ -42,6 +46,8 @@ impl<T> Sequence<T> {
             hashes,
             shared_blocks: 0,
             private_blocks: 0,
+            passed_blocks: 0,
+            most_blocks: usize::MAX,
         }
     }
 
@@ -49,17 +55,37 @@ impl<T> Sequence<T> {
         self.prompt_tokens + self.generated
     }
 
+    /// The last prompt token is always computed: the first output comes from it.
+    fn reusable_blocks(&self, block_size: usize) -> usize {
+        (self.prompt_tokens - 1) / block_size
+    }
+
+    /// Makes it hold only the end of its context. Call it before it starts.
+    pub fn slide(&mut self, window_blocks: usize, block_size: usize) {
+        self.hashes.truncate(self.reusable_blocks(block_size));
+        self.passed_blocks = self.hashes.len().saturating_sub(window_blocks);
+        self.hashes.drain(..self.passed_blocks);
+        self.most_blocks = window_blocks + 1;
+    }
+
     /// Takes its cached prefix, and room for the rest. Returns false if there is no room.
     pub fn start(&mut self, block_size: usize, kv: &mut KvCache) -> bool {
-        // The last prompt token is always computed: the first output comes from it.
-        let reusable_blocks = (self.prompt_tokens - 1) / block_size;
-        self.shared_blocks = kv.cached_prefix(&self.hashes).min(reusable_blocks);
+        let found = kv
+            .cached_prefix(&self.hashes)
+            .min(self.reusable_blocks(block_size));
+        // A part of a window is of no use without what came before it.
+        let is_usable = found > 0 && (self.passed_blocks == 0 || found == self.hashes.len());
+        self.shared_blocks = if is_usable { found } else { 0 };
         kv.share(&self.hashes[..self.shared_blocks]);
         if !self.grow_by(1, block_size, kv) {
             self.release(kv);
             return false;
         }
-        let cached_tokens = self.shared_blocks * block_size;
+        let cached_tokens = if is_usable {
+            (self.passed_blocks + found) * block_size
+        } else {
+            0
+        };
         self.to_prefill = self.length() - cached_tokens;
         if self.generated == 0 {
             self.cached_tokens = cached_tokens;
@@ -69,7 +95,9 @@ impl<T> Sequence<T> {
 
     /// Returns false if there is no room.
     pub fn grow_by(&mut self, tokens: usize, block_size: usize, kv: &mut KvCache) -> bool {
-        let needed = (self.length() + tokens).div_ceil(block_size);
+        let needed = (self.length() + tokens)
+            .div_ceil(block_size)
+            .min(self.most_blocks);
         let missing = needed.saturating_sub(self.shared_blocks + self.private_blocks);
         if missing > 0 && !kv.allocate(missing) {
             return false;
