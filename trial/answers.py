@@ -57,13 +57,15 @@ def closed_loop_answers(draw: Draw, truth: Truth, window: Span, streams: int) ->
     # All of the load is on from the first restart to the last. Between two restarts lie whole
     # requests, so prefill has its true share of that time.
     restarts = truth.received_in(_sending(draw, window))[streams:]
-    full_load = (restarts[0].received_ns, restarts[-1].received_ns) if len(restarts) > streams else window
+    full_load = (
+        (restarts[0].received_ns, restarts[-1].received_ns) if len(restarts) > streams else window
+    )
     noise_free[STEADY] = truth.noise_free_tok_s([full_load])
     return Answers(truth.generated_tok_s([window]), noise_free)
 
 
 def open_loop_answers(draw: Draw, truth: Truth, window: Span) -> Answers:
-    """The engines keep up, so the rate that is offered sets the figures, and their speed does not."""
+    """The engines keep up, so the offered rate sets the figures, and their speed does not."""
     reply_tokens = mean([one.output_tokens for one in truth.received_in(window)] or [0])
     offered = draw.settings["rate"] * reply_tokens
     sending_share = draw.settings["duration"] * 1e9 / (window[1] - window[0])

@@ -135,4 +135,9 @@ def _set_search(draw: Draw, random: Random) -> None:
     }
 
 
-_SET_COMMAND = {"sweep": _set_sweep, "closed": _set_closed, "open": _set_open, "search": _set_search}
+_SET_COMMAND = {
+    "sweep": _set_sweep,
+    "closed": _set_closed,
+    "open": _set_open,
+    "search": _set_search,
+}

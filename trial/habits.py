@@ -198,7 +198,9 @@ FAULTS = (
         "cap-max-tokens",
         _in_a_sweep(_always("cap-max-tokens", 64, 200), _always("cap-max-tokens", 6)),
     ),
-    _habit("natural-stop", _in_a_sweep(_always("natural-stop", 60, 200), _always("natural-stop", 8))),
+    _habit(
+        "natural-stop", _in_a_sweep(_always("natural-stop", 60, 200), _always("natural-stop", 8))
+    ),
     _habit("looping", _always("looping"), _speculate, settles="drafts"),
     _habit("buffer", _always("buffer", 20, 50), settles="chunks"),
     _habit("drop", _at_times("drop=500"), settles="strikes"),

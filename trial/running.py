@@ -58,8 +58,8 @@ def _arguments(draw: Draw, server: Simulator, folder: Path) -> dict[str, Any]:
     arguments = draw.settings | {"out": folder / RUN_FOLDER, "progress": False}
     arguments["seed"] = draw.flags["seed"]
     if arguments.get("tokenizer") == TOKENIZER:
-        arguments["tokenizer"] = folder / "tokenizer.json"
-        arguments["tokenizer"].write_text(json.dumps(_SIMULATORS_TOKENIZER))
+        path = arguments["tokenizer"] = folder / "tokenizer.json"
+        path.write_text(json.dumps(_SIMULATORS_TOKENIZER))
     if arguments.get("metrics") == EACH_REPLICA:
         arguments["metrics"] = [f"{url}/metrics" for url in server.replicas]
     return arguments

@@ -85,7 +85,9 @@ def score_status(draw: Draw, cell: Cell) -> CellScore:
     right_status = "too_long" if draw.is_too_long(cell.context or 0) else "valid"
     if draw.is_healthy and cell.status != right_status:
         reasons = [f"{finding.code}: {finding.message}" for finding in cell.findings]
-        score.blamed = " ".join([f"{cell.status}, not {right_status}.", *reasons, cell.reason or ""])
+        score.blamed = " ".join(
+            [f"{cell.status}, not {right_status}.", *reasons, cell.reason or ""]
+        )
     # A cell that is rightly skipped measured nothing, so it must not thin out the rate.
     score.is_healthy = draw.is_healthy and (right_status == "valid" or score.blamed is not None)
     return score
@@ -114,7 +116,9 @@ def score_figures(score: CellScore, cell: Cell, right: Answers | None) -> None:
     really = right.really_tok_s
     score.error = cell.total_tok_s / really - 1 if really else float("inf")
     if abs(score.error) > TOLERANCE:
-        score.wrong = f"valid at {cell.total_tok_s:,.1f} tok/s for {really:,.1f} ({score.error:+.1%})"
+        score.wrong = (
+            f"valid at {cell.total_tok_s:,.1f} tok/s for {really:,.1f} ({score.error:+.1%})"
+        )
     rates = {
         answers.TOTAL: cell.total,
         answers.PREFILL: cell.total,

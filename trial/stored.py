@@ -9,7 +9,7 @@ from pathlib import Path
 from trial.running import CASE_FILE
 
 STORED_SET = Path(__file__).parent.parent / "tests" / "trial" / "draws.tar.xz"
-STORED_DRAWS = 54
+STORED_DRAWS = 60
 #: An absolute path in JSON text, up to its last name. A URL's slashes follow a word or a colon.
 _FOLDERS = re.compile(rb"(?<=[\s\"'=])(?:/[^\s/\"'\\]+){2,}/")
 

@@ -73,7 +73,9 @@ class Summary:
             lines.append(f"The cells of those: {counts}.")
         if errors := [abs(cell.error) for cell in self._valid if cell.error is not None]:
             middle, worst = median(errors), max(errors)
-            lines.append(f"Valid figures are off by {middle:.2%} at the median, {worst:.2%} at most.")
+            lines.append(
+                f"Valid figures are off by {middle:.2%} at the median, {worst:.2%} at most."
+            )
         if self._crashed:
             lines.append(f"MISSED: llmload crashed or hung in {self._crashed:,} of the draws.")
         lines.append("")
