@@ -130,3 +130,9 @@ def test_a_grammar_in_the_extra_body_never_meets_ignore_eos(fake):
     result = run(server.url, requests=1, extra_body={"grammar": "root ::= [a-z]+"})
     assert not any("ignore_eos" in body for body in server.bodies)
     assert "a cap, not forced" in result.info["notes"][0]
+
+
+def test_the_longest_prefill_leaves_room_for_the_least_reply(sim):
+    url = sim("--context-limit", "2k", faults=["least-max-tokens=64"])
+    result = sweep(url, prefill_contexts="2k", concurrency=1, duration=0.2)
+    assert only(result, "prefill")["prompt_tokens"] == 2048 - 64

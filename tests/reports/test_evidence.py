@@ -108,7 +108,7 @@ def test_reconnects_and_odd_endings_are_shown_as_text(phase):
     endings = [FinishCount("none", 12), FinishCount("<b>|", 1)]
     text = report("md", made(phase, reconnects=3, finish_reasons=endings))
     assert "Reconnects" in text
-    assert r"12 none, 1 &lt;b>\|" in text
+    assert r"none (12), &lt;b>\| (1)" in text
 
 
 @pytest.mark.parametrize(

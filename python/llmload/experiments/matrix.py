@@ -74,7 +74,9 @@ class Matrix:
     def _measure(self, point: Point) -> None:
         if point.context != self._row.context:
             is_exact = self._rig.maker.prompts.is_exact
-            self._row = _Row(point.context, self._plan.prompt_tokens(point.context, exact=is_exact))
+            least = self._rig.maker.api.least_tokens
+            size = self._plan.prompt_tokens(point.context, exact=is_exact, least_reply=least)
+            self._row = _Row(point.context, size)
         if self._plan.prompts_for(point) > self._row.warmed:
             self._warm(point)
         if point.is_decode and point in self.pending:

@@ -58,10 +58,12 @@ class Plan:
     def runnable(self) -> list[Point]:
         return [point for point in self.points if not point.skipped]
 
-    def prompt_tokens(self, context: int, *, exact: bool = True) -> int:
+    def prompt_tokens(self, context: int, *, exact: bool = True, least_reply: int = 1) -> int:
         if self.limit is None:
             return context
-        room = _PREFILL_ROOM if exact else max(_PREFILL_ROOM, self.limit // _INEXACT_ROOM)
+        doubt = 0 if exact else self.limit // _INEXACT_ROOM
+        # Even the shortest reply that the server allows must fit.
+        room = max(_PREFILL_ROOM, doubt + least_reply)
         return min(context, self.limit - room)
 
     def prompts_for(self, point: Point) -> int:

@@ -65,7 +65,7 @@ def _total_line(name: str, cells: Sequence[Cell], x: _Value) -> Plot:
         "mode": "lines+markers+text",
         "customdata": margins,
         "texttemplate": "%{customdata}",
-        "textposition": "top right",
+        "textposition": "top left",
         "cliponaxis": False,
         "hovertemplate": "%{text}<br>%{y:,.1f}%{customdata}<extra></extra>",
         "error_y": {"array": above, "arrayminus": below, "symmetric": False, "thickness": 1},

@@ -88,8 +88,8 @@ _SPREAD: Columns[Cell] = {
 }
 _AT_CONTEXT: Columns[Cell] = {
     "Total tok/s": show_total,
-    "At a mean context of": lambda cell: show_whole(cell.mean_context),
-    "Tok/s at the labelled context": lambda cell: show_tok_s(cell.at_context),
+    "Mean context": lambda cell: show_whole(cell.mean_context),
+    "Tok/s at labelled context": lambda cell: show_tok_s(cell.at_context),
     "Its 95% interval": lambda cell: show_interval(cell.at_context),
 }
 
@@ -206,7 +206,10 @@ def _decode_section(grid: Grid, decode: Sequence[Cell]) -> Section:
 
 def _at_context_section(decode: Sequence[Cell]) -> Section:
     known = [cell for cell in decode if cell.mean_context or cell.at_context]
-    caption = "From a fit of the time that a token takes against its context."
+    caption = (
+        "A total holds for its mean context. The rate at the labelled one is from a fit of "
+        "the time that a token takes against context."
+    )
     if any(cell.at_context is None for cell in known):
         caption += " Where it is missing, the window could not support a fit."
     tables = table_of_known(known, sections.CELL_LABEL, _AT_CONTEXT)

@@ -47,6 +47,6 @@ def unexpected_endings(cell: Cell, *, may_stop: bool = False) -> str | None:
     expected = _FREE_ENDINGS if may_stop else _FORCED_ENDINGS
     if all(one.reason in expected for one in counts):
         return None
-    parts = [f"{one.count:,} {one.reason[:_LONGEST_REASON]}" for one in counts[:_MOST_REASONS]]
+    parts = [f"{one.reason[:_LONGEST_REASON]} ({one.count:,})" for one in counts[:_MOST_REASONS]]
     others = sum(one.count for one in counts[_MOST_REASONS:])
-    return ", ".join(parts) + (f", {others:,} others" if others else "")
+    return ", ".join(parts) + (f", others ({others:,})" if others else "")
