@@ -41,6 +41,8 @@ class CellScore:
     #: A valid figure's distance from the truth, as a share of the truth.
     error: float | None = None
     intervals: list[Interval] = field(default_factory=list)
+    #: The figures of its kind of cell for which a valid one gave no interval.
+    without_interval: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -129,3 +131,5 @@ def score_figures(score: CellScore, cell: Cell, right: Answers | None) -> None:
         rate = rates[figure]
         if rate and rate.margin is not None:
             score.intervals.append(Interval(figure, rate, noise_free))
+        else:
+            score.without_interval.append(figure)

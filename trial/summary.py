@@ -83,7 +83,9 @@ class Summary:
             lines.append(f"{name:35}{value:38}target {target}: {'met' if is_met else 'MISSED'}")
         for figure in FIGURES:
             own = [interval for interval in self._intervals if interval.figure == figure]
-            lines.append(f"  {figure:33}{_coverage(own)}")
+            # So that leaving out the hard intervals cannot raise the rate unseen.
+            lacking = sum(figure in cell.without_interval for cell in self._valid)
+            lines.append(f"  {figure:33}{_coverage(own):38}valid with none: {lacking:,}")
         return "\n".join(lines)
 
 

@@ -114,6 +114,8 @@ def test_the_stored_draws_meet_the_three_targets(tmp_path):
     stored.unpack(stored.STORED_SET, tmp_path)
     scores = [score_folder(folder, rejudge=True) for folder in stored.draw_folders(tmp_path)]
     assert len(scores) == stored.STORED_DRAWS
+    figures = {one.figure for score in scores for cell in score.cells for one in cell.intervals}
+    assert figures == set(answers.FIGURES)
     summary = Summary(scores)
     told = filter(None, (what_went_wrong(score, with_intervals=True) for score in scores))
     assert summary.passes, "\n".join([*told, summary.text()])
