@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 import trustme
 from llmload import LlmloadError
-from support import PLAIN_ROUTES, accepts, cli, free_port, only, refusal, run, tool, wait_for
+from support import PLAIN_ROUTES, cli, free_port, only, refusal, run, tool
+from support.nginx import nginx
 
 
 @contextmanager
@@ -18,29 +19,10 @@ def nginx_with_tls(upstream, directives):
     subprocess.run(
         [tool("openssl"), "req", "-x509", *new_key, *subject], check=True, capture_output=True
     )
-    port = free_port()
     folder = Path.cwd()
-    kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
-    temporary = " ".join(f"{kind}_temp_path {folder};" for kind in kinds)
-    Path("nginx.conf").write_text(f"""
-        daemon off; master_process off; pid nginx.pid; events {{}}
-        http {{
-            access_log off; {temporary}
-            server {{
-                listen 127.0.0.1:{port} ssl;
-                ssl_certificate {folder}/cert.pem; ssl_certificate_key {folder}/key.pem;
-                location / {{ proxy_pass {upstream}; proxy_http_version 1.1; {directives} }}
-            }}
-        }}
-    """)
-    with subprocess.Popen(
-        [tool("nginx"), "-p", folder, "-c", "nginx.conf", "-e", "stderr"]
-    ) as process:
-        try:
-            wait_for(lambda: accepts(port))
-            yield f"https://localhost:{port}"
-        finally:
-            process.kill()
+    tls = f"ssl_certificate {folder}/cert.pem; ssl_certificate_key {folder}/key.pem;"
+    with nginx([upstream], directives, tls=tls) as port:
+        yield f"https://localhost:{port}"
 
 
 def test_a_self_signed_certificate_behind_nginx(sim):

@@ -4,6 +4,9 @@ import math
 
 from llmload.model.server import Capacity
 
+#: Where the capacity is an estimate, a cell is tried unless it needs this many times as much.
+_BENEFIT_OF_THE_DOUBT = 4
+
 
 def shortfall(
     capacity: Capacity, context: int, streams: int, max_tokens: int, *, shared: bool
@@ -13,6 +16,8 @@ def shortfall(
         return f"{streams:,} requests > {capacity.slots:,} sequence slots"
     if capacity.tokens is None:
         return None
+    if capacity.may_hold_more:
+        return _sure_shortfall(capacity, context, streams, max_tokens, shared=shared)
     block = capacity.block
     shared_blocks = context // block if shared and capacity.shares_prefix else 0
     blocks_each = math.ceil((context + max_tokens) / block) - shared_blocks
@@ -33,3 +38,17 @@ def shortfall(
     if need <= capacity.tokens:
         return f"{arithmetic}, which do not pack into ranks of {min(capacity.ranks):,}"
     return f"{arithmetic} > {capacity.tokens:,} KV tokens"
+
+
+def _sure_shortfall(
+    capacity: Capacity, context: int, streams: int, max_tokens: int, *, shared: bool
+) -> str | None:
+    each = min(context + max_tokens, capacity.window or math.inf)
+    if shared and capacity.shares_prefix:
+        each = min(each, max_tokens)
+    estimate = capacity.tokens or 0
+    # A server starts only if one request of full length fits.
+    if streams == 1 or streams * each <= _BENEFIT_OF_THE_DOUBT * estimate:
+        return None
+    need = f"{streams} × {each:,} = {streams * each:,}"
+    return f"{need} > {_BENEFIT_OF_THE_DOUBT} times the estimate of {estimate:,} KV tokens"

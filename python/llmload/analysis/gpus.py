@@ -36,6 +36,12 @@ def gpus_in_use(samples: Iterable[Sample], conditions: Conditions) -> list[list[
     return [own for own in by_gpu.values() if conditions.gpus_are_the_servers or _was_busy(own)]
 
 
+def are_all(gpus: list[list[TimedReading]], conditions: Conditions) -> bool:
+    """The power of some of the GPUs, set against the tokens of all, would flatter the server."""
+    deployment = conditions.deployment
+    return len(gpus) >= deployment.gpus and not deployment.has_unread_gpus
+
+
 def _watts(timeline: list[TimedReading]) -> float | None:
     energies = [(at_ns, one.energy_j) for at_ns, one in timeline if one.energy_j is not None]
     # An exporter repeats its values until it samples again, so only a changed one has a known time.
@@ -63,7 +69,7 @@ def add_gpu_figures(summary: Summary, samples: Iterable[Sample], conditions: Con
         return
     cell = summary.cell
     watts = [_watts(timeline) for timeline in gpus]
-    if all(watts):
+    if all(watts) and are_all(gpus, conditions):
         cell.watts = sum(filter(None, watts))
     if cell.watts and cell.total_tok_s:
         cell.tokens_per_joule = cell.total_tok_s / cell.watts

@@ -5,14 +5,14 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Protocol
 
-from llmload.analysis.gpus import gpus_in_use
+from llmload.analysis.gpus import are_all, gpus_in_use
 from llmload.analysis.judge import judge
 from llmload.experiments.rounds import add_round
 from llmload.measure.cell import measure
 from llmload.measure.length_check import with_length_check
 from llmload.measure.rig import Rig
 from llmload.model.cell import Cell
-from llmload.model.events import Event, Listener, Tick
+from llmload.model.events import Event, Listener, ReportNote, Tick
 from llmload.model.info import RunInfo
 from llmload.model.observation import Observation
 from llmload.model.spec import Spec
@@ -20,6 +20,12 @@ from llmload.observe import provenance
 from llmload.store import reader
 from llmload.store.recording import InMemory, OnDisk, Recording
 from llmload.store.writer import RunWriter
+
+_SOME_GPUS = (
+    "Only some of the GPUs that serve the model could be read, so there are no watts or tokens "
+    "per joule, and the hardware named is only a part. Give --gpu-metrics a page that has them "
+    "all, or name them with --gpus if replicas share one."
+)
 
 
 class Experiment(Protocol):
@@ -98,6 +104,8 @@ class Bench:
         self._writer.put(cell)
         # An exporter's GPUs are known for the server's only once they have been busy.
         busy = gpus_in_use(stored.samples, stored.conditions)
+        if busy and not are_all(busy, stored.conditions):
+            self._listen(ReportNote(_SOME_GPUS))
         if busy and not self._writer.info.hardware.gpu:
             readings = [timeline[0].reading for timeline in busy]
             provenance.add_gpus(self._writer.info.hardware, readings)

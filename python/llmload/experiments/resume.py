@@ -12,6 +12,7 @@ from llmload.model.info import RunInfo
 from llmload.model.settings.declare import Arguments
 from llmload.model.settings.sweep import SweepSettings
 from llmload.net.address import Address
+from llmload.observe.named_replicas import as_stored
 from llmload.store.run import Run, info_of
 
 
@@ -93,6 +94,7 @@ def how_to_resume(settings: SweepSettings, address: Address, path: Path) -> str:
         "--extra-body": secret_values(settings.extra_body),
         "--launch-command": settings.launch_command,
         "--gpu-metrics": settings.gpu_metrics,
+        "--metrics": REDACTED in (as_stored(settings.metrics) or []),
     }
     needed = " and ".join(name for name, was_given in never_stored.items() if was_given)
     giving = f", giving {needed} again," if needed else ""

@@ -92,7 +92,8 @@ class Search:
     def _most_streams(self) -> _Bound:
         """The most requests that can be open at once."""
         bounds = [_Bound(limits.most_streams(), "this machine's open-file limit allows")]
-        kv_tokens = self._loads.rig.server.capacity.tokens
+        capacity = self._loads.rig.server.capacity
+        kv_tokens = None if capacity.may_hold_more else capacity.tokens
         stated = self._settings.max if self._by_streams else None
         if kv_tokens:
             fitting = max(1, kv_tokens // self._loads.outline.typical_tokens)

@@ -1,5 +1,7 @@
 """A sweep, from its settings to its run directory."""
 
+from dataclasses import replace
+
 from llmload.base import limits
 from llmload.base.secrets import map_strings
 from llmload.experiments import resume
@@ -28,7 +30,8 @@ class Sweep:
 
     def plan(self) -> Plan:
         server = self._rig.server
-        return make_plan(self._settings, server.context_limit, server.capacity)
+        plan = make_plan(self._settings, server.context_limit, server.capacity)
+        return replace(plan, notes=[*server.notes(), *plan.notes])
 
     def info(self) -> RunInfo:
         info = describe(self._rig, "sweep")

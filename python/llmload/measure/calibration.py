@@ -31,13 +31,17 @@ def calibrate(rig: Rig, listen: Listener) -> bool:
     The first probe also takes the server's start-up cost, so that it is in no sample.
     """
     throwaway = rig.maker.prompts.write("throwaway", 0).text
-    probe = _first_accepted(rig, throwaway)
-    _stop_if_unusable(rig, probe)
+    with rig.server.trying_the_model():
+        probe = _first_accepted(rig, throwaway)
+        _stop_if_unusable(rig, probe)
+    if rig.maker.api.counts_by_ids and probe.counted_by != "running":
+        rig.maker.api.ids_come = False
+        probe = _first_accepted(rig, throwaway)
     for text in rig.maker.api.refusal_notes():
         listen(ReportNote(text))
     if probe.outcome != "completed":
         listen(Remark(f"The first request failed: {probe.error}"))
-    rig.server.engine.inspect_loaded()
+    rig.server.inspect_after_a_request()
 
     _learn_prompt_sizes(rig, throwaway, probe.prompt_tokens, listen)
     rig.calibration = Calibration(

@@ -49,6 +49,8 @@ def measure(spec: Spec, rig: Rig, recording: Recording, listen: Listener) -> Obs
         with sampler, Recorder(drive, recording, checkpoint), drive:
             follow(spec.stop, drive, sampler, client, course, show)
         stopped_by = drive.feeder.source_error or _death(rig, drive.meter)
+        if not stopped_by:
+            rig.monitor.look_again()
     except (KeyboardInterrupt, ClientFault) as error:
         stopped_by = error
     _set_ending(course, stopped_by)

@@ -35,6 +35,7 @@ class Rig:
             engine=self.server.traits,
             calibration=self.calibration,
             gpus_are_the_servers=gpus is None or gpus.are_the_servers,
+            deployment=self.server.deployment,
         )
 
     def timeout_s(self, prompt_tokens: int) -> float:

@@ -56,6 +56,8 @@ class CapacityInfo(Struct, frozen=True):
     certain: bool = True
     shares_prefix: bool = True
     tokens: int | None = None
+    may_hold_more: bool = False
+    window: int | None = None
 
     @classmethod
     def of(cls, capacity: Capacity) -> "CapacityInfo":

@@ -13,10 +13,14 @@ class Capacity(Struct, frozen=True):
     source: str | None = None
     block: int = 1
     slots: int | None = None
-    #: False when `ranks` is only an upper bound.
+    #: False when `ranks` is only an upper bound, or only an estimate.
     certain: bool = True
     #: Whether streams with one prompt hold it once.
     shares_prefix: bool = True
+    #: True for an estimate: some layers of the model keep less than every token.
+    may_hold_more: bool = False
+    #: The most tokens that it keeps of one request, if every layer has a sliding window.
+    window: int | None = None
 
     @property
     def tokens(self) -> int | None:
@@ -47,6 +51,10 @@ class Deployment(Struct, frozen=True):
     #: Why no counters speak for the whole, and what would give some. With this set, a verdict
     #: uses none of the counters in the cell's samples.
     why_no_counters: str | None = None
+    #: The GPUs that serve: at least this many. Readings of fewer give no watts.
+    gpus: int = 1
+    #: Whether some of those are known to lie where the readings do not reach.
+    has_unread_gpus: bool = False
 
 
 @dataclass(frozen=True)
@@ -63,6 +71,9 @@ class OptionalFields:
     forcing: JsonObject = field(default_factory=lambda: {"ignore_eos": True})
     #: Sent with a forced chat reply, so that no parser or special token hides part of it.
     revealing: JsonObject = field(default_factory=dict)
+    #: Whether `revealing` lists each chunk's tokens, at less cost to the server than a running
+    #: usage. It then goes with every reply of several tokens, in place of that.
+    revealing_counts: bool = False
 
 
 class GpuReading(Struct, frozen=True):

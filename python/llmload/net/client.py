@@ -45,8 +45,8 @@ def _read_proxy(url: str | None) -> Address | None:
 
 
 class Client:
-    def __init__(self, settings: CommonSettings) -> None:
-        self.address = Address.parse(settings.url)
+    def __init__(self, settings: CommonSettings, address: Address | None = None) -> None:
+        self.address = address or Address.parse(settings.url)
         self.proxy = _read_proxy(settings.proxy)
         self._stated_timeout_s = settings.timeout
         self._headers = request_headers(settings, self.address)

@@ -6,6 +6,7 @@ from contextlib import suppress
 from llmload._core import now_ns
 from llmload.base.errors import ServerUnreachable
 from llmload.model.server import Sample
+from llmload.observe.backends import QUICK_READS
 from llmload.observe.server import Server
 
 _IDLE_WAIT_S = 15.0
@@ -22,26 +23,16 @@ class Monitor:
     def __init__(self, server: Server) -> None:
         self._server = server
         self._never_idle = False
-        #: Why the counters are no longer read, if they are not.
-        self._gave_up_because: str | None = None
 
     def notes(self) -> list[str]:
-        if not self._gave_up_because:
-            return []
-        return [f"The server's counters are not read. {self._gave_up_because}"]
+        return self._server.notes()
 
-    def _counters(self) -> Sample | None:
-        if self._gave_up_because:
-            return None
-        try:
-            return self._server.engine.read_counters()
-        except ServerUnreachable as error:
-            if error.kind == "limit":
-                self._gave_up_because = error.cause
-            return None
+    def look_again(self) -> None:
+        """After a cell: a replica may have joined, or the counters may have broken."""
+        self._server.backends.look(QUICK_READS)
 
     def sample(self, *, with_counters: bool = True) -> Sample | None:
-        sample = self._counters() if with_counters else None
+        sample = self._server.backends.read() if with_counters else None
         if self._server.gpus is None:
             return sample
         with suppress(ServerUnreachable):
@@ -57,7 +48,7 @@ class Monitor:
         deadline = changed_at + (_BLIND_WAIT_S if self._never_idle else _IDLE_WAIT_S)
         generated = None
         while True:
-            counters = self._counters()
+            counters = self._server.backends.read()
             if counters is None or counters.running is None:
                 time.sleep(_BLIND_WAIT_S)
                 return

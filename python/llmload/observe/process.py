@@ -4,26 +4,25 @@ Any process may end, and any file of it close, between two reads of /proc.
 """
 
 import re
-import socket
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from ipaddress import ip_address
 from pathlib import Path
 
 import psutil
 
 from llmload.base.shell import join_command
 from llmload.net.address import Address
+from llmload.observe import listeners
 
 #: A port held by one of these leads somewhere else, so this machine may not be the server's.
 _FORWARDERS = re.compile(
     r"(auto)?sshd?|socat|nc|ncat|netcat|kubectl|oc|k9s|docker.*|com\.docker.*|rootless.*"
     r"|slirp4netns|pasta.*|gvproxy|nginx:?|openresty|haproxy|envoy|caddy|traefik|apache2|httpd"
-    r"|stunnel\d*|frpc|ngrok|cloudflared|tailscaled?|litellm|code.*|cursor.*|wslrelay.*|systemd.*"
+    r"|stunnel\d*|frpc|ngrok|cloudflared|tailscaled?|litellm|llama-swap|smg|code.*|cursor.*|wslrelay.*|systemd.*"
     r"|.*(proxy|tunnel|forward|relay|gateway|router).*",
     re.I,
 )
+_TITLE = re.compile(r"(\w+)::")
 _GPU_DEVICES = {
     "cuda": "/dev/nvidia",
     "rocm": "/dev/kfd",
@@ -37,6 +36,8 @@ class ServerProcess:
     #: Its own first, then its descendants'.
     pids: list[int] = field(default_factory=list)
     environment: dict[str, str] = field(default_factory=dict)
+    #: Whether it has a network of its own.
+    is_in_container: bool = False
 
     def command(self) -> str:
         return join_command(self.argv, self.environment.get("HOME"))
@@ -44,7 +45,7 @@ class ServerProcess:
     def gpu_driver(self) -> str | None:
         """`cuda`, `rocm`, `other` or `none`, by its open devices. None if they cannot be seen."""
         try:
-            opened = " ".join(name for pid in self.pids for name in _open_files(pid))
+            opened = " ".join(name for pid in self.pids for name in listeners.open_files(pid))
         except OSError:
             return None
         if not opened:
@@ -62,69 +63,47 @@ class ServerProcess:
         return None
 
 
-def _open_files(pid: int) -> Iterator[str]:
-    """What has gone is left out. Any other error means that we may not look."""
-    gone = (FileNotFoundError, ProcessLookupError)
-    with suppress(*gone):
-        for link in Path(f"/proc/{pid}/fd").iterdir():
-            with suppress(*gone):
-                yield str(link.readlink())
-
-
-def _own_addresses(host: str) -> set[str]:
-    """The addresses of `host` that are this machine's."""
-    interfaces = psutil.net_if_addrs().values()
-    own = {address.address for addresses in interfaces for address in addresses}
-    resolved = {str(info[4][0]) for info in socket.getaddrinfo(host, None)}
-    local = {ip for ip in resolved if ip_address(ip).is_loopback or ip_address(ip).is_unspecified}
-    return local | (resolved & own)
-
-
 def _is_forwarder(argv: list[str]) -> bool:
-    # A process may have rewritten its arguments as one string.
-    words = " ".join(argv).split()
-    if not words:
-        return True
-    names = [Path(words[0]).name]
-    if re.match(r"python|node", names[0], re.I):
-        scripts = [word for word in words[1:] if not word.startswith("-")]
-        names += [Path(script).name for script in scripts[:1]]
-    return any(_FORWARDERS.fullmatch(name) for name in names)
+    names = listeners.program_names(argv)
+    return not names or any(_FORWARDERS.fullmatch(name) for name in names)
 
 
-def _listening_pids(address: Address) -> Iterator[int]:
-    own = _own_addresses(address.host)
-    if not own:
-        return
-    for connection in psutil.net_connections("tcp"):
-        bound = connection.laddr
-        if connection.status != psutil.CONN_LISTEN or not (connection.pid and bound):
-            continue
-        if bound.port == address.port and (bound.ip in own or ip_address(bound.ip).is_unspecified):
-            yield connection.pid
+def _launched(listener: psutil.Process) -> psutil.Process | None:
+    """The process that has the launch command.
 
-
-def _inspect(process: psutil.Process) -> ServerProcess | None:
-    # vLLM and SGLang rename their children, and one of those may hold the port.
-    while "::" in process.name():
+    vLLM and SGLang give their processes titles such as `VLLM::APIServer`, in place of the command.
+    Its parent has the command only if it is a program of the same engine.
+    """
+    process = listener
+    while title := _TITLE.match(" ".join(process.cmdline())):
         parent = process.parent()
-        if parent is None:
-            break
+        names = listeners.program_names(parent.cmdline()) if parent else []
+        if parent is None or not any(title[1].lower() in name.lower() for name in names):
+            return None
         process = parent
-    argv = process.cmdline()
-    if _is_forwarder(argv):
+    return process
+
+
+def _inspect(listener: listeners.Listener) -> ServerProcess | None:
+    process = psutil.Process(listener.pid)
+    if _is_forwarder(process.cmdline()):
         return None
+    launched = _launched(process)
+    argv = launched.cmdline() if launched else []
+    if argv and _is_forwarder(argv):
+        return None
+    process = launched or process
     descendants = [child.pid for child in process.children(recursive=True)]
     environment: dict[str, str] = {}
     with suppress(psutil.Error):
         environment = process.environ()
-    return ServerProcess(argv, [process.pid, *descendants], environment)
+    return ServerProcess(argv, [process.pid, *descendants], environment, listener.is_in_container)
 
 
 def find_process(address: Address) -> ServerProcess | None:
     try:
-        pid = min(_listening_pids(address), default=None)
-        return _inspect(psutil.Process(pid)) if pid else None
+        listener = listeners.find_listener(address)
+        return _inspect(listener) if listener else None
     # psutil indexes into files of /proc, which are empty for a process that is ending.
     except (OSError, ValueError, IndexError, psutil.Error):
         return None

@@ -10,6 +10,7 @@ from pathlib import Path
 from llmload.base.shell import shareable, with_home_variable
 from llmload.model.info import CapacityInfo, EngineInfo, Hardware, ModelInfo, RunInfo
 from llmload.model.server import GpuReading
+from llmload.observe.named_replicas import as_stored
 from llmload.observe.server import Server
 
 #: The `--meta` keys that replace a discovered fact: its section in run.json, and its name there.
@@ -35,7 +36,9 @@ _QUANTIZATIONS = (
 
 
 def describe(server: Server, command: str, endpoint: str) -> RunInfo:
-    facts = server.engine.facts
+    engine = server.model_engine
+    facts = engine.facts
+    model = server.engine.facts.model
     weights = facts.model_path or facts.model
     launch_command = server.settings.launch_command
     if server.process and not launch_command:
@@ -44,17 +47,17 @@ def describe(server: Server, command: str, endpoint: str) -> RunInfo:
         command=command,
         hardware=Hardware(),
         engine=EngineInfo(
-            name=server.engine.name,
+            name=engine.name,
             version=facts.version,
             quantization=facts.quantization or quantization_in(weights),
             backend=facts.backend,
-            repository=server.engine.repository,
+            repository=engine.repository,
             build=facts.build or None,
             commit=facts.commit or None,
-            simulated=server.engine.is_simulated,
+            simulated=engine.is_simulated or server.engine.is_simulated,
         ),
         model=ModelInfo(
-            name=with_home_variable(facts.model),
+            name=with_home_variable(model),
             title=_model_title(weights) or None,
             revision=facts.revision or None,
             context_limit=server.context_limit,
@@ -63,7 +66,8 @@ def describe(server: Server, command: str, endpoint: str) -> RunInfo:
         url=server.client.address.shown,
         proxy=server.client.proxy.origin if server.client.proxy else None,
         capacity=CapacityInfo.of(server.capacity),
-        settings=server.settings.as_stored() | {"endpoint": endpoint, "model": facts.model},
+        settings=server.settings.as_stored()
+        | {"endpoint": endpoint, "model": model, "metrics": as_stored(server.settings.metrics)},
     )
     _add_machine(info, server)
     return info
@@ -72,14 +76,14 @@ def describe(server: Server, command: str, endpoint: str) -> RunInfo:
 def _add_machine(info: RunInfo, server: Server) -> None:
     readings = server.gpus.read() if server.gpus and server.gpus.are_the_servers else []
     add_gpus(info.hardware, readings)
-    if server.engine.is_simulated:
+    if info.engine.simulated:
         info.hardware.type = "Simulated"
         return
     if server.process is None:
         return
     info.hardware.os = sys.platform
     driver = "cuda" if readings else server.process.gpu_driver()
-    if driver == "none" and server.engine.runs_the_model_itself:
+    if driver == "none" and server.model_engine.runs_the_model_itself:
         info.hardware.type = "CPU"
         info.hardware.cpu = _cpu_name()
         info.engine.backend = info.engine.backend or "cpu"

@@ -1,18 +1,23 @@
 """A server, as far as it can be known without sending it load."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from llmload.base.errors import LlmloadError
-from llmload.base.shell import split_command
-from llmload.model.server import Capacity, EngineTraits
+from llmload.base.errors import LlmloadError, ServerUnreachable
+from llmload.model.server import Capacity, Deployment, EngineTraits
 from llmload.model.settings.common import CommonSettings
 from llmload.net.client import Client
+from llmload.observe.backends import THOROUGH_READS, Backends
 from llmload.observe.engines.base import Engine
 from llmload.observe.engines.discovery import find_engine, find_model
+from llmload.observe.engines.launch import Launch
 from llmload.observe.gpus.discovery import GpuSource, find_gpus
+from llmload.observe.named_replicas import addresses_of, find_replica
 from llmload.observe.process import ServerProcess, find_process
+from llmload.observe.routers import listed_workers
 
 
 @dataclass(frozen=True)
@@ -21,36 +26,109 @@ class Server:
 
     settings: CommonSettings
     client: Client
+    #: What answers at the address, which may be a gateway.
     engine: Engine
-    process: ServerProcess | None
+    backends: Backends
+    #: The process of each of the backends' engines; None where it is not on this machine.
+    processes: list[ServerProcess | None]
     gpus: GpuSource | None
+    #: The names that the server lists, if `--model` is none of them.
+    other_models: str | None
+
+    @property
+    def process(self) -> ServerProcess | None:
+        """A process that hides replicas is a balancer, not the server."""
+        is_balancer = not self.settings.metrics and self.backends.replicas > 1
+        return None if is_balancer else self.processes[0]
+
+    @property
+    def model_engine(self) -> Engine:
+        """The engine that runs the model, as far as it is known."""
+        return self.backends.engines[0] if self.settings.metrics else self.engine
 
     @property
     def context_limit(self) -> int | None:
-        return self.settings.context_limit or self.engine.facts.context_limit
+        limits = [engine.facts.context_limit for engine in [self.engine, *self.backends.engines]]
+        return self.settings.context_limit or min(filter(None, limits), default=None)
 
     @property
     def capacity(self) -> Capacity:
+        found = self.backends.capacity
         stated = self.settings.kv_tokens
         if stated is None:
-            return self.engine.capacity
-        return replace(self.engine.capacity, ranks=(stated,), source="--kv-tokens", certain=True)
+            return found
+        exact = replace(found, certain=True, may_hold_more=False, window=None)
+        return replace(exact, ranks=(stated,), source="--kv-tokens")
 
     @property
     def traits(self) -> EngineTraits:
-        return replace(self.engine.traits, speculative=self.engine.facts.speculative)
+        return self.backends.traits
+
+    @property
+    def deployment(self) -> Deployment:
+        backends = self.backends
+        # Replicas can share a GPU, which shows only where all of theirs are known.
+        knows_every_gpu = self.settings.gpus or (backends.are_whole and all(self.processes))
+        return Deployment(
+            replicas=backends.replicas,
+            caches=backends.caches,
+            why_no_counters=backends.why_no_counters,
+            gpus=self.model_engine.gpus if knows_every_gpu else backends.gpus,
+            has_unread_gpus=self._has_unread_gpus(),
+        )
+
+    def _has_unread_gpus(self) -> bool:
+        if self.gpus is None:
+            return False
+        if self.model_engine.facts.machines > self.gpus.machines:
+            return True
+        are_by_process = not (self.settings.gpus or self.settings.gpu_metrics)
+        has_every_process = all(self.processes) and len(self.processes) == self.backends.replicas
+        return are_by_process and not has_every_process
+
+    def inspect_after_a_request(self) -> None:
+        """A request loads a model that is loaded on demand, and tells fresh replicas apart."""
+        self.engine.inspect_loaded()
+        self.backends.look(THOROUGH_READS)
+
+    @contextmanager
+    def trying_the_model(self) -> Iterator[None]:
+        """For the first request: if that is refused, an unlisted name is the likely cause."""
+        try:
+            yield
+        except ServerUnreachable:
+            raise
+        except LlmloadError as error:
+            if not self.other_models:
+                raise
+            unknown = f"The server has no model {self.engine.facts.model!r}."
+            advice = f"Give --model one of: {self.other_models}."
+            raise LlmloadError(self.client.secrets.scrub(f"{unknown} {advice} {error}")) from None
+
+    def notes(self) -> list[str]:
+        notes = []
+        if self.other_models:
+            model = self.engine.facts.model
+            notes.append(f"The server does not list {model!r}. It lists: {self.other_models}.")
+        if self.backends.engines and not self.backends.are_whole:
+            notes.append(f"No replica's capacity is used. {self.backends.why_no_counters}")
+        return notes
 
 
 def discover(settings: CommonSettings) -> Server:
     client = Client(settings)
+    addresses = addresses_of(settings.metrics or [])
     try:
-        card = find_model(client, settings.model)
+        card, other_models = find_model(client, settings.model)
         process = None if client.proxy else find_process(client.address)
-        argv = process.argv if process else []
-        if settings.launch_command:
-            argv = split_command(settings.launch_command)
-        engine = find_engine(client, card, argv)
+        launch = Launch.of(process, settings.launch_command)
+        engine = find_engine(client, card, launch, reads_metrics=settings.metrics != [])
+        replicas = [find_replica(address, settings, client, card["id"]) for address in addresses]
+        named = None if settings.metrics is None else [replica for replica, _ in replicas]
+        backends = Backends(engine, named, listed_workers(client, card["id"]))
     except LlmloadError as error:
         error.args = (client.secrets.scrub(str(error)),)
         raise
-    return Server(settings, client, engine, process, find_gpus(settings, process))
+    processes = [own for _, own in replicas] or [process]
+    gpus = find_gpus(settings, list(filter(None, processes)))
+    return Server(settings, client, engine, backends, processes, gpus, other_models)

@@ -37,6 +37,8 @@ class OpenAiApi:
         self.refused: set[str] = set()
         #: The least `max_tokens` that the server accepts.
         self.least_tokens = 1
+        #: False once a reply has come without the token ids that it was asked for.
+        self.ids_come = True
         self._model = model
         self._optional = optional
         self._extra_body = extra_body
@@ -67,6 +69,9 @@ class OpenAiApi:
         # One token cannot go missing, and the cure can be costly: vLLM's echoes the whole prompt.
         if forced and max_tokens > 1 and "messages" in own:
             optional |= self._optional.revealing
+        if self.counts_by_ids:
+            optional["stream_options"] = {"include_usage": True}
+            optional |= self._optional.revealing if max_tokens > 1 else {}
         length_field = "max_completion_tokens" if "max_tokens" in self.refused else "max_tokens"
         ours = {"model": self._model, length_field: self.allowed_length(max_tokens), "stream": True}
         accepted = self._accepted(optional)
@@ -80,6 +85,15 @@ class OpenAiApi:
             body.pop("ignore_eos", None)
         # A null in --extra-body takes a field out.
         return {name: value for name, value in body.items() if value is not None}
+
+    @property
+    def counts_by_ids(self) -> bool:
+        """Whether each chunk's token ids take the place of a running usage."""
+        asked = self._optional.revealing
+        is_sent = all(
+            name not in self.refused and self._extra_body.get(name, True) for name in asked
+        )
+        return self._optional.revealing_counts and self.ids_come and is_sent
 
     def _accepted(self, fields: JsonObject) -> JsonObject:
         return {

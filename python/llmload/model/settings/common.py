@@ -104,6 +104,12 @@ class CommonSettings(Settings):
     kv_tokens: Count = setting(
         kinds.count(most=2**40), "The server's KV capacity.  [default: discovered]"
     )
+    metrics: Setting[str | Iterable[str], list[str] | None] = setting(
+        kinds.URLS_OR_NONE,
+        "A replica's own address, to read its counters and capacity. Repeatable: they are "
+        "summed.  [default: the server's URL]",
+        stored=False,
+    )
     meta: Pairs = setting(
         kinds.pairs("=", "KEY=VALUE"),
         "Add or replace a fact in the report, such as gpu=H200. Repeatable.",

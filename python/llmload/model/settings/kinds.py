@@ -15,6 +15,7 @@ from llmload.base.jsonvalue import JsonObject
 from llmload.model.lengths import Length
 from llmload.model.objectives import AnyObjective, parse_objective
 
+NO_URL = "none"
 _TRUE = ("true", "yes", "on", "1")
 _FALSE = ("false", "no", "off", "0", "")
 _OURS_TO_SET = {"messages", "prompt", "stream", "max_tokens", "max_completion_tokens", "n"}
@@ -199,6 +200,20 @@ def _texts(value: object, example: str) -> list[str]:
     return [_read_text(item) for item in value]
 
 
+def _read_urls(value: object) -> list[str]:
+    """The URLs; none at all for `none`."""
+    urls = [url.strip() for url in _texts(value, "http://host:8001")]
+    if [url.lower() for url in urls] == [NO_URL]:
+        return []
+    if not urls or not all(urls):
+        raise ValueError(f"it is empty; give a URL, or {NO_URL}")
+    if NO_URL in map(str.lower, urls):
+        raise ValueError(f"{NO_URL} cannot go with a URL; give one or the other")
+    if any(re.search(r"[,\s]", url.partition("?")[0].rpartition("@")[2]) for url in urls):
+        raise ValueError("it takes one URL; repeat the flag for each")
+    return urls
+
+
 def _flat_table(value: object, folder: Path) -> object:
     for item in value.values() if isinstance(value, dict) else []:
         if isinstance(item, list | dict):
@@ -250,6 +265,7 @@ NAME_OR_PATH = replace(text("NAME|PATH"), from_file=_name_or_beside_file)
 STREAMS = count(most=limits.MAX_STREAMS)
 CONTEXTS = list_of(count(least=0), smallest_likely=_SMALLEST_LIKELY_CONTEXT)
 NAMES = replace(list_of(text("NAME")), doubt=_no_doubt)
+URLS_OR_NONE = Kind(_read_urls, f"URL|{NO_URL}", is_repeatable=True)
 LENGTH = Kind(Length.parse, "LENGTH")
 PRICE = Kind(_read_price, "PRICE")
 SHARE = Kind(units.share, "PERCENT", _doubt_share)

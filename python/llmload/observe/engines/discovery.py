@@ -5,9 +5,11 @@ from llmload.base.jsonvalue import JsonObject, as_objects, dig
 from llmload.model.info import EngineInfo
 from llmload.model.server import EngineTraits
 from llmload.net.client import Answer, Client
-from llmload.observe.engines.base import Engine
+from llmload.observe.engines.base import Engine, stated_limit
 from llmload.observe.engines.dynamo import Dynamo
+from llmload.observe.engines.launch import Launch
 from llmload.observe.engines.llamacpp import LlamaCpp
+from llmload.observe.engines.llamaswap import LlamaSwap
 from llmload.observe.engines.lmstudio import LmStudio
 from llmload.observe.engines.ollama import Ollama
 from llmload.observe.engines.sglang import Sglang
@@ -21,6 +23,7 @@ _ADAPTERS: tuple[type[Engine], ...] = (
     LlamaCpp,
     Simulator,
     TensorRtLlm,
+    LlamaSwap,
     LmStudio,
     Ollama,
     Dynamo,
@@ -28,8 +31,8 @@ _ADAPTERS: tuple[type[Engine], ...] = (
 _MOST_LISTED = 20
 
 
-def find_model(client: Client, model: str | None) -> JsonObject:
-    """The model's entry in the server's list."""
+def find_model(client: Client, model: str | None) -> tuple[JsonObject, str | None]:
+    """The model's entry in the server's list; and the names there, if it is not among them."""
     path = client.address.api + "/models"
     url = client.address.origin + path
     answer = client.call(path)
@@ -40,13 +43,27 @@ def find_model(client: Client, model: str | None) -> JsonObject:
         raise LlmloadError(
             f"{url} redirects to {elsewhere}. Redirects are not followed: give the final URL."
         )
+    cards = listed_models(answer)
+    if not cards:
+        if model:
+            return {"id": model}, None
+        raise _no_models(url, answer)
+    names = ", ".join(card["id"][:100] for card in cards[:_MOST_LISTED])
+    if len(cards) > _MOST_LISTED:
+        names += ", ..."
+    if model is None and len(cards) > 1:
+        raise UsageError(f"The server has {len(cards)} models: {names}. Choose one with --model.")
+    model = model or cards[0]["id"]
+    for card in cards:
+        aliases = card["aliases"] if isinstance(card.get("aliases"), list) else []
+        if card["id"] in (model, f"{model}:latest") or model in aliases:
+            return _with_parents_limit(card, cards), None
+    return _unlisted(model, cards), names
+
+
+def listed_models(answer: Answer) -> list[JsonObject]:
     listed = as_objects(dig(answer.json(), "data"))
-    cards = [card for card in listed if isinstance(card.get("id"), str)]
-    if cards:
-        return _choose(cards, model)
-    if model:
-        return {"id": model}
-    raise _no_models(url, answer)
+    return [card for card in listed if isinstance(card.get("id"), str)]
 
 
 def _no_models(url: str, answer: Answer) -> LlmloadError:
@@ -59,26 +76,44 @@ def _no_models(url: str, answer: Answer) -> LlmloadError:
     return LlmloadError(f"{url} {problem}. Check the URL, or name the model with --model.")
 
 
-def _choose(cards: list[JsonObject], model: str | None) -> JsonObject:
-    names = ", ".join(card["id"][:100] for card in cards[:_MOST_LISTED])
-    if len(cards) > _MOST_LISTED:
-        names += ", ..."
-    if model is None and len(cards) > 1:
-        raise UsageError(f"The server has {len(cards)} models: {names}. Choose one with --model.")
-    if model is None:
-        return cards[0]
-    for card in cards:
-        aliases = card["aliases"] if isinstance(card.get("aliases"), list) else []
-        if card["id"] in (model, f"{model}:latest") or model in aliases:
-            return card
-    raise LlmloadError(f"The server has no model {model!r}. Give --model one of: {names}.")
+def _with_parents_limit(card: JsonObject, cards: list[JsonObject]) -> JsonObject:
+    """A LoRA adapter has the limit of the model that it is laid over."""
+    parent = card.get("parent")
+    if not parent or stated_limit(card):
+        return card
+    limits = [stated_limit(one) for one in cards if parent in (one["id"], one.get("root"))]
+    return card | {"max_model_len": next(filter(None, limits), None)}
 
 
-def find_engine(client: Client, card: JsonObject, argv: list[str]) -> Engine:
-    adapter = next((one for one in _ADAPTERS if one.recognises(client, card)), Engine)
-    engine = adapter(client, card, argv)
+def _unlisted(model: str, cards: list[JsonObject]) -> JsonObject:
+    """An engine runs one model, whatever it is called. A gateway's entries say nothing of it."""
+    first = cards[0]
+    adapter = _adapter_named_in(first)
+    if adapter and adapter.runs_the_model_itself and len(cards) == 1:
+        return first | {"id": model}
+    has_one_owner = all(card.get("owned_by") == first.get("owned_by") for card in cards)
+    return {"id": model, "owned_by": first.get("owned_by") if has_one_owner else None}
+
+
+def _adapter_named_in(card: JsonObject) -> type[Engine] | None:
+    return next((one for one in _ADAPTERS if card.get("owned_by") in one.owners), None)
+
+
+def find_engine(client: Client, card: JsonObject, launch: Launch, *, reads_metrics: bool) -> Engine:
+    # Dynamo is known only by its /metrics.
+    candidates = [one for one in _ADAPTERS if reads_metrics or one is not Dynamo]
+    adapter = next((one for one in candidates if one.recognises(client, card)), Engine)
+    engine = adapter(client, card, launch, reads_metrics=reads_metrics)
     engine.inspect()
     return engine
+
+
+def adapter_behind(card: JsonObject, page: bytes) -> type[Engine]:
+    """For an address of `--metrics`, whose model list may be closed to us."""
+    by_page = (
+        one for one in _ADAPTERS if one.series_prefix and b"\n" + one.series_prefix in b"\n" + page
+    )
+    return _adapter_named_in(card) or next(by_page, Engine)
 
 
 def traits_of(engine: EngineInfo) -> EngineTraits:

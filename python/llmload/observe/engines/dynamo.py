@@ -12,6 +12,7 @@ _IN_FLIGHT = "dynamo_frontend_inflight_requests"
 class Dynamo(Engine):
     name = "dynamo"
     repository = "github.com/ai-dynamo/dynamo"
+    series_prefix = b"dynamo_frontend_"
     traits = EngineTraits(gauges_lag=True)
 
     @classmethod
@@ -24,7 +25,7 @@ class Dynamo(Engine):
 
     def inspect(self) -> None:
         # Its KV blocks and sequence slots are one worker's, and it does not say how many there are.
-        metrics, _ = self._scrape("dynamo_frontend_model_context_length")
+        metrics = self._inspect_page("dynamo_frontend_model_context_length")
         model = self.facts.model
         ours = [series for series in metrics.series if series.labels.get("model", model) == model]
         if ours:

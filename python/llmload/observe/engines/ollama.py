@@ -1,4 +1,4 @@
-"""Ollama. This follows its source; no real one has been measured."""
+"""Ollama."""
 
 from llmload.base.jsonvalue import JsonObject, as_count, as_objects, as_text, dig
 from llmload.model.server import OptionalFields
@@ -9,6 +9,7 @@ from llmload.observe.engines.base import FINAL_USAGE_ONLY, GUESS_TIMEOUT_S, Engi
 class Ollama(Engine):
     name = "ollama"
     repository = "github.com/ollama/ollama"
+    way_to_counters = "Ollama has none; vLLM, SGLang and llama.cpp do."
     optional_fields = OptionalFields(counting=FINAL_USAGE_ONLY, forcing={})
 
     @classmethod

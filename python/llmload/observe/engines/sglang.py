@@ -20,8 +20,10 @@ _MOST_RANKS = 4096
 
 class Sglang(Engine):
     name = "sglang"
-    owner = "sglang"
+    owners = ("sglang",)
     repository = "github.com/sgl-project/sglang"
+    series_prefix = b"sglang:"
+    way_to_counters = "Start SGLang with --enable-metrics, and let that route through any proxy."
     runs_the_model_itself = True
     traits = EngineTraits(gauges_lag=True, counter_skips_first_tokens=True)
     optional_fields = OptionalFields(revealing={"skip_special_tokens": False})
@@ -41,7 +43,20 @@ class Sglang(Engine):
             # A small pool lowers the limit.
             enforced = longest_input + _INPUT_ROOM
             facts.context_limit = min(facts.context_limit or enforced, enforced)
-        self.capacity = _capacity(info)
+        self.capacity = _capacity(info) if info else self._capacity_in_metrics()
+        facts.ranks = min(as_count(info.get("dp_size")) or 1, _MOST_RANKS)
+        facts.machines = as_count(info.get("nnodes")) or self.launch.count("--nnodes") or 1
+        tensor = as_count(info.get("tp_size")) or self.launch.count("--tp-size", "--tp") or 1
+        pipeline = as_count(info.get("pp_size")) or self.launch.count("--pp-size") or 1
+        # With this, the ranks lie within the tensor-parallel group.
+        sharing = facts.ranks if info.get("enable_dp_attention") else 1
+        facts.gpus_per_rank = max(1, tensor * pipeline // sharing)
+
+    def _capacity_in_metrics(self) -> Capacity:
+        """That page needs no key."""
+        sizes = _by_rank(self._inspect_page("sglang:max_total_num_tokens"), "max_total_num_tokens")
+        ranks = tuple(int(size) for size in sizes if size)
+        return Capacity(ranks, "max_total_num_tokens in /metrics")
 
     def count_tokens(self, body: JsonObject) -> int | None:
         return self._count_at_tokenize(body)
@@ -83,10 +98,14 @@ def _capacity(info: JsonObject) -> Capacity:
 
 
 def _total(metrics: Metrics, name: str, **having: str) -> int | None:
+    return total_of(_by_rank(metrics, name, **having))
+
+
+def _by_rank(metrics: Metrics, name: str, **having: str) -> list[float]:
     """One series a data-parallel rank: tensor and pipeline ranks report the same requests again."""
     by_rank: dict[str, float] = {}
     for series in metrics.named(f"sglang:{name}"):
         if having.items() <= series.labels.items():
             rank = series.labels.get("dp_rank", "")
             by_rank[rank] = max(series.value, by_rank.get(rank, 0))
-    return total_of(list(by_rank.values()))
+    return list(by_rank.values())

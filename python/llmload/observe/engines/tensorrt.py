@@ -10,14 +10,19 @@ from llmload.observe.engines.base import Engine
 
 class TensorRtLlm(Engine):
     name = "tensorrt-llm"
-    owner = "tensorrt_llm"
+    owners = ("tensorrt_llm",)
     repository = "github.com/NVIDIA/TensorRT-LLM"
     runs_the_model_itself = True
 
     def inspect(self) -> None:
         facts = self.facts
         facts.version = as_text(self.client.ask("/version").get("version"))
-        facts.context_limit = facts.context_limit or as_count(self._flag("--max-seq-len"))
+        facts.context_limit = facts.context_limit or self.launch.count("--max-seq-len")
+        tensor = self.launch.count("--tp-size", "--tensor-parallel-size") or 1
+        pipeline = self.launch.count("--pp-size", "--pipeline-parallel-size") or 1
+        facts.gpus_per_rank = tensor * pipeline
+        if not self.reads_metrics:
+            return
         with suppress(ServerUnreachable):
             stats = dig(self._call("/metrics").json(), -1, "kvCacheStats")
             blocks = as_count(dig(stats, "maxNumBlocks"))

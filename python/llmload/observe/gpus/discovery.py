@@ -9,10 +9,10 @@ from llmload.observe.process import ServerProcess
 GpuSource = Nvml | Dcgm
 
 
-def find_gpus(settings: CommonSettings, process: ServerProcess | None) -> GpuSource | None:
+def find_gpus(settings: CommonSettings, processes: list[ServerProcess]) -> GpuSource | None:
     if settings.gpu_metrics:
         return _exporter(settings.gpu_metrics, settings)
-    local = _local_gpus(process, settings.gpus) if process or settings.gpus else None
+    local = _local_gpus(processes, settings.gpus) if processes or settings.gpus else None
     if settings.gpus and not local:
         raise UsageError(
             "--gpus names no NVIDIA GPU of this machine. "
@@ -35,11 +35,11 @@ def _exporter(url: str, settings: CommonSettings) -> Dcgm:
     return exporter
 
 
-def _local_gpus(process: ServerProcess | None, chosen: list[str] | None) -> Nvml | None:
+def _local_gpus(processes: list[ServerProcess], chosen: list[str] | None) -> Nvml | None:
     import pynvml
 
     try:
-        nvml = Nvml(process, chosen)
+        nvml = Nvml(processes, chosen)
     except pynvml.NVMLError:
         return None
     return nvml if nvml.handles else None

@@ -14,8 +14,9 @@ def _thousandths(value: float | None) -> float | None:
 
 class Nvml:
     are_the_servers = True
+    machines = 1
 
-    def __init__(self, process: ServerProcess | None, chosen: list[str] | None) -> None:
+    def __init__(self, processes: list[ServerProcess], chosen: list[str] | None) -> None:
         import pynvml
 
         self._nvml = pynvml
@@ -23,7 +24,7 @@ class Nvml:
         indexes = range(pynvml.nvmlDeviceGetCount())
         handles = {str(index): pynvml.nvmlDeviceGetHandleByIndex(index) for index in indexes}
         if chosen is None:
-            chosen = self._used_by(process, handles) if process else []
+            chosen = [gpu for process in processes for gpu in self._used_by(process, handles)]
         self.handles = {
             gpu: handle
             for gpu, handle in handles.items()
@@ -32,9 +33,10 @@ class Nvml:
 
     def _used_by(self, process: ServerProcess, handles: dict[str, object]) -> list[str]:
         used = [gpu for gpu, handle in handles.items() if self._pids(handle) & set(process.pids)]
-        if used or process.gpu_driver() != "cuda":
+        # The numbers in another container's variables are not those of this machine.
+        if used or process.is_in_container or process.gpu_driver() != "cuda":
             return used
-        # In a container NVML gives the host's process ids, which match none of ours.
+        # If we are in a container, NVML gives the host's process ids, which match none of ours.
         visible = process.environment.get("CUDA_VISIBLE_DEVICES")
         if visible:
             return visible.split(",")
