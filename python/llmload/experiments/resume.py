@@ -94,7 +94,7 @@ def how_to_resume(settings: SweepSettings, address: Address, path: Path) -> str:
         "--extra-body": secret_values(settings.extra_body),
         "--launch-command": settings.launch_command,
         "--gpu-metrics": settings.gpu_metrics,
-        "--metrics": REDACTED in (as_stored(settings.metrics) or []),
+        "--metrics": REDACTED in as_stored(settings.metrics or []),
     }
     needed = " and ".join(name for name, was_given in never_stored.items() if was_given)
     giving = f", giving {needed} again," if needed else ""

@@ -56,13 +56,15 @@ class CapacityInfo(Struct, frozen=True):
     certain: bool = True
     shares_prefix: bool = True
     tokens: int | None = None
-    may_hold_more: bool = False
-    window: int | None = None
+    #: There only if it is true.
+    may_hold_more: bool | msgspec.UnsetType = msgspec.UNSET
 
     @classmethod
     def of(cls, capacity: Capacity) -> "CapacityInfo":
         fields = msgspec.structs.asdict(capacity)
         fields["source"] = capacity.source if capacity.tokens else None
+        fields["may_hold_more"] = capacity.may_hold_more or msgspec.UNSET
+        del fields["window"]
         return cls(**fields, tokens=capacity.tokens)
 
 

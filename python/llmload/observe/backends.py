@@ -30,7 +30,8 @@ class Backends:
         #: Why the latest read that failed did so.
         self._failure: str | None = None
         self._has_worked = False
-        self._has_given_up = False
+        #: Whether a page has passed the limit on size, so that it is no longer read.
+        self.has_given_up = False
         self.look(THOROUGH_READS)
         for engine in named or []:
             if engine.watch.processes > 1:
@@ -96,12 +97,12 @@ class Backends:
     @property
     def why_no_counters(self) -> str | None:
         has_hiccup_at_most = self._has_worked and self._failures < _FAILURES_OF_A_BREAK
-        works = has_hiccup_at_most and not self._has_given_up
+        works = has_hiccup_at_most and not self.has_given_up
         return self._why_not_whole() or (None if works else self._failure)
 
     def read(self) -> Sample | None:
         """The sum of all engines' counters. With a part missing there is none."""
-        if not self.are_whole or self._has_given_up:
+        if not self.are_whole or self.has_given_up:
             return None
         samples = []
         for engine in self.engines:
@@ -118,8 +119,7 @@ class Backends:
         try:
             sample = engine.read_counters()
         except ServerUnreachable as error:
-            # A page that is too large will be so again.
-            self._has_given_up = error.kind == "limit"
+            self.has_given_up = error.kind == "limit"
             self._failure = f"The counters cannot be read: {error.cause} Check that route."
             return None
         if sample is None:

@@ -34,10 +34,10 @@ def addresses_of(urls: list[str]) -> list[Address]:
     return addresses
 
 
-def as_stored(urls: list[str] | None) -> list[str] | None:
+def as_stored(urls: list[str]) -> list[str]:
     """For run.json. A URL that may hold a key is not kept, so `--resume` needs it again."""
     if not urls:
-        return None if urls is None else [NO_URL]
+        return [NO_URL]
     addresses = map(Address.parse, urls)
     return [REDACTED if one.credentials or one.query else one.shown for one in addresses]
 

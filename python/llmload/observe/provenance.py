@@ -66,9 +66,10 @@ def describe(server: Server, command: str, endpoint: str) -> RunInfo:
         url=server.client.address.shown,
         proxy=server.client.proxy.origin if server.client.proxy else None,
         capacity=CapacityInfo.of(server.capacity),
-        settings=server.settings.as_stored()
-        | {"endpoint": endpoint, "model": model, "metrics": as_stored(server.settings.metrics)},
+        settings=server.settings.as_stored() | {"endpoint": endpoint, "model": model},
     )
+    if server.settings.metrics is not None:
+        info.settings["metrics"] = as_stored(server.settings.metrics)
     _add_machine(info, server)
     return info
 

@@ -71,6 +71,7 @@ class ProcessWatch:
         #: How often an answer came from another process than the one before.
         self.changes = 0
         self._explained_changes = 0
+        self.has_seen_marks = False
         self._stamps: dict[str, str] = {}
         self._counters: dict[str, float] = {}
         self._replaced_stamps: set[tuple[str, str]] = set()
@@ -87,6 +88,7 @@ class ProcessWatch:
             # Two reads that overlap may have been answered in either order.
             if not marks or marks.answer.sent_ns < self._heard_ns:
                 return
+            self.has_seen_marks = True
             self._heard_ns = marks.answer.received_ns
             changed = {
                 name: stamp

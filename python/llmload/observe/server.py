@@ -112,6 +112,8 @@ class Server:
             notes.append(f"The server does not list {model!r}. It lists: {self.other_models}.")
         if self.backends.engines and not self.backends.are_whole:
             notes.append(f"No replica's capacity is used. {self.backends.why_no_counters}")
+        elif self.backends.has_given_up:
+            notes.append(str(self.backends.why_no_counters))
         return notes
 
 

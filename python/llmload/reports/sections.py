@@ -24,7 +24,8 @@ def capacity_text(capacity: CapacityInfo) -> str:
     slots = f"; {capacity.slots:,} sequence slots" if capacity.slots else ""
     if not capacity.tokens:
         return f"unknown (--kv-tokens sets it){slots}"
-    bound = "" if capacity.certain else "about " if capacity.may_hold_more else "at most "
+    doubt = "about " if capacity.may_hold_more is True else "at most "
+    bound = "" if capacity.certain else doubt
     return f"{bound}{capacity.tokens:,} tokens, from {capacity.source}{slots}"
 
 

@@ -96,7 +96,7 @@ class Engine:
         #: What was wrong with the latest answer of /metrics, as the rest of a sentence.
         self.metrics_problem: str | None = None
         self._metrics_route = "/metrics"
-        self._hangs = False
+        self._is_worth_a_look = True
 
     @classmethod
     def recognises(cls, client: Client, card: JsonObject) -> bool:
@@ -111,14 +111,16 @@ class Engine:
         return max(self.ranks * self.facts.gpus_per_rank, self.facts.machines)
 
     def look(self, reads: int) -> None:
-        """Asks whether one process answers here. A route that hangs is not asked again."""
+        """Asks whether one process answers here, unless that has proved to be in vain."""
         for read in self._readers_of_marks():
-            if self.watch.processes > 1 or self._hangs:
+            if self.watch.processes > 1 or not self._is_worth_a_look:
                 return
             try:
                 self.watch.look(read, reads)
             except ServerUnreachable as error:
-                self._hangs = error.kind in ("timeout", "limit")
+                self._is_worth_a_look = error.kind not in ("timeout", "limit")
+        if not (self.series_prefix or self.watch.has_seen_marks):
+            self._is_worth_a_look = False
 
     def _readers_of_marks(self) -> list[Callable[[], Marks]]:
         timeout_s = COUNTER_TIMEOUT_S if self.series_prefix else GUESS_TIMEOUT_S
