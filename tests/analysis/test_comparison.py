@@ -45,7 +45,7 @@ def made_up(tok_s=100, margin=0.005, *, place=ONE_STREAM, codes=(), **columns):
     cell = place.cell(columns.pop("status", "valid"))
     cell.findings = [Finding(code, "") for code in codes]
     if tok_s:
-        cell.set_total(tok_s, margin)
+        cell.set_total(Rate.within(tok_s, margin))
     for name, value in ({"failed_requests": 0, "itl_ms": 20} | columns).items():
         setattr(cell, name, value)
     return figures_of(cell, NO_RECORDS)
@@ -73,7 +73,7 @@ def test_a_speed_is_the_same_only_if_its_whole_interval_is(tok_s, margin, outcom
 def test_a_load_is_compared_while_all_of_it_was_on():
     def with_steady(total):
         cell = Place("load", concurrency=8).cell("valid")
-        cell.set_total(total, 0.005)
+        cell.set_total(Rate.within(total, 0.005))
         cell.set_steady(Rate.within(395, 0.005))
         return figures_of(cell, NO_RECORDS)
 
@@ -102,7 +102,7 @@ def with_ttfts(ttfts_ms):
     rows = replies(range(0, 100 * len(ttfts_ms), 100), ttft_ms=lambda _: next(each), tokens=2)
     cell = closed_loop(rows, 1)
     cell.status = "valid"
-    cell.set_total(100, 0.005)
+    cell.set_total(Rate.within(100, 0.005))
     cell.steady_tok_s = None
     return figures_of(cell, records_of(rows))
 

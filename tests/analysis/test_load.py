@@ -38,7 +38,7 @@ def test_goodput_matches_a_hand_calculation():
     assert [one.met for one in cell.objectives] == [True, True, False]
     assert cell.errors == [ErrorCount("stream", 1)]
     assert cell.latency("ttft").max == 900
-    assert verdict(cell) == suspect("request_errors")
+    assert verdict(cell) == suspect("request_errors", "imprecise")
 
 
 def held_back(held_ms):

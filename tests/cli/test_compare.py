@@ -12,7 +12,7 @@ from support import TESTS, cli, column
 def cell(concurrency, total, margin=0.005, status="valid"):
     made = Place("decode", 8192, concurrency).cell(status)
     if total:
-        made.set_total(total, margin)
+        made.set_total(Rate.within(total, margin))
     return made
 
 

@@ -81,7 +81,7 @@ def test_a_load_shows_its_steady_rate_though_its_total_has_no_interval(capsys):
 @pytest.mark.parametrize("phase", ["prefill", "decode", "load"])
 def test_a_wide_margin_follows_its_figure_everywhere(form, phase):
     cell = made(phase)
-    cell.set_total(294, 0.3)
+    cell.set_total(Rate.within(294, 0.3))
     text = report(form, cell)
     assert text.count("294.0") - text.count("294.0]") == text.count("294.0 ±30%") > 0
 

@@ -19,7 +19,7 @@ from llmload.model.observation import (
     Window,
 )
 from llmload.model.records import Records
-from llmload.model.server import EngineTraits, Sample
+from llmload.model.server import Deployment, EngineTraits, Sample
 from llmload.model.spec import ClosedLoop, EachOnce, HoldWindow, Lane, OpenLoop, SendUntil, Spec
 from llmload.store import schema
 
@@ -144,12 +144,14 @@ def _judged(
     client=None,
     calibration=None,
     gpus_are_the_servers=True,
+    deployment=None,
     **traits,
 ):
     conditions = Conditions(
         engine=EngineTraits(**traits),
         calibration=calibration or Calibration(template_tokens=30),
         gpus_are_the_servers=gpus_are_the_servers,
+        deployment=deployment or Deployment(),
     )
     course = Course(
         ending=ending, problem=problem, start_ns=EPOCH, window=window, meter=client or meter()
@@ -170,13 +172,17 @@ def decode(
     window_ms=(1003, 11_003),
     stopped_at=None,
     cold_ttft_s=None,
+    drain_s=0,
     **more,
 ):
     """`stopped_at` is the precision that ended the window early, if one did."""
     start_ms, end_ms = window_ms
     window = Window(at(start_ms), at(end_ms), stopped_early=stopped_at is not None)
     stop = HoldWindow(
-        duration_s=(end_ms - start_ms) / 1e3, precision=stopped_at, cold_ttft_s=cold_ttft_s
+        duration_s=(end_ms - start_ms) / 1e3,
+        precision=stopped_at,
+        cold_ttft_s=cold_ttft_s,
+        drain_s=drain_s,
     )
     spec = _spec(Place("decode", PROMPT_TOKENS, streams), ClosedLoop(streams, repeats=True), stop)
     return _judged(spec, rows, samples, window=window, **more)

@@ -4,7 +4,7 @@ import re
 
 import pytest
 from llmload.cli.faults import read_faults
-from llmload.model.cell import Place
+from llmload.model.cell import Place, Rate
 
 from trial import answers, stored
 from trial.cli import DRAWS
@@ -86,7 +86,7 @@ def test_each_kind_of_miss_fails_the_trial(status, context, tok_s, margin, compl
     cell = Place("decode", context, 1).cell(status)
     scored = score_status(HEALTHY, cell)
     if status == "valid":
-        cell.set_total(tok_s, margin)
+        cell.set_total(Rate.within(tok_s, margin))
         score_figures(scored, cell, answers.Answers(100, {answers.TOTAL: 100}))
     score = Score(Case(HEALTHY), [scored])
     told = what_went_wrong(score, with_intervals=True)

@@ -70,8 +70,18 @@ class CountedTime:
     def length_ns(self) -> int:
         return int(np.diff(self.edges)[self.counts].sum())
 
+    @property
+    def edge_count(self) -> int:
+        """How often counted time begins or ends."""
+        return int(np.diff(self.counts, prepend=False, append=False).sum())
+
     def holds(self, times: Ints) -> Mask:
         return np.concatenate([[False], self.counts, [False]])[np.searchsorted(self.edges, times)]
+
+    def has_restart(self, times: Ints) -> Mask:
+        """Whether some stream was between two replies at each moment of the window."""
+        pieces = (np.searchsorted(self.edges, times) - 1).clip(0, len(self.decoding) - 1)
+        return np.asarray(self.decoding[pieces] < self.decoding.max())
 
     def in_window(self, times: Ints) -> Mask:
         return (times > self.start_ns) & (times <= self.end_ns)

@@ -1,11 +1,13 @@
 """What the server's counters and gauges say of a cell."""
 
 from collections.abc import Iterable, Sequence
-from itertools import groupby
+from dataclasses import replace
+from itertools import groupby, pairwise
 from statistics import median
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import structs
 
 from llmload.analysis import thresholds
 from llmload.analysis.facts import ForeignRequests, Preemptions, TokenCounts, Unknown
@@ -14,7 +16,11 @@ from llmload.model.observation import Observation
 from llmload.model.records import Ints, Records
 from llmload.model.server import Sample
 
-_NO_COUNTERS = "The server's counters could not be read. Turn on its /metrics."
+_NO_COUNTERS = "The server's counters could not be read. Turn on its /metrics, or give --metrics."
+_COUNTER_FELL = (
+    "A counter of the server fell, so its readings are not all of one process. "
+    "If there are replicas, name each one with --metrics."
+)
 _NO_LIVE_COUNTER = "No live token counter of the server ran through the cell."
 _TOO_FEW_SAMPLES = "The cell was too short to sample the server's gauges. A longer one has them."
 
@@ -28,6 +34,45 @@ class CounterSpan(NamedTuple):
     @property
     def tokens(self) -> int:
         return (self.last.generated_tokens or 0) - (self.first.generated_tokens or 0)
+
+
+def with_usable_counters(observation: Observation) -> Observation:
+    """Counters that do not speak for the whole server are taken out of the samples."""
+    conditions = observation.conditions
+    why_not = conditions.deployment.why_no_counters
+    if not why_not and not _has_fallen(observation.samples):
+        return observation
+    deployment = structs.replace(conditions.deployment, why_no_counters=why_not or _COUNTER_FELL)
+    only_gpus = [
+        Sample(
+            round=one.round,
+            sent_ns=one.sent_ns,
+            received_ns=one.received_ns,
+            gpus_ns=one.gpus_ns,
+            gpus=one.gpus,
+        )
+        for one in observation.samples
+    ]
+    conditions = structs.replace(conditions, deployment=deployment)
+    return replace(observation, conditions=conditions, samples=only_gpus)
+
+
+def _has_fallen(samples: Sequence[Sample]) -> bool:
+    for before, after in pairwise(samples):
+        pairs = [(before.cached_tokens, after.cached_tokens)]
+        if before.epoch == after.epoch:
+            pairs.append((before.generated_tokens, after.generated_tokens))
+        # A server may be started again between the rounds of a resumed prefill.
+        if before.round == after.round and any(
+            earlier is not None and later is not None and later < earlier
+            for earlier, later in pairs
+        ):
+            return True
+    return False
+
+
+def why_no_counters(observation: Observation) -> str:
+    return observation.conditions.deployment.why_no_counters or _NO_COUNTERS
 
 
 def rise(readings: Iterable[int | None]) -> int | None:
@@ -48,12 +93,12 @@ def live_spans(samples: Iterable[Sample]) -> list[CounterSpan]:
 
 def add_token_counts(
     summary: Summary, observation: Observation, spans: Sequence[CounterSpan], step_ns: float
-) -> None:
+) -> TokenCounts | None:
     """Sets our count against the live counter's, over the same stretches of time."""
     if not spans:
-        message = _NO_LIVE_COUNTER if _gauged(observation.samples) else _NO_COUNTERS
+        message = _NO_LIVE_COUNTER if _gauged(observation.samples) else why_no_counters(observation)
         summary.facts.append(Unknown(TokenCounts, message))
-        return
+        return None
     slack_ns = int(step_ns) + thresholds.COUNTER_DELAY_NS
 
     def when(sample: Sample) -> tuple[int, int, int]:
@@ -77,6 +122,7 @@ def add_token_counts(
     summary.facts.append(counts)
     summary.cell.server_tokens = counts.server
     summary.cell.client_tokens = counts.ours
+    return counts
 
 
 def _first_tokens_between(records: Records, starts_ns: Ints, ends_ns: Ints) -> int:
@@ -103,14 +149,16 @@ def _our_requests(records: Records, samples: Sequence[Sample]) -> Ints:
 
 
 def foreign_requests(
-    records: Records, samples: Sequence[Sample], least: int = thresholds.PERSISTENT_SAMPLES
+    observation: Observation, samples: Sequence[Sample], least: int = thresholds.PERSISTENT_SAMPLES
 ) -> ForeignRequests | Unknown:
     """It takes `least` samples to believe a gauge."""
     gauged = _gauged(samples)
     if len(gauged) < least:
-        return Unknown(ForeignRequests, _TOO_FEW_SAMPLES if gauged else _NO_COUNTERS)
+        return Unknown(
+            ForeignRequests, _TOO_FEW_SAMPLES if gauged else why_no_counters(observation)
+        )
     seen = np.array([(sample.running or 0) + (sample.waiting or 0) for sample in gauged])
-    extra = seen - _our_requests(records, gauged)
+    extra = seen - _our_requests(observation.records, gauged)
     extra = extra[extra > 0]
     persists = len(extra) >= max(least, thresholds.PERSISTENT_SHARE * len(gauged))
     return ForeignRequests(float(np.median(extra)) if persists else 0)
@@ -124,7 +172,7 @@ def preemptions(observation: Observation) -> Preemptions | Unknown | None:
         return None
     if _gauged(observation.samples):
         return Unknown(Preemptions, "The server gave no count of the requests that it evicted.")
-    return Unknown(Preemptions, _NO_COUNTERS)
+    return Unknown(Preemptions, why_no_counters(observation))
 
 
 def acceptance(samples: Sequence[Sample]) -> float | None:

@@ -8,11 +8,14 @@ import numpy as np
 from llmload.analysis import counters, thresholds
 from llmload.analysis.checks.answers import NEVER_STORED
 from llmload.analysis.client import add_client_use
-from llmload.analysis.counted_time import CountedTime, at_whole_steps, settling_ns
+from llmload.analysis.counted_time import CountedTime
+from llmload.analysis.decode_rate import add_rates
+from llmload.analysis.decode_window import choose_stretch
 from llmload.analysis.distribution import Distribution, percentiles_of
-from llmload.analysis.facts import BrokenSteps, ColdStart, CountedShare, Decoding, Drift, Unknown
+from llmload.analysis.evidence import token_basis
+from llmload.analysis.facts import BrokenSteps, ColdStart, CountedShare, Decoding, Unknown
+from llmload.analysis.gaps import Gaps
 from llmload.analysis.gpus import add_gpu_figures
-from llmload.analysis.interval import relative_margin
 from llmload.analysis.requests import RequestTally
 from llmload.analysis.silence import Pauses
 from llmload.analysis.verdict import NO_TOKEN_ARRIVED, Summary
@@ -21,8 +24,8 @@ from llmload.model.records import Batch, Floats, Ints, Mask, Records, median, ra
 from llmload.model.server import Sample
 from llmload.model.spec import HoldWindow
 
-#: The sample that is asked for as the window opens leaves this soon after.
-_OPENING_SAMPLE_NS = 100_000_000
+#: The sample that is asked for as the window opens or closes leaves this soon after.
+_EDGE_SAMPLE_NS = 100_000_000
 #: Two samples are both in counted time if this much of the time between them is.
 _ALL_COUNTED = 0.999
 
@@ -30,7 +33,7 @@ _ALL_COUNTED = 0.999
 def summarise_decode(observation: Observation) -> Summary:
     place = observation.spec.place
     course = observation.course
-    tally = RequestTally(observation.conditions, final_counts_suffice=False)
+    tally = RequestTally(observation.conditions)
     for batch in observation.records:
         tally.add(batch)
     summary = Summary(place.cell("valid"), tally.facts())
@@ -42,7 +45,7 @@ def summarise_decode(observation: Observation) -> Summary:
     if not summary.cell.output_tokens:
         summary.cell = place.cell("failed")
         summary.why_unmeasured = NO_TOKEN_ARRIVED
-    tally.set_clock_columns(summary.cell)
+    tally.set_columns(summary.cell)
     if window:
         add_client_use(summary, course.meter)
     return summary
@@ -67,19 +70,13 @@ class _DecodeWindow:
         self._facts = summary.facts
 
         self._step_ns = median(self._records.gather(_mean_gap_ns)) or 0.0
-        aligned = at_whole_steps(self._records, asked, self._step_ns)
-        self._window = aligned or asked
-        if not aligned and asked.end_ns - asked.start_ns < thresholds.FEWEST_STEPS * self._step_ns:
+        self._stretch = choose_stretch(self._records, asked, self._streams, self._step_ns)
+        self._window = self._stretch.window
+        self._counted = self._stretch.counted
+        self._stopped_at = stop.precision if asked.stopped_early else None
+        is_short = asked.end_ns - asked.start_ns < thresholds.FEWEST_STEPS * self._step_ns
+        if is_short and not self._stretch.holds_whole_steps:
             self._facts.append(BrokenSteps(self._step_ns / 1e9))
-
-        first_tokens_ns = self._records.column("first_token_ns")
-        heard = first_tokens_ns > 0
-        self._counted = CountedTime.of(
-            first_tokens_ns[heard] + settling_ns(self._step_ns),
-            self._records.column("end_ns")[heard] + settling_ns(self._step_ns),
-            self._streams,
-            self._window,
-        )
 
     def add_all(self, tally: RequestTally) -> None:
         self._cell.window_start_ns = self._window.start_ns
@@ -88,12 +85,20 @@ class _DecodeWindow:
         self._cell.failed_requests = tally.errors.count
         samples = self._observation.samples
         in_window = [sample for sample in samples if sample.received_ns >= self._window.start_ns]
+        if self._stop.drain_s:
+            # The samples go on while the replies end, under a load that is no longer the cell's.
+            last_ns = self._window.end_ns + _EDGE_SAMPLE_NS + self._step_ns
+            in_window = [sample for sample in in_window if sample.sent_ns <= last_ns]
 
         self._add_streams(has_short_replies=tally.short_replies.count > 0)
-        self._add_total()
-        self._add_token_gaps()
+        add_rates(self._summary, self._records, self._stretch, self._step_ns, self._stopped_at)
+        self._add_gaps()
+        if not tally.hidden.is_guess:
+            self._add_speed_of_a_request()
         self._add_first_requests()
         self._add_server_side(in_window)
+        if tally.hidden.is_guess and self._cell.token_basis == "usage":
+            self._cell.token_basis = "estimate"
         self._add_pauses(in_window)
         add_gpu_figures(self._summary, in_window, self._observation.conditions)
 
@@ -114,44 +119,20 @@ class _DecodeWindow:
         ends_ns = self._records.gather(lambda batch: batch.completed()["end_ns"])
         self._cell.completed_requests = int(self._counted.in_window(ends_ns).sum())
 
-    def _add_total(self) -> None:
-        counted = self._counted
-        slices = thresholds.SLICES
-        total = 0
-        tokens_by_slice = np.zeros(slices)
-        waits_by_slice = np.zeros(slices)
+    def _add_gaps(self) -> None:
+        window = self._window
+        gaps = Gaps()
         for batch in self._records:
-            counts = counted.holds(batch.times)
-            total += int(batch.tokens[counts].sum())
-            has_gap = counts & batch.follows
-            elapsed_ns = counted.elapsed_ns(batch.times[has_gap])
-            places = (elapsed_ns * slices // (counted.length_ns + 1)).astype(np.int64)
-            tokens_by_slice += np.bincount(places, batch.tokens[has_gap], slices)
-            waits_by_slice += np.bincount(places, batch.gaps[has_gap], slices)
-        # Streams times their speed. To count a slice's tokens would add the noise of its edges.
-        rates = counted.mean_decoding(slices) * ratios(tokens_by_slice, waits_by_slice)
+            gaps.add(batch, self._counted.holds(batch.times))
+            began_ns = batch.times - batch.gaps
+            gaps.note_freezes(batch, (batch.times > window.start_ns) & (began_ns < window.end_ns))
+            # A stream that was cut while it waited had waited at least that long.
+            was_cut = batch.equals("outcome", "cancelled") & (batch.chunks > 0)
+            last_chunks_ns = batch.times[np.cumsum(batch.chunks)[was_cut] - 1]
+            gaps.note_wait(window.end_ns - int(last_chunks_ns.min(initial=window.end_ns)))
+        gaps.set_columns(self._cell)
 
-        self._cell.output_tokens = total
-        self._cell.set_total(total / (counted.length_ns / 1e9), self._margin(rates))
-        first_half, second_half = (median(half) for half in np.split(rates, 2))
-        if first_half and second_half:
-            self._facts.append(Drift(second_half / first_half - 1))
-
-    def _margin(self, rates: Floats) -> float | None:
-        margin = relative_margin(rates)
-        precision = self._stop.precision
-        if not (margin and precision and self._window.stopped_early):
-            return margin
-        # The rule that stopped it found the widened interval within that, on nearly these slices.
-        return max(margin, min(margin * thresholds.EARLY_STOP_WIDENING, precision))
-
-    def _add_token_gaps(self) -> None:
-        gaps = Distribution()
-        for batch in self._records:
-            has_gap = self._counted.holds(batch.times) & batch.follows
-            gaps.add(batch.gaps[has_gap] / batch.tokens[has_gap] / 1e6)
-        self._cell.latencies["gap"] = gaps.percentiles()
-
+    def _add_speed_of_a_request(self) -> None:
         by_request_ns = self._records.gather(
             lambda batch: batch.token_gap_ns(among=self._counted.in_window(batch.times))
         )
@@ -167,8 +148,7 @@ class _DecodeWindow:
         batches = [batch.arrow for batch in self._records.where(self._is_first_request)]
         firsts = Records(lambda: batches)
         ttft_ms = (firsts.column("first_token_ns") - firsts.column("sent_ns")) / 1e6
-        counted = firsts.column("prompt_tokens")
-        sizes = np.where(counted > 0, counted, firsts.column("intended_prompt_tokens"))
+        sizes = firsts.gather(lambda batch: batch.prompt_sizes)
         size = median(sizes)
         self._cell.prompt_tokens = None if size is None else round(size)
         self._cell.ttft_ms = median(ttft_ms)
@@ -189,7 +169,7 @@ class _DecodeWindow:
         if firsts.gather(lambda batch: batch.has("cached_tokens")).all():
             hits: int | None = int(firsts.column("cached_tokens").sum())
         else:
-            opened_ns = self._window.start_ns + _OPENING_SAMPLE_NS
+            opened_ns = self._window.start_ns + _EDGE_SAMPLE_NS
             samples = self._observation.samples
             hits = counters.cache_hits(sample for sample in samples if sample.sent_ns <= opened_ns)
         if hits is not None:
@@ -204,8 +184,12 @@ class _DecodeWindow:
 
     def _add_server_side(self, in_window: Sequence[Sample]) -> None:
         spans = counters.live_spans(in_window)
-        counters.add_token_counts(self._summary, self._observation, spans, self._step_ns)
-        self._facts.append(counters.foreign_requests(self._records, in_window))
+        counts = counters.add_token_counts(self._summary, self._observation, spans, self._step_ns)
+        estimates = self._stretch.estimates
+        estimates.predates_draining = self._stop.drain_s is None
+        self._facts.append(estimates)
+        self._cell.token_basis = token_basis(estimates, counts)
+        self._facts.append(counters.foreign_requests(self._observation, in_window))
         self._facts.append(counters.preemptions(self._observation))
         self._cell.acceptance = counters.acceptance(in_window)
         self._cell.server_tok_s = _server_rate(in_window, self._counted)
@@ -215,7 +199,14 @@ class _DecodeWindow:
         silence = pauses.silence(self._streams, in_window)
         self._facts.append(silence)
         if not silence.silent_streams:
-            self._facts.append(pauses.stall())
+            self._facts.append(pauses.stall(self._usual_gap_ns()))
+
+    def _usual_gap_ns(self) -> float:
+        """The median between arrivals, which pauses leave alone as they do not the mean."""
+        gaps = Distribution()
+        for batch in self._records:
+            gaps.add(batch.gaps[batch.gaps > thresholds.BURST_GAP_NS] / 1e6)
+        return (gaps.statistic("p50") or 0) * 1e6
 
 
 def _server_rate(samples: Sequence[Sample], counted: CountedTime) -> float | None:

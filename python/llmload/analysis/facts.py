@@ -37,6 +37,8 @@ class ShortReplies(Struct):
     #: The lengths of one of them.
     asked: int = 0
     got: int = 0
+    #: Those that the server ended for their length, under the one that was asked for.
+    capped: int = 0
 
 
 class Repetition(Struct):
@@ -44,14 +46,46 @@ class Repetition(Struct):
     looping_replies: int = 0
 
 
+class Replies(Struct):
+    """Sums over some replies, without any tokens that were never streamed."""
+
+    chunks: int = 0
+    tokens: int = 0
+    text_bytes: int = 0
+
+    @property
+    def tokens_per_chunk(self) -> float:
+        return self.tokens / max(self.chunks, 1)
+
+    @property
+    def bytes_per_token(self) -> float:
+        return self.text_bytes / max(self.tokens, 1)
+
+
 class Estimates(Struct):
     """What the server did not count."""
 
+    #: The replies behind the cell's figure that got no count.
     replies: int = 0
-    #: Of the replies that got no count at all.
-    tokens: int = 0
-    text_bytes: int = 0
+    #: The tokens in that figure; and those of them that nobody counted, or only we did.
+    figure_tokens: int = 0
+    uncounted_tokens: int = 0
+    tokenizer_tokens: int = 0
+    #: Of the figure's tokens, through counts of whole replies that lie only partly in it.
+    spread_variance: float = 0.0
+    uncounted: Replies = field(default_factory=Replies)
+    counted: Replies = field(default_factory=Replies)
     has_uncounted_prompts: bool = False
+    #: Measured by an llmload that cut every reply at the window's end.
+    predates_draining: bool = False
+
+
+class Hidden(Struct):
+    """Tokens that were counted and never streamed."""
+
+    tokens: int = 0
+    #: Whether the server did not say how many.
+    is_guess: bool = False
 
 
 class Chunks(Struct):
@@ -63,10 +97,17 @@ class Chunks(Struct):
     #: Runs of more tokens than a speculative step gives, each after a long gap.
     bursts: int = 0
     burst_tokens: int = 0
+    #: The tokens of those bursts that were one chunk each, and not a whole reply.
+    large_chunk_tokens: int = 0
 
     @property
     def came_in_bursts(self) -> bool:
         return self.burst_tokens > thresholds.BUFFERED_SHARE * self.tokens
+
+    @property
+    def came_in_large_chunks(self) -> bool:
+        """A proxy that buffers passes chunks on late, and leaves each as it was."""
+        return self.came_in_bursts and self.large_chunk_tokens > self.burst_tokens / 2
 
 
 class Decoding(Struct, frozen=True):
@@ -97,10 +138,20 @@ class Silence(Struct, frozen=True):
 
 
 class Stall(Struct, frozen=True):
-    """The longest pause of every stream at once."""
+    """The pauses of every stream at once."""
 
-    length_s: float
+    pauses: int
+    total_s: float
+    longest_s: float
     counted_s: float
+
+
+class Precision(Struct, frozen=True):
+    """Of the cell's main figure."""
+
+    margin: float
+    #: What would narrow it.
+    remedy: str
 
 
 class BrokenSteps(Struct, frozen=True):
@@ -140,6 +191,25 @@ class TokenCounts(Struct, frozen=True):
     ours_at_least: int
     ours_at_most: int
     streams: int = 1
+
+    @property
+    def server_made_more(self) -> bool:
+        return self.server > self.ours_at_most * (1 + thresholds.COUNT_TOLERANCE)
+
+    @property
+    def server_made_fewer(self) -> bool:
+        return self.server < self.ours_at_least * (1 - thresholds.COUNT_TOLERANCE)
+
+    @property
+    def agree(self) -> bool:
+        return self.server > 0 and not (self.server_made_more or self.server_made_fewer)
+
+    @property
+    def agree_closely(self) -> bool:
+        """With no slack for the timing of the samples, which must itself be small."""
+        tolerance = thresholds.COUNT_TOLERANCE * self.server
+        is_sharp = self.ours_at_most - self.ours_at_least <= 2 * tolerance
+        return self.server > 0 and is_sharp and abs(self.server - self.ours) <= tolerance
 
 
 class ForeignRequests(Struct, frozen=True):
@@ -184,6 +254,15 @@ class IdleStreams(Struct, frozen=True):
     idle_s: float
 
 
+class PartOfSending(Struct, frozen=True):
+    """Means over the requests due in it, and the tokens that came in it."""
+
+    ttft_s: float
+    token_gap_s: float
+    #: What a typical request would take at that pace. It shows a trend, and is never quoted.
+    typical_s: float
+
+
 class Sending(Struct, frozen=True):
     """How an open loop kept its schedule."""
 
@@ -191,8 +270,8 @@ class Sending(Struct, frozen=True):
     achieved_rate: float | None
     lag_p99_ms: float | None
     seconds: float
-    #: What a typical request took in each equal part of that time; empty with too few requests.
-    waits_s: list[float]
+    #: Equal parts of that time; empty with too few requests.
+    parts: list[PartOfSending]
 
     @property
     def fell_behind(self) -> bool:

@@ -1,10 +1,11 @@
-"""The 95% interval of a rate, from the rates of its slices."""
+"""95% intervals: of a rate, from the rates of its slices, and of a median."""
 
 import math
 
 import numpy as np
 
 from llmload.analysis import thresholds
+from llmload.model.cell import Rate
 from llmload.model.records import Floats
 
 #: By degrees of freedom. Between two entries, the wider one is used.
@@ -17,20 +18,30 @@ _STUDENT_T = {
     7: 2.365,
     8: 2.306,
     9: 2.262,
-    15: 2.131,
-    30: 2.042,
 }
+_FEWEST_DEGREES = min(_STUDENT_T)
+_JITTER_CORRELATION = -0.5
+#: The chance that an interval lies wholly on one given side of the truth.
+_TAIL = 0.025
+#: The median of a few samples varies this much more than their mean.
+_MEDIAN_OVER_MEAN = 1.2
 
 
-def relative_margin(rates: Floats) -> float | None:
-    """Half the interval's width, as a share of the mean; None with under three slices.
+def student_t(degrees: int) -> float:
+    return _STUDENT_T[max(listed for listed in _STUDENT_T if listed <= degrees)]
+
+
+def relative_margin(rates: Floats, *, detrended: bool = False) -> float | None:
+    """Half the interval's width, as a share of the mean; None with too few slices.
 
     Neighbouring slices are alike when step times wobble slowly, and then say less than their
     number suggests. The interval is widened as for a first-order autoregression.
     """
     rates = rates[np.isfinite(rates)]
     count = len(rates)
-    if count < 3 or rates.mean() <= 0:
+    fitted = 2 if detrended else 1
+    degrees = count - fitted
+    if degrees < _FEWEST_DEGREES or rates.mean() <= 0:
         return None
     mean = float(rates.mean())
     deviations = rates - mean
@@ -39,8 +50,45 @@ def relative_margin(rates: Floats) -> float | None:
         return 0.0
     measured = float(deviations[1:] @ deviations[:-1]) / squares
     # The plain estimate runs low in a short series, by about this much.
-    unbiased = measured + (1 + 4 * measured) / count
-    correlation = min(max(unbiased, 0.0), thresholds.MAX_CORRELATION)
-    student_t = _STUDENT_T[max(degrees for degrees in _STUDENT_T if degrees < count)]
-    error = math.sqrt(squares / (count - 1) / count * (1 + correlation) / (1 - correlation))
-    return student_t * error / mean
+    unbiased = measured + (fitted + (3 + fitted) * measured) / count
+    # A late token shortens the next wait, but it takes many slices to be sure of that.
+    correlation = max(unbiased, _JITTER_CORRELATION if count > thresholds.SLICES else 0.0)
+    independent = max(
+        count * (1 - correlation) / (1 + correlation), thresholds.LEAST_INDEPENDENT_SLICES
+    )
+    error = math.sqrt(squares / degrees / independent)
+    return student_t(min(degrees, thresholds.SLICES - fitted)) * error / mean
+
+
+def rate_within(tok_s: float, margin: float | None) -> Rate:
+    """No interval is narrower than the method's own resolution."""
+    return Rate.within(tok_s, None if margin is None else max(margin, thresholds.LEAST_MARGIN))
+
+
+def median_rate(samples: Floats) -> Rate:
+    """The median of independent samples, with its own interval from three of them on."""
+    ordered = np.sort(samples)
+    count = len(ordered)
+    middle = float(np.median(ordered))
+    if count <= _FEWEST_DEGREES:
+        return Rate(middle)
+    rank = _rank_of_bound(count)
+    if rank:
+        low, high = float(ordered[rank - 1]), float(ordered[-rank])
+    else:
+        # Even the whole range of so few misses the median too often, so take them as log-normal.
+        error = _MEDIAN_OVER_MEAN * float(np.log(ordered).std(ddof=1)) / math.sqrt(count)
+        factor = math.exp(student_t(count - 1) * error)
+        low, high = middle / factor, middle * factor
+    least = middle * thresholds.LEAST_MARGIN
+    return Rate(middle, min(low, middle - least), max(high, middle + least))
+
+
+def _rank_of_bound(count: int) -> int:
+    """The sample of this rank from either end bounds the median; 0 if none does surely enough."""
+    chance = 0.0
+    for below in range(count):
+        chance += math.comb(count, below) / 2**count
+        if chance > _TAIL:
+            return below
+    return 0

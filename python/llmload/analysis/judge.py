@@ -1,6 +1,10 @@
 """The one way from an observation to a cell, for a live run and for a stored one."""
 
+from dataclasses import replace
+
+from llmload.analysis.counters import with_usable_counters
 from llmload.analysis.decode import summarise_decode
+from llmload.analysis.hidden import with_hidden_tokens_first
 from llmload.analysis.load import summarise_load
 from llmload.analysis.prefill import summarise_prefill
 from llmload.analysis.verdict import give_verdict
@@ -24,7 +28,9 @@ def judge(observation: Observation) -> Cell:
         if refused:
             return refused
 
-    cell = give_verdict(_SUMMARISE[place.phase](observation))
+    records = with_hidden_tokens_first(observation.records, observation.conditions.calibration)
+    evidence = with_usable_counters(replace(observation, records=records))
+    cell = give_verdict(_SUMMARISE[place.phase](evidence))
     if course.ending in _CUT_SHORT:
         cell.status = "interrupted"
     elif course.ending != "complete":

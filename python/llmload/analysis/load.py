@@ -1,24 +1,24 @@
 """The figures and facts of a load cell: one closed or open loop, run to its end."""
 
-import numpy as np
-
 from llmload.analysis import counters, thresholds, trend
 from llmload.analysis.client import add_client_use
+from llmload.analysis.evidence import token_basis
 from llmload.analysis.facts import (
     ForeignRequests,
     FullLoad,
     IdleStreams,
+    Precision,
     Sending,
     TokenCounts,
     Unknown,
 )
 from llmload.analysis.gpus import add_gpu_figures
-from llmload.analysis.interval import relative_margin
 from llmload.analysis.load_tally import LoadTally
+from llmload.analysis.steady import steady_rate
 from llmload.analysis.verdict import NO_TOKEN_ARRIVED, Summary
-from llmload.model.cell import Cell, ErrorCount
+from llmload.model.cell import Cell, ErrorCount, Rate
 from llmload.model.observation import Observation
-from llmload.model.records import Records, ratios
+from llmload.model.records import Records
 from llmload.model.spec import ClosedLoop
 
 _ONLY_WARMUP = "Every request began in the warm-up, so none was measured. Shorten --warmup."
@@ -34,12 +34,12 @@ def summarise_load(observation: Observation) -> Summary:
     if not tally.all_ends.count:
         return Summary(cell, why_unmeasured="No request was sent.")
 
-    summary = Summary(cell, tally.requests.facts())
+    summary = Summary(cell, [*tally.requests.facts(), tally.estimates])
     errors = tally.requests.errors
     cell.completed_requests = tally.completed.requests
     cell.failed_requests = errors.count
     cell.errors = [ErrorCount(kind, count) for kind, count in errors.by_kind.most_common()]
-    tally.requests.set_clock_columns(cell)
+    tally.requests.set_columns(cell)
     add_client_use(summary, observation.course.meter)
     if observation.course.ending != "complete" and not errors.requests:
         summary.why_unmeasured = _STOPPED_IN_WARMUP
@@ -52,20 +52,23 @@ def summarise_load(observation: Observation) -> Summary:
         return summary
 
     schedule = observation.spec.lane.schedule
-    margin = None
+    steady = steady_rate(observation, tally)
     if isinstance(schedule, ClosedLoop):
-        margin = _closed_loop_margin(observation.records, tally)
+        # An open loop's rate is its schedule's, so its interval only shows the luck of arrivals.
+        if steady and steady.margin is not None:
+            summary.facts.append(Precision(steady.margin, "Run the load for longer."))
         summary.facts.append(IdleStreams(tally.send_lag_ns / schedule.streams / 1e9))
     else:
         sending = _sending(observation.records, tally)
         cell.offered_rate = sending.offered_rate
         cell.achieved_rate = sending.achieved_rate
         summary.facts.append(sending)
-    _set_rates(cell, tally, margin)
+    _set_rates(cell, tally, steady)
     _set_latencies(cell, tally)
     _set_prompts(cell, tally, observation)
-    summary.facts.append(_full_load(observation.records, tally, cell))
-    _add_server_side(summary, observation, tally.start_ns)
+    if steady:
+        summary.facts.append(FullLoad(steady.tok_s, cell.total_tok_s or 0))
+    _add_server_side(summary, observation, tally)
     return summary
 
 
@@ -79,14 +82,27 @@ def _what_was_lost(observation: Observation, tally: LoadTally) -> str:
     return f"{lost} No request ended in its last {waited_s:,.0f} s or more."
 
 
-def _set_rates(cell: Cell, tally: LoadTally, margin: float | None) -> None:
+def _total(tok_s: float, steady: Rate | None) -> Rate:
+    """The start and the drain happen once, so all that they cost counts as uncertain."""
+    if steady is None or steady.margin is None:
+        return Rate(tok_s)
+    loss = abs(steady.tok_s / tok_s - 1)
+    margin = steady.margin + loss
+    is_telling = loss <= thresholds.DRAIN_LOSS and margin <= thresholds.IMPRECISE
+    return Rate.within(tok_s, margin if is_telling else None)
+
+
+def _set_rates(cell: Cell, tally: LoadTally, steady: Rate | None) -> None:
     work = tally.work
     length_s = (tally.all_ends.last_ns - tally.start_ns) / 1e9
     cell.window_start_ns = tally.start_ns
     cell.window_end_ns = tally.all_ends.last_ns
     cell.measured_s = length_s
     cell.output_tokens = work.output_tokens
-    cell.set_total(work.output_tokens / length_s, margin)
+    cell.set_total(_total(work.output_tokens / length_s, steady))
+    if steady:
+        cell.set_steady(steady)
+    cell.mean_context = work.contexts / work.output_tokens
     cell.request_rate = work.requests / length_s
     cell.prompt_tok_s = work.prompt_tokens / length_s or None
     cell.active_requests = work.decoding_ns / 1e9 / length_s
@@ -96,8 +112,9 @@ def _set_rates(cell: Cell, tally: LoadTally, margin: float | None) -> None:
 
 
 def _set_latencies(cell: Cell, tally: LoadTally) -> None:
-    distributions = {**tally.completed.latencies, "gap": tally.gaps, "send_lag": tally.send_lag}
+    distributions = {**tally.completed.latencies, "send_lag": tally.send_lag}
     cell.latencies = {name: values.percentiles() for name, values in distributions.items()}
+    tally.gaps.set_columns(cell)
     cell.ttft_ms = cell.latency("ttft").p50
     cell.itl_ms = cell.latency("itl").p50
     cell.per_request_tok_s = 1e3 / cell.itl_ms if cell.itl_ms else None
@@ -118,50 +135,25 @@ def _set_prompts(cell: Cell, tally: LoadTally, observation: Observation) -> None
         cell.cached_share = min(1.0, hits / all_tokens) if all_tokens else None
 
 
-def _closed_loop_margin(records: Records, tally: LoadTally) -> float | None:
-    """From streams times tokens over latency, which the start and the drain leave alone."""
-    slices = thresholds.SLICES
-    tokens_by_slice = np.zeros(slices)
-    waits_by_slice = np.zeros(slices)
-    for batch in records:
-        completed = tally.after_warmup(batch).completed()
-        ends_ns = completed["end_ns"]
-        progress = (ends_ns - tally.ends.first_ns) / (tally.ends.length_ns + 1)
-        places = (progress * slices).astype(np.int64)
-        tokens_by_slice += np.bincount(places, completed["output_tokens"], slices)
-        waits_by_slice += np.bincount(places, ends_ns - completed["due_ns"], slices)
-    return relative_margin(ratios(tokens_by_slice, waits_by_slice))
-
-
 def _sending(records: Records, tally: LoadTally) -> Sending:
     due = tally.due
     completed = tally.completed
-    waits_s: list[float] = []
+    parts = []
     if completed.requests >= thresholds.TREND_REQUESTS and due.length_ns > 0:
         reply_tokens = completed.output_tokens / completed.requests
-        waits_s = trend.waits_by_part_s(records, due.first_ns, due.last_ns, reply_tokens).tolist()
+        parts = trend.parts_of_sending(records, due.first_ns, due.last_ns, reply_tokens)
     return Sending(
         offered_rate=due.rate,
         achieved_rate=tally.sent.rate,
         lag_p99_ms=tally.send_lag.statistic("p99"),
         seconds=due.length_ns / 1e9,
-        waits_s=waits_s,
+        parts=parts,
     )
 
 
-def _full_load(records: Records, tally: LoadTally, cell: Cell) -> FullLoad | None:
-    """It lasts from when the first request ends, and the server has filled, to the last sending."""
-    start_ns = max(tally.all_ends.first_ns, tally.start_ns)
-    end_ns = tally.sent.last_ns
-    length_s = (end_ns - start_ns) / 1e9
-    if length_s < max(thresholds.FULL_LOAD_S, thresholds.FULL_LOAD_SHARE * (cell.measured_s or 0)):
-        return None
-    at_start, at_end = records.tokens_by(np.array([start_ns, end_ns]))
-    return FullLoad(float((at_end - at_start) / length_s), cell.total_tok_s or 0)
-
-
-def _add_server_side(summary: Summary, observation: Observation, start_ns: int) -> None:
+def _add_server_side(summary: Summary, observation: Observation, tally: LoadTally) -> None:
     samples = observation.samples
+    counts = None
     if observation.course.ending == "unfinished":
         # The server's counters include them, so they would pass for someone else's.
         summary.facts.append(Unknown(TokenCounts, _OPEN_REQUESTS_LOST))
@@ -170,10 +162,11 @@ def _add_server_side(summary: Summary, observation: Observation, start_ns: int) 
         # Only a counter that ran from the start: short requests end between the samples of others.
         spans = [span for span in counters.live_spans(samples) if span.first is samples[0]]
         step_ns = (summary.cell.itl_ms or 0) * 1e6
-        counters.add_token_counts(summary, observation, spans, step_ns)
-        summary.facts.append(counters.foreign_requests(observation.records, samples))
+        counts = counters.add_token_counts(summary, observation, spans, step_ns)
+        summary.facts.append(counters.foreign_requests(observation, samples))
+    summary.cell.token_basis = token_basis(tally.estimates, counts)
     summary.facts.append(counters.preemptions(observation))
 
-    after_warmup = [sample for sample in samples if sample.received_ns >= start_ns]
+    after_warmup = [sample for sample in samples if sample.received_ns >= tally.start_ns]
     summary.cell.acceptance = counters.acceptance(after_warmup)
     add_gpu_figures(summary, after_warmup, observation.conditions)

@@ -5,6 +5,10 @@ from collections import defaultdict
 import numpy as np
 
 from llmload.analysis.distribution import Distribution
+from llmload.analysis.evidence import add_evidence
+from llmload.analysis.facts import Estimates
+from llmload.analysis.gaps import Gaps
+from llmload.analysis.hidden import GUESSED
 from llmload.analysis.objectives import ObjectiveTally
 from llmload.analysis.requests import RequestTally
 from llmload.model.cell import TurnFigures
@@ -23,15 +27,11 @@ _LATENCIES_BY_TURN = ("ttft", "itl", "latency")
 
 
 def _latencies_ms(batch: Batch) -> dict[str, Floats]:
-    latencies = {"itl": batch.token_gap_ns() / 1e6}
+    is_guess = batch.equals("counted_by", GUESSED)
+    latencies = {"itl": np.where(is_guess, np.nan, batch.token_gap_ns() / 1e6)}
     for name, (start, end) in _BETWEEN.items():
         latencies[name] = np.where(batch.has(end), (batch[end] - batch[start]) / 1e6, np.nan)
     return latencies
-
-
-def _prompt_sizes(batch: Batch) -> Ints:
-    counted = batch.has("prompt_tokens")
-    return np.where(counted, batch["prompt_tokens"], batch["intended_prompt_tokens"])
 
 
 class Completed:
@@ -48,7 +48,7 @@ class Completed:
         self._told_prompt_tokens = 0
 
     def add(self, batch: Batch, latencies: dict[str, Floats]) -> None:
-        sizes = _prompt_sizes(batch)
+        sizes = batch.prompt_sizes
         self.requests += len(batch)
         self.prompt_tokens += int(sizes.sum())
         self.output_tokens += int(batch["output_tokens"].sum())
@@ -89,6 +89,8 @@ class Work:
         self.prompt_tokens = 0
         self.output_tokens = 0
         self.decoding_ns = 0
+        #: The sum of the contexts at which the output tokens were made.
+        self.contexts = 0.0
 
     def add(self, completed: Batch) -> None:
         came_after = completed.times > self._start_ns
@@ -100,9 +102,10 @@ class Work:
         gaps_after = np.minimum(completed.gaps, completed.times - self._start_ns)[came_after]
 
         self.requests += float(share_after.sum())
-        self.prompt_tokens += int(_prompt_sizes(completed)[prefilled_after].sum())
+        self.prompt_tokens += int(completed.prompt_sizes[prefilled_after].sum())
         self.output_tokens += int(tokens_after.sum())
         self.decoding_ns += int(gaps_after.sum())
+        self.contexts += float(tokens_after @ (completed.prompt_sizes + tokens - tokens_after / 2))
 
 
 class Moments:
@@ -133,14 +136,16 @@ class LoadTally:
 
     def __init__(self, observation: Observation) -> None:
         spec = observation.spec
+        self.load_start_ns = observation.course.start_ns
         #: The end of the warm-up.
-        self.start_ns = observation.course.start_ns + spec.sending.warmup_ns
+        self.start_ns = self.load_start_ns + spec.sending.warmup_ns
 
-        self.requests = RequestTally(observation.conditions, final_counts_suffice=True)
+        self.requests = RequestTally(observation.conditions)
+        self.estimates = Estimates()
         self.completed = Completed()
         self.by_turn: dict[int, Completed] = defaultdict(Completed)
         self.work = Work(self.start_ns)
-        self.gaps = Distribution()
+        self.gaps = Gaps()
         self.send_lag = Distribution()
         self.send_lag_ns = 0
         #: Of each conversation's first turn.
@@ -161,6 +166,8 @@ class LoadTally:
         self.all_prompt_tokens += int(batch["prompt_tokens"].sum())
         self.all_ends.add(batch["end_ns"])
         self.work.add(completed)
+        add_evidence(self.estimates, completed.where(completed["end_ns"] > self.start_ns))
+        self.gaps.note_freezes(batch, batch.times > self.start_ns)
         self._add_sent(self.after_warmup(batch))
         self._add_completed(self.after_warmup(completed))
 
@@ -177,7 +184,7 @@ class LoadTally:
     def _add_completed(self, batch: Batch) -> None:
         latencies = _latencies_ms(batch)
         self.completed.add(batch, latencies)
-        self.gaps.add(batch.gaps[batch.follows] / batch.tokens[batch.follows] / 1e6)
+        self.gaps.add(batch)
         self.objectives.add(batch, latencies)
 
         turns = batch["turn"]

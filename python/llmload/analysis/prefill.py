@@ -6,28 +6,37 @@ import numpy as np
 
 from llmload.analysis import counters, thresholds
 from llmload.analysis.checks.answers import NEVER_STORED
+from llmload.analysis.client import add_client_use
 from llmload.analysis.distribution import percentiles_of
-from llmload.analysis.facts import ForeignRequests, Unknown, WarmSamples
+from llmload.analysis.facts import Estimates, ForeignRequests, Precision, Unknown, WarmSamples
 from llmload.analysis.gpus import add_gpu_figures
-from llmload.analysis.interval import relative_margin
+from llmload.analysis.interval import median_rate
 from llmload.analysis.requests import RequestTally
 from llmload.analysis.verdict import NO_TOKEN_ARRIVED, Summary
+from llmload.model.cell import Rate
 from llmload.model.observation import Observation
-from llmload.model.records import Ints, Records
+from llmload.model.records import Floats, Ints, Records
 from llmload.model.server import Sample
 
 #: The server's samples around each round of warming.
 _Rounds = list[list[Sample]]
 #: A round has one reading of the counters before it, and one after.
 _READINGS_IN_A_ROUND = 2
+_TOO_QUICK = (
+    "The prompt took so little time that its samples show the jitter of a request, and give no "
+    "interval for the speed of prefill. A longer context does."
+)
+_HITS_UNKNOWN = (
+    "The server does not say what it took from its cache. "
+    "Turn on its /metrics, or its count of cached tokens in the usage."
+)
 
 
 def summarise_prefill(observation: Observation) -> Summary:
-    tally = RequestTally(observation.conditions, final_counts_suffice=True)
+    tally = RequestTally(observation.conditions)
     for batch in observation.records:
         tally.add(batch)
     # One token a request is too few to say anything about the output.
-    tally.estimates.replies = 0
     tally.short_replies.count = 0
     cell = observation.spec.place.cell("valid")
     summary = Summary(cell, tally.facts())
@@ -41,20 +50,32 @@ def summarise_prefill(observation: Observation) -> Summary:
     stops_ns = np.where(first_tokens_ns > 0, first_tokens_ns, completed.column("end_ns"))
     ttft_ms = np.maximum(stops_ns - completed.column("sent_ns"), 1) / 1e6
     counted = completed.column("prompt_tokens")
-    sizes = np.where(counted > 0, counted, completed.column("intended_prompt_tokens"))
-    speeds = sizes / ttft_ms * 1e3
+    sizes = completed.gather(lambda batch: batch.prompt_sizes)
+    rounds = [list(own) for _, own in groupby(observation.samples, lambda sample: sample.round)]
+    cached = _cached_tokens(completed, rounds)
+    computed = sizes if cached is None else np.maximum(sizes - cached, 1)
 
-    cell.set_total(float(np.median(speeds)), relative_margin(speeds))
+    rate = median_rate(computed / ttft_ms * 1e3)
+    is_only_jitter = (
+        np.median(ttft_ms) < thresholds.JITTERY_TTFT_MS
+        and (rate.margin or 0) > thresholds.IMPRECISE
+    )
+    cell.set_total(Rate(rate.tok_s) if is_only_jitter else rate)
+    cell.token_basis = "usage" if counted.all() else "estimate"
     cell.prompt_tokens = round(float(np.median(sizes)))
     cell.ttft_ms = float(np.median(ttft_ms))
     cell.latencies["ttft"] = percentiles_of(ttft_ms)
     cell.completed_requests = len(sizes)
     cell.failed_requests = tally.errors.count
-    tally.set_clock_columns(cell)
-    tally.estimates.has_uncounted_prompts = not counted.all()
+    tally.set_columns(cell)
 
-    rounds = [list(own) for _, own in groupby(observation.samples, lambda sample: sample.round)]
-    summary.facts.append(_warm_samples(observation, completed, sizes, rounds, tally))
+    add_client_use(summary, observation.course.meter)
+    summary.facts.append(Estimates(has_uncounted_prompts=not counted.all()))
+    if is_only_jitter:
+        summary.facts.append(Unknown(Precision, _TOO_QUICK))
+    elif rate.margin is not None:
+        summary.facts.append(Precision(rate.margin, "A higher --concurrency gives more samples."))
+    summary.facts.append(_warm_samples(observation, cached, sizes, tally))
     summary.facts.append(_foreign_requests(observation, rounds))
     if rounds:
         # The readings before and after a round are of an idle GPU.
@@ -62,16 +83,23 @@ def summarise_prefill(observation: Observation) -> Summary:
     return summary
 
 
+def _cached_tokens(completed: Records, rounds: _Rounds) -> Floats | None:
+    """Of each sample, by its usage or else by the server's counter; None if neither tells."""
+    cached = completed.column("cached_tokens").astype(np.float64)
+    hits = [counters.cache_hits(samples) for samples in rounds]
+    if not cached.any() and any(count is not None for count in hits):
+        return np.full(len(cached), sum(count or 0 for count in hits) / len(cached))
+    return cached if completed.gather(lambda batch: batch.has("cached_tokens")).any() else None
+
+
 def _warm_samples(
-    observation: Observation, completed: Records, sizes: Ints, rounds: _Rounds, tally: RequestTally
+    observation: Observation, cached: Floats | None, sizes: Ints, tally: RequestTally
 ) -> WarmSamples | Unknown:
     calibration = observation.conditions.calibration
     if calibration is None:
         return Unknown(WarmSamples, NEVER_STORED)
-    cached = completed.column("cached_tokens").astype(np.float64)
-    if not cached.any():
-        hits = sum(counters.cache_hits(samples) or 0 for samples in rounds)
-        cached = np.full(len(sizes), hits / len(sizes))
+    if cached is None:
+        return Unknown(WarmSamples, _HITS_UNKNOWN)
     tolerance = np.maximum(thresholds.WARM_SHARE * sizes, thresholds.PROMPT_TOLERANCE_TOKENS)
     return WarmSamples(
         samples=tally.errors.requests,
@@ -84,7 +112,7 @@ def _foreign_requests(observation: Observation, rounds: _Rounds) -> ForeignReque
     if observation.conditions.engine.gauges_lag:
         return Unknown(ForeignRequests, "The server's gauges lag too much for a prefill.")
     by_round = [
-        counters.foreign_requests(observation.records, samples, _READINGS_IN_A_ROUND)
+        counters.foreign_requests(observation, samples, _READINGS_IN_A_ROUND)
         for samples in rounds or [[]]
     ]
     known = [fact for fact in by_round if isinstance(fact, ForeignRequests)]

@@ -1,12 +1,33 @@
 """What single requests show, in any kind of cell."""
 
+from collections import Counter
+
 import numpy as np
 
 from llmload.analysis import thresholds
-from llmload.analysis.facts import Chunks, Errors, Estimates, Repetition, ShortReplies, WrongPrompts
-from llmload.model.cell import Cell
+from llmload.analysis.facts import (
+    Chunks,
+    Errors,
+    Hidden,
+    Repetition,
+    ShortReplies,
+    Unknown,
+    WrongPrompts,
+)
+from llmload.analysis.hidden import GUESSED
+from llmload.model.cell import Cell, FinishCount
 from llmload.model.observation import Conditions
 from llmload.model.records import Batch, Ints, Mask
+
+#: What servers call the end of a reply that reached its limit.
+_AT_THE_LIMIT = ("length", "max_tokens", "MAX_TOKENS")
+_NO_REASON = "none"
+#: A server that gives each reply a reason of its own must not fill the cell's row.
+_MOST_FINISH_REASONS = 16
+_NO_PROMPT_COUNTED = (
+    "The server did not say how long it found the prompts. "
+    "Use a gateway that passes stream_options on."
+)
 
 
 def is_wrong_size(meant: Ints | float, counted: Ints | float) -> Mask:
@@ -15,26 +36,30 @@ def is_wrong_size(meant: Ints | float, counted: Ints | float) -> Mask:
 
 
 class RequestTally:
-    def __init__(self, conditions: Conditions, *, final_counts_suffice: bool) -> None:
-        """A final count suffices where whole requests are measured, and not a window of them."""
+    def __init__(self, conditions: Conditions) -> None:
         self._conditions = conditions
-        self._final_counts_suffice = final_counts_suffice
+        self._reconnects: int | None = None
+        self._finish_reasons: Counter[str] = Counter()
+        self._has_sized_prompts = False
+        self._has_counted_prompts = False
         self.errors = Errors()
         self.wrong_prompts = WrongPrompts()
         self.short_replies = ShortReplies()
         self.repetition = Repetition()
-        self.estimates = Estimates()
+        self.hidden = Hidden()
         self.chunks = Chunks()
 
     def facts(self) -> list[object]:
+        sizes_are_unknown = self._has_sized_prompts and not self._has_counted_prompts
         return [
             self._conditions.engine,
             self._conditions.calibration,
+            self._conditions.deployment,
             self.errors,
-            self.wrong_prompts,
+            Unknown(WrongPrompts, _NO_PROMPT_COUNTED) if sizes_are_unknown else self.wrong_prompts,
             self.short_replies,
             self.repetition,
-            self.estimates,
+            self.hidden,
             self.chunks,
         ]
 
@@ -43,10 +68,14 @@ class RequestTally:
         self._add_prompt_sizes(batch)
         self._add_reply_lengths(batch)
         self._add_repetition(batch)
-        self._add_estimates(batch)
+        self._add_endings(batch)
+        self._add_hidden_tokens(batch)
         self._add_chunks(batch)
 
-    def set_clock_columns(self, cell: Cell) -> None:
+    def set_columns(self, cell: Cell) -> None:
+        cell.reconnects = self._reconnects
+        reasons = self._finish_reasons.most_common(_MOST_FINISH_REASONS)
+        cell.finish_reasons = [FinishCount(reason, count) for reason, count in reasons]
         cell.merged_chunks = self.chunks.merged
         if not self.chunks.count:
             cell.clock = None
@@ -64,6 +93,8 @@ class RequestTally:
     def _add_prompt_sizes(self, batch: Batch) -> None:
         meant = batch["intended_prompt_tokens"]
         counted = batch["prompt_tokens"]
+        self._has_sized_prompts |= bool(meant[batch.chunks > 0].any())
+        self._has_counted_prompts |= bool(counted.any())
         wrong = np.flatnonzero((meant > 0) & (counted > 0) & is_wrong_size(meant, counted))
         if len(wrong):
             self.wrong_prompts.count += len(wrong)
@@ -71,10 +102,18 @@ class RequestTally:
             self.wrong_prompts.counted = int(counted[wrong[0]])
 
     def _add_reply_lengths(self, batch: Batch) -> None:
-        asked = batch["intended_output_tokens"]
+        at_the_limit = np.any([batch.equals("finish_reason", one) for one in _AT_THE_LIMIT], axis=0)
+        forced = batch["intended_output_tokens"]
+        asked = np.maximum(forced, batch["max_tokens"] * at_the_limit)
         got = batch["output_tokens"]
-        is_short = got < thresholds.FULL_LENGTH_SHARE * asked
-        short = np.flatnonzero(batch.equals("outcome", "completed") & is_short)
+        # A reply in chunks of several tokens only looks short if nothing counted them.
+        is_known = ~(at_the_limit & batch.equals("counted_by", "chunks"))
+        # A tokenizer cuts a text up otherwise than the model that wrote it did.
+        is_ours = batch.equals("counted_by", "tokenizer")
+        share = np.where(is_ours, thresholds.RECOUNTED_LENGTH_SHARE, thresholds.FULL_LENGTH_SHARE)
+        is_short = batch.equals("outcome", "completed") & is_known & (got < share * asked)
+        short = np.flatnonzero(is_short)
+        self.short_replies.capped += int((is_short & at_the_limit).sum())
         if len(short):
             self.short_replies.count += len(short)
             self.short_replies.asked = int(asked[short[0]])
@@ -85,35 +124,41 @@ class RequestTally:
         self.repetition.scored_replies += len(scores)
         self.repetition.looping_replies += int((scores > thresholds.LOOPING_SCORE).sum())
 
-    def _add_estimates(self, batch: Batch) -> None:
-        tokens = batch["output_tokens"]
-        uncounted = batch.equals("counted_by", "chunks")
-        estimated = uncounted
-        if not self._final_counts_suffice:
-            estimated = ~batch.equals("counted_by", "running")
-        self.estimates.replies += int((estimated & (tokens > 0)).sum())
-        self.estimates.tokens += int(tokens[uncounted].sum())
-        self.estimates.text_bytes += int(batch["text_bytes"][uncounted].sum())
+    def _add_endings(self, batch: Batch) -> None:
+        if batch.has("reconnects").any():
+            self._reconnects = (self._reconnects or 0) + int(batch["reconnects"].sum())
+        reasons = batch.arrow["finish_reason"].filter(batch.equals("outcome", "completed"))
+        for entry in reasons.value_counts().to_pylist():
+            self._finish_reasons[entry["values"] or _NO_REASON] += entry["counts"]
+
+    def _add_hidden_tokens(self, batch: Batch) -> None:
+        self.hidden.tokens += int(batch["hidden_tokens"].sum())
+        self.hidden.is_guess |= bool(batch.equals("counted_by", GUESSED).any())
 
     def _add_chunks(self, batch: Batch) -> None:
         self.chunks.count += len(batch.times)
-        self.chunks.tokens += int(batch["output_tokens"].sum())
+        self.chunks.tokens += int((batch["output_tokens"] - batch["hidden_tokens"]).sum())
         self.chunks.merged += int(batch["merged_chunks"].sum())
         self.chunks.unstamped += int(batch["unstamped_chunks"].sum())
         if len(batch.times):
-            bursts = _burst_sizes(batch, bool(self._conditions.engine.speculative))
+            bursts, is_one_chunk = _bursts(batch, bool(self._conditions.engine.speculative))
             self.chunks.bursts += len(bursts)
             self.chunks.burst_tokens += int(bursts.sum())
+            self.chunks.large_chunk_tokens += int(bursts[is_one_chunk].sum())
 
 
-def _burst_sizes(batch: Batch, speculative: bool) -> Ints:
-    """The tokens of each run of chunks that came together, if no step gives that many."""
+def _bursts(batch: Batch, speculative: bool) -> tuple[Ints, Mask]:
+    """The tokens of each run of chunks that came together, if no step gives that many.
+
+    With them comes whether each was a single chunk of a longer reply.
+    """
     usual_gap_ns = np.nan_to_num(batch.token_gap_ns())
     together_ns = np.minimum(usual_gap_ns / 4, thresholds.BURST_GAP_NS)
     joins_run = batch.follows & (batch.gaps <= together_ns[batch.owners])
     starts = np.flatnonzero(~joins_run)
     sizes = np.add.reduceat(batch.tokens, starts)
     owners = batch.owners[starts]
+    sizes -= batch["hidden_tokens"][owners] * ~batch.follows[starts]
 
     since_sent_ns = batch.times[starts] - batch["sent_ns"][owners]
     waits_ns = np.where(batch.follows[starts], batch.gaps[starts], since_sent_ns)
@@ -121,5 +166,7 @@ def _burst_sizes(batch: Batch, speculative: bool) -> Ints:
     is_burst = (sizes > step_tokens) & (waits_ns >= thresholds.LONG_GAP_NS)
     # One burst is a hiccup, unless it is the whole reply.
     has_others = np.bincount(owners[is_burst], minlength=len(batch))[owners] > 1
-    is_whole_reply = sizes == batch["output_tokens"][owners]
-    return np.asarray(sizes[is_burst & (has_others | is_whole_reply)])
+    is_whole_reply = sizes == (batch["output_tokens"] - batch["hidden_tokens"])[owners]
+    is_one_chunk = (np.diff(starts, append=len(batch.times)) == 1) & ~is_whole_reply
+    counts = is_burst & (has_others | is_whole_reply)
+    return sizes[counts], is_one_chunk[counts]

@@ -65,15 +65,20 @@ class Pauses:
         longest_ns = max((wait.until_ns - wait.since_ns for wait in silent), default=0)
         return Silence(streams, len({wait.stream for wait in silent}), longest_ns / 1e9)
 
-    def stall(self) -> Stall | None:
-        """A pause while streams restart is not counted time, and no stall."""
+    def stall(self, usual_gap_ns: float) -> Stall | None:
+        """A pause while streams restart is prefill, and no stall."""
         counted = self._counted
         if counted.share < thresholds.COUNTED_SHARE:
             return None
         arrivals_ns = counted.start_ns + np.flatnonzero(self._arrivals) * self._bin_ns
         moments = np.concatenate([[counted.start_ns], arrivals_ns, [counted.end_ns]])
-        pause_ns = float(np.diff(counted.elapsed_ns(moments)).max())
-        return Stall(pause_ns / 1e9, counted.length_ns / 1e9) if pause_ns > self._long_ns else None
+        waits_ns = np.diff(counted.elapsed_ns(moments))
+        least_ns = max(thresholds.PAUSE_GAPS * usual_gap_ns, thresholds.PAUSE_S * 1e9)
+        may_be_prefill = counted.has_restart(moments[:-1] + np.diff(moments) // 2)
+        is_pause = np.where(may_be_prefill, waits_ns > thresholds.STALL_S * 1e9, True)
+        pauses_s = waits_ns[is_pause & (waits_ns > least_ns)] / 1e9
+        longest_s = float(pauses_s.max(initial=0))
+        return Stall(len(pauses_s), float(pauses_s.sum()), longest_s, counted.length_ns / 1e9)
 
 
 def _counter_rise(samples: Sequence[Sample], start_ns: int, end_ns: int) -> int:

@@ -6,12 +6,19 @@ DECODING_SHARE = 0.95
 COUNTED_SHARE = 0.5
 #: Few enough that each is long against the wobble of step times; enough for a t interval.
 SLICES = 10
-#: Correlation is only roughly known from ten slices, so its widening of an interval is capped.
-MAX_CORRELATION = 0.8
+FINE_SLICES = 40
+#: Correlation is only roughly known, so however high it seems, slices are worth this many.
+LEAST_INDEPENDENT_SLICES = 1.1
 #: `--precision` ends no window sooner: slices shorter than half a second hide slow wobble.
 MIN_PRECISE_WINDOW_S = 5.0
 #: Looking again and again for a tight interval favours lucky ones, so such a one is widened.
-EARLY_STOP_WIDENING = 1.35
+EARLY_STOP_WIDENING = 1.2
+#: A window's edges, and a token of context more or less, move a figure by about this much.
+LEAST_MARGIN = 0.001
+#: With a wider interval, a figure cannot tell two servers apart that differ by a third.
+IMPRECISE = 0.2
+#: Under this, a few milliseconds of scheduling make a prefill's samples differ by that much.
+JITTERY_TTFT_MS = 20.0
 
 #: A window of fewer steps than this cannot be cut at whole ones, and its count is luck.
 FEWEST_STEPS = 2
@@ -20,11 +27,14 @@ FEWEST_STEPS = 2
 SILENT_GAPS = 20
 #: A shorter silence can be the scheduler or the network.
 SILENT_S = 0.3
-#: A pause of every stream at once is a stall if it is this long, and this share of counted time.
-STALL_S = 1.0
+#: Every stream has paused if none gets a chunk for this many usual gaps, and this long.
+PAUSE_GAPS = 5
+PAUSE_S = 0.1
+#: Pauses are a stall if they add up to this share of counted time. A lone one must be this long.
 STALL_SHARE = 0.1
-#: Our count and the server's may differ by this much, beyond what a sample's timing explains.
-COUNT_TOLERANCE = 0.03
+STALL_S = 1.0
+#: A valid count is right to this share. Against the server's, a sample's timing adds slack.
+COUNT_TOLERANCE = 0.02
 #: A gauge is believed when it says the same in this share of its samples, and at least this many.
 PERSISTENT_SHARE = 0.5
 PERSISTENT_SAMPLES = 3
@@ -38,7 +48,23 @@ GROUPED_TOKENS = 1.05
 #: Then a chunk's text may differ this much from the calibration's; prose differs by a few percent.
 GROUPED_TEXT_RATIO = 1.15
 #: Where a chunk was one token, only far more text shows grouping: a loop changes it too.
-SINGLE_TEXT_RATIO = 2.0
+SINGLE_TEXT_RATIO = 1.5
+#: Fewer chunks than this, in counted replies, do not show how many tokens a chunk holds.
+TELLING_CHUNKS = 16
+#: The standard deviation of a token's length in prose, over its mean.
+TOKEN_LENGTH_SPREAD = 0.45
+#: Chance moves a count by more standard deviations than this in 3 cells of 1,000.
+SURE_DEVIATIONS = 3
+#: A window grows to hold whole replies if spreading their counts could put it this far off.
+SPREAD_ERROR = 0.01
+
+#: A count may hold this many tokens that no chunk showed, such as an end token.
+UNSEEN_TOKENS = 2
+#: A reply hid tokens if it was silent for this share of the time that they would take...
+HIDDEN_WAIT_SHARE = 0.5
+#: ...and has under this share of the text that its count would fill.
+HIDDEN_TEXT_SHARE = 0.6
+USUAL_TOKEN_BYTES = 4.0
 
 #: A prompt's size may be off by the larger of these, where it cannot be counted beforehand.
 PROMPT_TOLERANCE = 0.01
@@ -78,6 +104,8 @@ LOOPING_SHARE = 0.25
 SPECULATIVE_TOKENS_PER_CHUNK = 1.5
 #: A reply stopped early if it is under this share of its forced length.
 FULL_LENGTH_SHARE = 0.98
+#: Or under this share, where `--tokenizer` counted it.
+RECOUNTED_LENGTH_SHARE = 0.9
 #: The change between a window's halves that counts as drift. Growing contexts give a few percent.
 DRIFT = 0.1
 #: An open loop kept its schedule if it sent at this share of the offered rate.
@@ -87,9 +115,10 @@ WAIT_GROWTH = 0.05
 #: Less growth than this in a third of the sending, or growth among fewer requests, is chance.
 WAIT_GROWTH_S = 0.1
 TREND_REQUESTS = 20
-#: The time at full load has a rate of its own if it is this long, and this share of the whole.
-FULL_LOAD_S = 1.0
+#: The time at full load has a rate of its own if it is this share of the sending.
 FULL_LOAD_SHARE = 0.2
+#: A load's total has an interval if its start and its drain, which are luck, move it this little.
+DRAIN_LOSS = 0.05
 #: A GPU is throttled if it says so in this share of its samples.
 THROTTLED_SHARE = 0.25
 #: A GPU that was never this busy, in percent, is an idle neighbour.

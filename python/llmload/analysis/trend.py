@@ -2,18 +2,18 @@
 
 import numpy as np
 
+from llmload.analysis.facts import PartOfSending
 from llmload.model.records import Floats, Ints, Mask, Records, ratios
 
 _PARTS = 3
 
 
-def waits_by_part_s(
+def parts_of_sending(
     records: Records, first_due_ns: int, last_due_ns: int, reply_tokens: float
-) -> Floats:
-    """What a typical request took in each equal part of the sending.
+) -> list[PartOfSending]:
+    """The waits in each equal part of the sending.
 
-    That is its wait for the first token, and its other tokens at the pace of that time. Real
-    latencies would not do, as the last requests finish on a server that is emptying.
+    Whole latencies would not do, as the last requests finish on a server that is emptying.
     """
 
     def sum_by_part(times: Ints, values: Ints | Mask) -> Floats:
@@ -29,8 +29,11 @@ def waits_by_part_s(
         requests += sum_by_part(due_ns, heard)
         gaps_ns += sum_by_part(batch.times, batch.gaps)
         tokens += sum_by_part(batch.times, batch.tokens * batch.follows)
-    typical_ns = ratios(waits_ns, requests)
-    decoding_ns = (reply_tokens - 1) * ratios(gaps_ns, tokens)
-    if np.isfinite(decoding_ns).all():
-        typical_ns += decoding_ns
-    return typical_ns / 1e9
+    ttfts_s = ratios(waits_ns, requests) / 1e9
+    token_gaps_s = ratios(gaps_ns, tokens) / 1e9
+    if not np.isfinite(token_gaps_s).all():
+        token_gaps_s = np.zeros(_PARTS)
+    return [
+        PartOfSending(ttft_s, token_s, ttft_s + (reply_tokens - 1) * token_s)
+        for ttft_s, token_s in zip(ttfts_s.tolist(), token_gaps_s.tolist(), strict=True)
+    ]

@@ -37,8 +37,6 @@ _EDGE_STEPS = 2
 _EDGE_SHARE = 1 / 50
 #: The warm-up of a search by concurrency that was given none.
 _FIRST_WAVE_S = 1e-6
-#: Judged without a log, every cell has one of these unchecked. With a log, none has.
-_NEED_A_LOG = {"client_lag", "cache_warm"}
 _NEVER_SUSPECT = ("cache_cold",)
 
 
@@ -47,8 +45,7 @@ def observation_of(cell: Cell, files: CellFiles, info: RunInfo) -> Observation |
     has_figures = cell.status in MEASURED or cell.completed_requests is not None
     if info.imported_from or not has_figures:
         return None
-    had_a_log = cell.unchecked is not None and _NEED_A_LOG.isdisjoint(_unchecked_codes(cell))
-    if had_a_log:
+    if _had_a_log(cell):
         raise missing(files.log)
     reader.require_records(files)
     records = reader.read_records(files)
@@ -66,6 +63,13 @@ def observation_of(cell: Cell, files: CellFiles, info: RunInfo) -> Observation |
         gpus_are_the_servers=settings.gpus is not None or _are_from_nvml(samples),
     )
     return Observation(spec, conditions, _course(cell, spec, records), samples, records)
+
+
+def _had_a_log(cell: Cell) -> bool:
+    """Judged without one, a cell has the client unchecked, or once, in prefill, only the cache."""
+    not_run = _unchecked_codes(cell)
+    cache_shows_none = "cache_warm" in not_run and cell.token_basis is None
+    return cell.unchecked is not None and not ("client_lag" in not_run or cache_shows_none)
 
 
 def _unchecked_codes(cell: Cell) -> set[str]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from llmload.analysis.judge import refusal
 from llmload.base.errors import LlmloadError, ServerUnreachable
 from llmload.experiments.bench import Bench
+from llmload.experiments.reply_length import SIZED_REPLIES, ReplyLengths
 from llmload.measure.cell import raise_if_stopped
 from llmload.measure.rig import Rig
 from llmload.model.cell import MEASURED, SKIPPED, Cell, Finding, Status
@@ -21,6 +22,11 @@ from llmload.store.writer import RunWriter
 _FINAL: tuple[Status, ...] = MEASURED + SKIPPED
 #: A server that only hangs may come back. After this many cells in a row, it is given up.
 _MOST_UNANSWERED = 2
+#: An imprecise prefill figure gets rounds of this many more samples, up to this many rounds,
+#: while a round takes no longer than a decode window or this.
+_TOP_UP_SAMPLES = 6
+_MOST_TOP_UPS = 4
+_TOP_UP_S = 2.0
 
 
 @dataclass
@@ -47,6 +53,10 @@ class Matrix:
         self.pending = [point for point in plan.runnable if point.place not in final]
         self._row = _Row(context=-1, prompt_tokens=0)
         self._reply_tokens = plan.max_tokens
+        self._lengths = None
+        if rig.calibration.token_s:
+            has_precision = settings.precision is not None
+            self._lengths = ReplyLengths(rig.calibration, settings.duration, has_precision)
         self._prefill_tok_s = math.inf
         self._has_answered = False
         self._unanswered = 0
@@ -58,6 +68,8 @@ class Matrix:
         self._writer.put(
             *(one.place.cell(one.skipped, one.reason) for one in points if one.skipped)
         )
+        if self._lengths and any(point.is_decode for point in self.pending):
+            self._listen(ReportNote(SIZED_REPLIES))
         while self.pending:
             point = self.pending[0]
             try:
@@ -78,23 +90,37 @@ class Matrix:
             size = self._plan.prompt_tokens(point.context, exact=is_exact, least_reply=least)
             self._row = _Row(point.context, size)
         if self._plan.prompts_for(point) > self._row.warmed:
-            self._warm(point)
+            self._warm(point, self._plan.prompts_for(point))
         if point.is_decode and point in self.pending:
             self._decode(point)
+        if not any(other.context == point.context for other in self.pending):
+            self._top_up_prefill(point)
+
+    def _top_up_prefill(self, last_of_row: Point) -> None:
+        """A few samples can be far apart by chance, and more of them are often cheap."""
+        row = self._row
+        cell_id = Point.prefill(row.context).place.cell_id
+        round_s = _TOP_UP_SAMPLES * (row.cold_ttft_s or math.inf)
+        for _ in range(_MOST_TOP_UPS):
+            cell = self._writer.cells.get(cell_id)
+            is_cheap = round_s <= max(self._settings.duration, _TOP_UP_S)
+            if not (cell and "imprecise" in cell.codes and is_cheap):
+                return
+            self._warm(last_of_row, row.warmed + _TOP_UP_SAMPLES)
 
     def _left_s(self) -> float:
         warmed_tokens = self._row.warmed * self._row.prompt_tokens
         prefill_tokens = max(0, self._plan.prefill_tokens(self.pending) - warmed_tokens)
         return self._plan.decode_s(self.pending) + prefill_tokens / self._prefill_tok_s
 
-    def _warming_spec(self, point: Point) -> Spec:
+    def _warming_spec(self, prompts: int) -> Spec:
         row = self._row
         traffic = RowTraffic(
             context=row.context,
             prompt_tokens=row.prompt_tokens,
             reply_tokens=1,
             first=row.warmed,
-            count=self._plan.prompts_for(point) - row.warmed,
+            count=prompts - row.warmed,
         )
         return Spec(
             place=Point.prefill(row.context).place,
@@ -103,19 +129,19 @@ class Matrix:
             price_per_hour=self._settings.price_per_hour,
         )
 
-    def _decode_spec(self, point: Point) -> Spec:
+    def _decode_spec(self, point: Point, reply_tokens: int) -> Spec:
         row = self._row
         prompts = self._plan.prompts_for(point)
         traffic = RowTraffic(
             context=row.context,
             prompt_tokens=row.prompt_tokens,
-            reply_tokens=self._reply_tokens,
+            reply_tokens=reply_tokens,
             count=prompts,
             copies=point.streams // prompts,
         )
         schedule = ClosedLoop(point.streams, repeats=True)
         # An uncertain pool holds at least one request of full length.
-        kv_tokens = point.streams * (point.context + self._reply_tokens)
+        kv_tokens = point.streams * (point.context + reply_tokens)
         surely_fits = self._rig.server.capacity.certain or kv_tokens <= (self._plan.limit or 0)
         return Spec(
             place=point.place,
@@ -125,15 +151,16 @@ class Matrix:
                 precision=self._settings.precision,
                 cold_ttft_s=row.cold_ttft_s,
                 ends_on_failure=not surely_fits,
+                drain_s=0,
             ),
             price_per_hour=self._settings.price_per_hour,
         )
 
-    def _warm(self, point: Point) -> None:
-        """Sends each prompt that `point` adds to its row once, cold and alone: a prefill round."""
+    def _warm(self, point: Point, prompts: int) -> None:
+        """Brings the row to that many prompts, each sent once, cold and alone: a prefill round."""
         prefill = Point.prefill(point.context)
-        seen = self._bench.measure_only(self._warming_spec(point), self._left_s())
-        self._row.warmed = self._plan.prompts_for(point)
+        seen = self._bench.measure_only(self._warming_spec(prompts), self._left_s())
+        self._row.warmed = prompts
         self._note_prefill_speed(seen)
         refused = refusal(seen)
         if refused and not seen.stopped_by:
@@ -146,7 +173,7 @@ class Matrix:
         if prefill in self.pending:
             self._writer.set_aside(prefill.place.cell_id)
         cell = self._bench.keep_round(seen)
-        if point == prefill:
+        if point == prefill and point in self.pending:
             self._announce(point, cell)
 
     def _raise_if_round_stopped(self, point: Point, seen: Observation) -> None:
@@ -169,9 +196,24 @@ class Matrix:
             self._row.cold_ttft_s = wait_ns / 1e9
             self._prefill_tok_s = max(self._row.prompt_tokens, 1) / self._row.cold_ttft_s
 
-    def _decode(self, point: Point) -> None:
+    def _hold_window(self, point: Point) -> tuple[Cell, Observation]:
         later_s = self._left_s() - self._settings.duration
-        cell, seen = self._bench.measure_and_keep(self._decode_spec(point), later_s)
+        most = self._reply_tokens
+        lengths = self._lengths
+        if lengths is None:
+            return self._bench.measure_and_keep(self._decode_spec(point, most), later_s)
+
+        tokens = lengths.guess(point.streams, most)
+        spec = lengths.on_trial(self._decode_spec(point, tokens), tokens, most)
+        cell, seen = self._bench.measure_and_keep(spec, later_s)
+        if seen.course.length_was_unfit and not seen.stopped_by:
+            spec = lengths.draining(self._decode_spec(point, lengths.mend(seen, most)))
+            cell, seen = self._bench.measure_and_keep(spec, later_s)
+        lengths.note(cell)
+        return cell, seen
+
+    def _decode(self, point: Point) -> None:
+        cell, seen = self._hold_window(point)
         check = seen.course.length_check
         if cell.status == "too_long" and check and check.fitting_reply_tokens:
             self._shorten_replies(point, check.fitting_reply_tokens)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from msgspec import structs
 
-from llmload.model.observation import Observation
+from llmload.model.observation import MeterSpan, Observation
 from llmload.store import reader
 from llmload.store.layout import CellFiles
 from llmload.store.recording import write_observation
@@ -16,5 +16,14 @@ def add_round(cell: CellFiles, latest: Observation) -> Observation:
     number = (earlier_samples[-1].round or 0) + 1 if earlier_samples else 0
     samples = [structs.replace(sample, round=number) for sample in latest.samples]
     records = reader.read_records(cell).followed_by(latest.records)
-    write_observation(cell, replace(latest, samples=earlier_samples + samples, records=records))
+    course = structs.replace(latest.course, meter=_worst_meter(cell, latest.course.meter))
+    joined = replace(latest, course=course, samples=earlier_samples + samples, records=records)
+    write_observation(cell, joined)
     return reader.read_observation(cell)
+
+
+def _worst_meter(cell: CellFiles, latest: MeterSpan | None) -> MeterSpan | None:
+    """That of the round in which the client was held up for longest."""
+    earlier = reader.read_observation(cell).course.meter if cell.log.exists() else None
+    meters = [meter for meter in (latest, earlier) if meter]
+    return max(meters, key=lambda one: one.last.stalled_ns - one.first.stalled_ns, default=None)

@@ -2,9 +2,8 @@
 
 from contextlib import suppress
 
-import msgspec
-
 from llmload.base.errors import LlmloadError, ServerUnreachable
+from llmload.measure.chunk_sizes import with_chunk_sizes
 from llmload.measure.probe import Probe, send
 from llmload.measure.rig import Rig
 from llmload.model.events import Listener, Remark, ReportNote
@@ -156,15 +155,5 @@ def _learn_chunk_sizes(rig: Rig, text: str, short: Probe) -> None:
         long = _send(rig, text, reply_tokens)
         if not long.was_refused:
             break
-    if long.counted_by == "chunks" or not long.chunk_tokens:
-        return
-    tokens = long.streamed_tokens
-    chunks = len(long.chunk_tokens)
-    bytes_per_token = long.text_bytes / tokens
-    if tokens > 2 * short.streamed_tokens and chunks > 2 * len(short.chunk_tokens):
-        # The difference of two replies leaves out their first and last chunks, often short ones.
-        tokens -= short.streamed_tokens
-        chunks -= len(short.chunk_tokens)
-    rig.calibration = msgspec.structs.replace(
-        rig.calibration, tokens_per_chunk=tokens / chunks, bytes_per_token=bytes_per_token
-    )
+    if long.counted_by != "chunks" and long.chunk_ns:
+        rig.calibration = with_chunk_sizes(rig.calibration, short, long)

@@ -47,7 +47,7 @@ def measure(spec: Spec, rig: Rig, recording: Recording, listen: Listener) -> Obs
     stopped_by: BaseException | None
     try:
         with sampler, Recorder(drive, recording, checkpoint), drive:
-            follow(spec.stop, drive, sampler, client, course, show)
+            follow(spec, drive, sampler, client, course, show)
         stopped_by = drive.feeder.source_error or _death(rig, drive.meter)
         if not stopped_by:
             rig.monitor.look_again()

@@ -22,7 +22,11 @@ class Probe(msgspec.Struct):
     error_kind: str | None
     prompt_tokens: int | None
     counted_by: str
-    chunk_tokens: list[int]
+    start_ns: int
+    end_ns: int
+    chunk_ns: list[int]
+    output_tokens: int
+    hidden_tokens: int | None
     text_bytes: int
 
     @property
@@ -32,16 +36,16 @@ class Probe(msgspec.Struct):
     @property
     def was_refused(self) -> bool:
         """A request that fails after its first token had been accepted."""
-        return is_refusal(self.error_kind) and not self.chunk_tokens
+        return is_refusal(self.error_kind) and not self.chunk_ns
 
     @property
-    def streamed_tokens(self) -> int:
-        """Without reasoning that was counted and never streamed, which lies in the first chunk."""
-        if len(self.chunk_tokens) < 2:
-            return sum(self.chunk_tokens)
-        first, second = self.chunk_tokens[:2]
-        # An even spread gives the first chunk at most one token more than the second.
-        return sum(self.chunk_tokens) - max(0, first - second - 1)
+    def streaming_ns(self) -> int:
+        return self.chunk_ns[-1] - self.chunk_ns[0] if self.chunk_ns else 0
+
+    @property
+    def silent_ns(self) -> int:
+        """Before its first chunk, and after its last."""
+        return self.end_ns - self.start_ns - self.streaming_ns
 
 
 def send(rig: Rig, turn: Turn, *, whole: bool = True) -> Probe:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from llmload.measure.drive import Drive
 from llmload.measure.window import WindowKeeper
 from llmload.model.observation import Course, Meter
-from llmload.model.spec import EachOnce, HoldWindow, SendUntil, StopRule
+from llmload.model.spec import EachOnce, HoldWindow, SendUntil, Spec, StopRule
 from llmload.net.client import Client
 from llmload.observe.sampler import PATIENCE_S, Sampler, SamplingPace
 
@@ -29,13 +29,12 @@ def sampling_pace(stop: StopRule) -> SamplingPace:
 
 
 def follow(
-    stop: StopRule, drive: Drive, sampler: Sampler, client: Client, course: Course, show: Show
+    spec: Spec, drive: Drive, sampler: Sampler, client: Client, course: Course, show: Show
 ) -> None:
     """Notes a window in `course`, if the rule holds one."""
+    stop = spec.stop
     if isinstance(stop, HoldWindow):
-        held = WindowKeeper(stop, drive, sampler, show).hold()
-        if held:
-            course.window, course.meter = held
+        WindowKeeper(stop, spec.place.context or 0, drive, sampler, show).hold(course)
         return
     if isinstance(stop, SendUntil):
         _send_until(stop, drive, client, show)

@@ -1,16 +1,11 @@
 """When a decode cell's window opens, and when it closes."""
 
-from collections.abc import Callable, Sequence
-from itertools import product
+from collections.abc import Callable
 
-import numpy as np
-
-from llmload.analysis import thresholds
-from llmload.analysis.interval import relative_margin
 from llmload.measure.drive import TICK_S, Drive
-from llmload.model.observation import Meter, MeterSpan, Window
-from llmload.model.records import Ints, ratios
-from llmload.model.spec import HoldWindow
+from llmload.measure.precision import LivePace
+from llmload.model.observation import Course, Meter, MeterSpan, Window
+from llmload.model.spec import HoldWindow, TrialLength
 from llmload.observe.sampler import PATIENCE_S, Sampler
 
 #: The rate has settled when two spells in a row agree this well.
@@ -26,6 +21,14 @@ _GIVE_UP_S = 1.5
 _PRECISION_CHECK_NS = 500_000_000
 #: `--precision` keeps a reading of the meter whenever this share of the window so far has passed.
 _READING_SHARE = 0.001
+#: A climb is looked for in a window of this length, and costs it its first part each time.
+_CLIMB_CHECK_NS = 1_000_000_000
+_CLIMB_DROPS = 0.2
+#: Replies are too long if they outlast the window by its own length, and by this much.
+_TOLERABLE_DRAIN_S = 3.0
+#: They are too short if they last under this share of it, and starting them took that share.
+_TOLERABLE_SHARE = 0.8
+_SLOW_START_SHARE = 0.25
 
 
 def _ramp_bound_s(streams: int, cold_ttft_s: float) -> float:
@@ -33,26 +36,8 @@ def _ramp_bound_s(streams: int, cold_ttft_s: float) -> float:
     return 3 + 3 * streams * cold_ttft_s
 
 
-def is_precise(readings: Sequence[Meter], precision: float) -> bool:
-    """Whether the window so far gives the rate that closely."""
-    if readings[-1].now_ns - readings[0].now_ns < thresholds.MIN_PRECISE_WINDOW_S * 1e9:
-        return False
-    series = np.array([(one.now_ns, one.paced_tokens, one.paced_ns) for one in readings])
-    # The stored interval will have slightly other slices, so it must be tight however they fall.
-    for cut_at_start, cut_at_end in product(range(3), repeat=2):
-        margin = _margin(series[cut_at_start : len(series) - cut_at_end])
-        if margin is None or margin * thresholds.EARLY_STOP_WIDENING > precision:
-            return False
-    return True
-
-
-def _margin(series: Ints) -> float | None:
-    if len(series) < thresholds.SLICES:
-        return None
-    times, tokens, waits = (series - series[0]).T
-    cuts = np.searchsorted(times, np.linspace(0, times[-1], thresholds.SLICES + 1))
-    speeds = ratios(np.diff(tokens[cuts]), np.diff(waits[cuts]))
-    return relative_margin(speeds) if np.isfinite(speeds).all() else None
+def _mean_tokens_made(meter: Meter) -> float:
+    return (meter.tokens - meter.ended_tokens) / max(meter.decoding, 1)
 
 
 class _GaveUp(Exception):
@@ -61,31 +46,65 @@ class _GaveUp(Exception):
 
 class WindowKeeper:
     def __init__(
-        self, stop: HoldWindow, drive: Drive, sampler: Sampler, show: Callable[[float], None]
+        self,
+        stop: HoldWindow,
+        context: int,
+        drive: Drive,
+        sampler: Sampler,
+        show: Callable[[float], None],
     ) -> None:
         """`show` gets the seconds that are left."""
         self._stop = stop
+        self._pace = LivePace(context, drive.load.tokens_per_chunk)
         self._drive = drive
         self._sampler = sampler
         self._show = show
         self._streams = drive.load.streams or 1
         self._at_last_token = drive.meter
 
-    def hold(self) -> tuple[Window, MeterSpan] | None:
-        """None if the requests kept failing."""
+    def hold(self, course: Course) -> None:
+        """Notes the window in `course`, unless the requests kept failing or had an unfit length."""
         try:
             self._ramp()
+            ramped = self._drive.meter
             self._settle()
-            opened = self._drive.meter
+            trial = self._stop.trial_length
+            if trial and self._is_unfit(trial, ramped):
+                course.length_was_unfit = True
+                return
             self._sampler.sample_now()
-            window = self._keep_open(opened)
+            course.window, opened = self._keep_open()
         except _GaveUp:
-            return None
-        meter = MeterSpan(opened, self._drive.meter)
+            return
+        course.meter = MeterSpan(opened, self._drive.meter)
+        if self._stop.drain_s:
+            self._drive.stop_sending()
         # The streams stay open for the last sample, and for the last tokens to be read.
         self._sampler.sample_now(wait_s=min(PATIENCE_S, self._stop.duration_s / 2))
         self._drive.tick(TICK_S / 2)
-        return window, meter
+        self._drain(until_ns=course.window.end_ns + (self._stop.drain_s or 0) * 1e9)
+
+    def _is_unfit(self, trial: TrialLength, ramped: Meter) -> bool:
+        """Whether the open replies would end so late, or so soon, that it pays to start again."""
+        meter = self._drive.meter
+        paced_tokens = meter.paced_tokens - ramped.paced_tokens
+        if not paced_tokens:
+            return False
+        tokens_per_count = self._pace.tokens_per_count
+        token_s = (meter.paced_ns - ramped.paced_ns) / 1e9 / paced_tokens / tokens_per_count
+        left_s = (trial.tokens - _mean_tokens_made(meter) * tokens_per_count) * token_s
+        ramp_s = (ramped.now_ns - ramped.start_ns) / 1e9
+        if left_s - trial.to_last_s > max(trial.to_last_s, _TOLERABLE_DRAIN_S) + ramp_s:
+            return True
+        # The first stream to start is ahead of the mean by about what the mean made in the ramp.
+        soonest_s = left_s - _mean_tokens_made(ramped) * tokens_per_count * token_s
+        ends_soon = meter.completed > 0 or soonest_s < _TOLERABLE_SHARE * trial.to_last_s
+        return trial.may_grow and ends_soon and ramp_s > _SLOW_START_SHARE * trial.to_last_s
+
+    def _drain(self, until_ns: float) -> None:
+        while not self._drive.has_ended and self._drive.meter.now_ns < until_ns:
+            self._drive.tick(TICK_S)
+            self._show(0)
 
     def _ramp(self) -> None:
         """Until every stream has had a token, or some have and the rest are overdue."""
@@ -118,23 +137,35 @@ class WindowKeeper:
             last_speed = speed
             began = meter
 
-    def _keep_open(self, opened: Meter) -> Window:
+    def _keep_open(self) -> tuple[Window, Meter]:
+        """With the window comes the meter at its start, which `--precision` may move on."""
         precision = self._stop.precision
-        end_ns = opened.now_ns + int(self._stop.duration_s * 1e9)
-        meter = opened
-        readings = [opened]
-        checked_ns = opened.now_ns
-        while meter.now_ns < end_ns:
+        duration_ns = int(self._stop.duration_s * 1e9)
+        meter = self._drive.meter
+        readings = [meter]
+        checked_ns = meter.now_ns
+        latest_start_ns = meter.now_ns + duration_ns
+        while meter.now_ns < (end_ns := readings[0].now_ns + duration_ns):
             meter = self._tick((end_ns - meter.now_ns) / 1e9)
-            since_reading_ns = meter.now_ns - readings[-1].now_ns
-            if not precision or since_reading_ns < _READING_SHARE * (meter.now_ns - opened.now_ns):
+            length_ns = meter.now_ns - readings[0].now_ns
+            if not precision or meter.now_ns - readings[-1].now_ns < _READING_SHARE * length_ns:
                 continue
             readings.append(meter)
-            if meter.now_ns - checked_ns >= _PRECISION_CHECK_NS:
-                checked_ns = meter.now_ns
-                if meter.now_ns < end_ns and is_precise(readings, precision):
-                    return Window(opened.now_ns, meter.now_ns, stopped_early=True)
-        return Window(opened.now_ns, end_ns)
+            if meter.now_ns - checked_ns < _PRECISION_CHECK_NS or meter.now_ns >= end_ns:
+                continue
+            checked_ns = meter.now_ns
+            readings = self._after_any_climb(readings, latest_start_ns)
+            if self._pace.is_precise(readings, precision):
+                return Window(readings[0].now_ns, meter.now_ns, stopped_early=True), readings[0]
+        return Window(readings[0].now_ns, end_ns), readings[0]
+
+    def _after_any_climb(self, readings: list[Meter], latest_start_ns: int) -> list[Meter]:
+        while (length_ns := readings[-1].now_ns - readings[0].now_ns) >= _CLIMB_CHECK_NS:
+            start_ns = readings[0].now_ns + _CLIMB_DROPS * length_ns
+            if start_ns > latest_start_ns or not self._pace.is_climbing(readings):
+                break
+            readings = [reading for reading in readings if reading.now_ns >= start_ns]
+        return readings
 
     def _tick(self, left_s: float) -> Meter:
         meter = self._drive.tick(min(left_s, TICK_S))

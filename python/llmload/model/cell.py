@@ -272,8 +272,8 @@ class Cell(Struct, kw_only=True):
     def latency(self, name: str) -> Percentiles:
         return self.latencies.get(name) or Percentiles()
 
-    def set_total(self, tok_s: float, margin: float | None) -> None:
-        self.total_tok_s, self.total_tok_s_low, self.total_tok_s_high = Rate.within(tok_s, margin)
+    def set_total(self, rate: Rate) -> None:
+        self.total_tok_s, self.total_tok_s_low, self.total_tok_s_high = rate
 
     def set_at_context(self, rate: Rate) -> None:
         self.total_tok_s_at_context = rate.tok_s

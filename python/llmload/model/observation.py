@@ -29,6 +29,9 @@ class Calibration(Struct, frozen=True, kw_only=True):
     tokens_per_chunk: float | None = None
     #: ...and the text in each of those tokens.
     bytes_per_token: float | None = None
+    #: There too: the time that one of them took, and how many more were counted and never streamed.
+    token_s: float | None = None
+    hidden_tokens: int = 0
 
 
 class Conditions(Struct, frozen=True, kw_only=True):
@@ -110,6 +113,8 @@ class Course(Struct, kw_only=True):
     failed_requests: int = 0
     #: None if nothing failed, the cell is a load, or it was not stored.
     length_check: LengthCheck | None = None
+    #: Whether no window was opened because the stop rule's trial length was far off.
+    length_was_unfit: bool = False
 
 
 class Log(Struct, frozen=True):

@@ -45,6 +45,12 @@ class Batch:
         return list(self.arrow[name].drop_null().to_pylist())
 
     @cached_property
+    def prompt_sizes(self) -> Ints:
+        """By the server's count, or else as they were meant."""
+        counted = self["prompt_tokens"]
+        return np.where(counted > 0, counted, self["intended_prompt_tokens"])
+
+    @cached_property
     def times(self) -> Ints:
         """The arrival of every chunk, request after request."""
         return np.asarray(self.arrow["chunk_ns"].flatten(), np.int64)
@@ -73,6 +79,14 @@ class Batch:
     def gaps(self) -> Ints:
         """The time since the request's previous chunk; 0 for its first."""
         return np.where(self.follows, np.diff(self.times, prepend=0), 0)
+
+    @cached_property
+    def contexts(self) -> Floats:
+        """The mean context at which each chunk's tokens were made."""
+        made_before = np.cumsum(self.tokens) - self.tokens
+        before_request = np.maximum.accumulate(np.where(self.follows, 0, made_before))
+        own_before = made_before - before_request
+        return np.asarray(self.prompt_sizes[self.owners] + own_before + (self.tokens - 1) / 2)
 
     def per_request(self, values: Ints) -> Floats:
         """Sums a value of each chunk."""

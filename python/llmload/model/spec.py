@@ -108,8 +108,17 @@ class EachOnce(Struct, frozen=True, tag="once"):
     """Stop when every request has been sent, or one has failed."""
 
 
+class TrialLength(Struct, frozen=True, kw_only=True):
+    """A guess at how long replies must be. If it proves far off, no window is opened."""
+
+    #: Those that will be streamed.
+    tokens: int
+    to_last_s: float
+    may_grow: bool
+
+
 class HoldWindow(Struct, frozen=True, kw_only=True, tag="window"):
-    """Wait until the streams decode steadily, hold a window open, then cut them."""
+    """Wait until the streams decode steadily, hold a window open, then end them."""
 
     duration_s: float
     #: The window ends early once its 95% interval is this tight.
@@ -119,8 +128,10 @@ class HoldWindow(Struct, frozen=True, kw_only=True, tag="window"):
     #: Where the cell may not fit the KV cache, one failed request ends it.
     ends_on_failure: bool = False
     #: For a server that counts a reply only at its end: the open replies are left to end, for at
-    #: most this long after the window, so that they get their counts. None if llmload could not.
+    #: most this long after the window, so that they get their counts. 0 cuts them at once.
+    #: None in the runs of an llmload that could not.
     drain_s: float | None = None
+    trial_length: TrialLength | None = None
 
 
 class SendUntil(Struct, frozen=True, kw_only=True, tag="until"):

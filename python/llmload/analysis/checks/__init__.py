@@ -5,7 +5,7 @@ of them. If one is `Unknown`, the check could not be run. A parameter that may b
 that it can do without.
 """
 
-from llmload.analysis.checks import client, prompts, replies, server, streams, traffic
+from llmload.analysis.checks import client, counts, prompts, replies, server, streams, traffic
 
 #: In the order in which a cell lists its findings.
 CHECKS = (
@@ -24,10 +24,14 @@ CHECKS = (
     replies.looping_output,
     replies.early_stop,
     prompts.cache_cold,
-    replies.estimated_tokens,
+    counts.estimated_tokens,
+    counts.hidden_tokens,
     streams.short_window,
+    traffic.imprecise,
     traffic.unsteady,
     traffic.rate_not_reached,
     traffic.overloaded,
     server.throttled,
+    replies.stream_interval,
+    server.replicas,
 )

@@ -3,6 +3,7 @@
 from llmload.analysis.checks.answers import PASSED, Answer, Failed
 from llmload.analysis.facts import ColdStart, WarmSamples, WrongPrompts
 from llmload.base.units import show_count
+from llmload.model.server import Deployment
 
 
 def cache_warm(samples: WarmSamples) -> Answer:
@@ -15,13 +16,17 @@ def cache_warm(samples: WarmSamples) -> Answer:
     )
 
 
-def cache_cold(start: ColdStart) -> Answer:
+def cache_cold(start: ColdStart, deployment: Deployment | None) -> Answer:
     if not start.is_cold:
         return PASSED
     evidence = "The prompts were read again"
     if start.cached_share is not None:
         evidence += f" (only {start.cached_share:.0%} of their tokens were cached)"
-    return Failed(f"{evidence}, so TTFT includes prefill. Turn on prefix caching.", suspect=False)
+    if deployment and max(deployment.caches, deployment.replicas) > 1:
+        cause = "Each replica or rank has its own cache, and they may have reached another."
+    else:
+        cause = "Turn on prefix caching, or if there are replicas, route by prefix."
+    return Failed(f"{evidence}, so TTFT includes prefill. {cause}", suspect=False)
 
 
 def prompt_size(wrong: WrongPrompts) -> Answer:

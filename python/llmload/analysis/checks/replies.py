@@ -7,12 +7,10 @@ from llmload.analysis.facts import (
     ClientUse,
     Decoding,
     Errors,
-    Estimates,
     Repetition,
     ShortReplies,
 )
 from llmload.base.units import show_count
-from llmload.model.observation import Calibration
 from llmload.model.server import EngineTraits
 
 
@@ -33,7 +31,7 @@ def was_buffered(chunks: Chunks, client: ClientUse | None) -> bool:
 
 
 def buffered(chunks: Chunks, engine: EngineTraits, client: ClientUse | None) -> Answer:
-    if not was_buffered(chunks, client):
+    if not was_buffered(chunks, client) or chunks.came_in_large_chunks:
         return PASSED
     if engine.speculative is None:
         return NotRun(NEVER_STORED)
@@ -44,11 +42,25 @@ def buffered(chunks: Chunks, engine: EngineTraits, client: ClientUse | None) -> 
     )
 
 
+def stream_interval(chunks: Chunks, engine: EngineTraits) -> Answer:
+    if not chunks.came_in_large_chunks:
+        return PASSED
+    if engine.speculative is None:
+        return NotRun(NEVER_STORED)
+    return Failed(
+        f"The server sends about {chunks.burst_tokens / chunks.bursts:.0f} tokens in each chunk, "
+        "so a reader waits that much longer than the time between tokens. "
+        "For smoother replies, lower its --stream-interval.",
+        suspect=False,
+    )
+
+
 def looping_output(repetition: Repetition, chunks: Chunks, engine: EngineTraits) -> Answer:
     looping = repetition.looping_replies
     if not looping or looping < thresholds.LOOPING_SHARE * repetition.scored_replies:
         return PASSED
-    looks_speculative = chunks.tokens > thresholds.SPECULATIVE_TOKENS_PER_CHUNK * chunks.count
+    is_grouped = chunks.tokens > thresholds.SPECULATIVE_TOKENS_PER_CHUNK * chunks.count
+    looks_speculative = is_grouped and not chunks.came_in_large_chunks
     speculative = looks_speculative or engine.speculative
     if speculative is None:
         return NotRun(NEVER_STORED)
@@ -64,50 +76,19 @@ def looping_output(repetition: Repetition, chunks: Chunks, engine: EngineTraits)
 def early_stop(short: ShortReplies, decoding: Decoding | None) -> Answer:
     if not short.count:
         return PASSED
-    return Failed(
+    evidence = (
         f"{show_count(short.count, 'request')} stopped early, one at {short.got:,} of "
-        f"{short.asked:,} tokens: the server ignores the forced length. "
-        "Try --endpoint completions.",
-        suspect=decoding is not None and decoding.is_too_few,
+        f"{short.asked:,} tokens"
     )
-
-
-def estimated_tokens(estimates: Estimates, calibration: Calibration | None) -> Answer:
-    if not (estimates.replies or estimates.has_uncounted_prompts):
-        return PASSED
-    if calibration is None:
-        return NotRun(NEVER_STORED)
-    if estimates.has_uncounted_prompts and not calibration.prompts_calibrated:
+    left_streams_idle = decoding is not None and decoding.is_too_few
+    if short.capped:
         return Failed(
-            "The server never counted a prompt, so its size is a guess. Give --tokenizer."
+            f"{evidence}: the server caps a reply's length, so the load was not the one asked for. "
+            "Raise its cap or its context size, or lower --max-tokens.",
+            # A window's rate does not depend on how long the replies are.
+            suspect=decoding is None or left_streams_idle,
         )
-    if not estimates.replies:
-        return PASSED
-    if not calibration.tokens_per_chunk:
-        return Failed(
-            "The server counts no tokens, so each chunk was taken for one, which may be too few. "
-            "Use a server or gateway that honours stream_options.include_usage."
-        )
-    estimated = (
-        "The server gives no running count, so figures are estimated at "
-        f"{calibration.tokens_per_chunk:.2f} tokens a chunk, learned from a request that completed"
-    )
-    text_ratio = _unlike_text(estimates, calibration)
-    if text_ratio is None:
-        return Failed(f"{estimated}.", suspect=False)
     return Failed(
-        f"{estimated}, but this cell's chunks held {text_ratio:.2f} times as much text. "
-        "Use a server or gateway that honours continuous_usage_stats."
+        f"{evidence}: the server ignores the forced length. Try --endpoint completions.",
+        suspect=left_streams_idle,
     )
-
-
-def _unlike_text(estimates: Estimates, calibration: Calibration) -> float | None:
-    """The text in the cell's chunks over that in the calibration's, if they are too far apart."""
-    if not (calibration.bytes_per_token and estimates.text_bytes and estimates.tokens):
-        return None
-    ratio = estimates.text_bytes / estimates.tokens / calibration.bytes_per_token
-    if (calibration.tokens_per_chunk or 1) > thresholds.GROUPED_TOKENS:
-        is_too_far = max(ratio, 1 / ratio) > thresholds.GROUPED_TEXT_RATIO
-    else:
-        is_too_far = ratio > thresholds.SINGLE_TEXT_RATIO
-    return ratio if is_too_far else None

@@ -12,7 +12,7 @@ from llmload.analysis.facts import (
     TokenCounts,
 )
 from llmload.base.units import show_count
-from llmload.model.server import EngineTraits
+from llmload.model.server import Deployment, EngineTraits
 
 
 def counts_in_words(counts: TokenCounts) -> str:
@@ -25,10 +25,10 @@ def count_mismatch(counts: TokenCounts, chunks: Chunks | None, client: ClientUse
         on_the_way = counts.streams * chunks.burst_tokens / chunks.bursts
         if abs(counts.server - counts.ours) <= on_the_way:
             return PASSED
-    if counts.server > counts.ours_at_most * (1 + thresholds.COUNT_TOLERANCE):
+    if counts.server_made_more:
         remedy = "Stop other traffic to the server, or try --endpoint completions."
-    elif counts.server < counts.ours_at_least * (1 - thresholds.COUNT_TOLERANCE):
-        remedy = "If a balancer spreads the requests, measure one server directly."
+    elif counts.server_made_fewer:
+        remedy = "If a balancer spreads the requests, name each replica with --metrics."
     else:
         return PASSED
     return Failed(f"Over the same time, {counts_in_words(counts)}. {remedy}")
@@ -57,6 +57,19 @@ def preempted(preemptions: Preemptions) -> Answer:
         f"The server evicted running requests {show_count(preemptions.count, 'time')}. "
         "Lower the concurrency or the context, or give it more KV cache."
     )
+
+
+def replicas(deployment: Deployment) -> Answer:
+    if deployment.replicas < 2:
+        return PASSED
+    evidence = f"At least {deployment.replicas} server processes answer at this address"
+    if deployment.why_no_counters:
+        return Failed(
+            f"{evidence}. The figures are of them all, and the counters of one are not used. "
+            "Name each one with --metrics.",
+            suspect=False,
+        )
+    return Failed(f"{evidence}. Figures and counters are of them all.", suspect=False)
 
 
 def throttled(throttling: Throttling) -> Answer:

@@ -31,14 +31,13 @@ def silent_streams(
 
 
 def stalled(stall: Stall) -> Answer:
-    is_long = stall.length_s >= min(thresholds.STALL_S, stall.counted_s / 2)
-    matters = stall.length_s > thresholds.STALL_SHARE * stall.counted_s
-    if not (is_long and matters):
+    is_a_hiccup = stall.pauses < 2 and stall.total_s < min(thresholds.STALL_S, stall.counted_s / 2)
+    if is_a_hiccup or stall.total_s <= thresholds.STALL_SHARE * stall.counted_s:
         return PASSED
-    return Failed(
-        f"No stream got a token for {stall.length_s:.1f} s of {stall.counted_s:.1f} s. "
-        "Check the server's log."
-    )
+    evidence = f"No stream got a token for {stall.total_s:.1f} s of {stall.counted_s:.1f} s"
+    if stall.pauses > 1:
+        evidence += f", in {stall.pauses:,} pauses of up to {stall.longest_s:.2f} s"
+    return Failed(f"{evidence}. Check the server's log.")
 
 
 def queued(decoding: Decoding) -> Answer:

@@ -1,10 +1,17 @@
-"""Checks that the rate was steady, and that an open loop kept to its schedule."""
+"""Checks that the rate was steady and sure, and that an open loop kept to its schedule."""
 
 from itertools import pairwise
 
 from llmload.analysis import thresholds
 from llmload.analysis.checks.answers import PASSED, Answer, Failed
-from llmload.analysis.facts import Drift, FullLoad, Sending
+from llmload.analysis.facts import Drift, FullLoad, Precision, Sending
+from llmload.base.units import show_ms
+
+
+def imprecise(precision: Precision) -> Answer:
+    if precision.margin <= thresholds.IMPRECISE:
+        return PASSED
+    return Failed(f"The rate is known only to ±{precision.margin:.0%}. {precision.remedy}")
 
 
 def unsteady(drift: Drift | None, full: FullLoad | None) -> Answer:
@@ -34,16 +41,24 @@ def rate_not_reached(sending: Sending) -> Answer:
 
 
 def overloaded(sending: Sending) -> Answer:
-    waits_s = sending.waits_s
-    if not waits_s or sending.fell_behind:
+    parts = sending.parts
+    if not parts or sending.fell_behind:
         return PASSED
-    part_s = sending.seconds / len(waits_s)
+    part_s = sending.seconds / len(parts)
     least_growth_s = max(thresholds.WAIT_GROWTH * part_s, thresholds.WAIT_GROWTH_S)
-    if not all(later - earlier > least_growth_s for earlier, later in pairwise(waits_s)):
+    growths_s = (later.typical_s - earlier.typical_s for earlier, later in pairwise(parts))
+    if not all(growth_s > least_growth_s for growth_s in growths_s):
         return PASSED
+
+    def change(first_s: float, last_s: float) -> str:
+        return f"from {show_ms(first_s * 1e3)} to {show_ms(last_s * 1e3)}"
+
+    first, last = parts[0], parts[-1]
+    evidence = f"mean TTFT went {change(first.ttft_s, last.ttft_s)}"
+    if last.token_gap_s:
+        evidence += f", and the time between tokens {change(first.token_gap_s, last.token_gap_s)}"
     return Failed(
-        f"Requests took ever longer, from {waits_s[0]:,.1f} s in the first third to "
-        f"{waits_s[-1]:,.1f} s in the last, so a longer run would give worse latencies. "
-        "Lower the rate.",
+        f"Requests took ever longer: between the first third and the last, {evidence}. "
+        "A longer run would give worse latencies. Lower the rate.",
         suspect=False,
     )

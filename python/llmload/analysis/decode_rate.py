@@ -1,0 +1,78 @@
+"""A decode cell's rates and their intervals, from the chunks in counted time."""
+
+import numpy as np
+
+from llmload.analysis import thresholds
+from llmload.analysis.decode_window import Stretch
+from llmload.analysis.evidence import spread_error
+from llmload.analysis.facts import Drift, Precision
+from llmload.analysis.interval import rate_within
+from llmload.analysis.pace import Pace, PaceFit, parts_for
+from llmload.analysis.verdict import Summary
+from llmload.model.cell import Rate
+from llmload.model.records import Records, median, ratios
+
+#: The deviations in half a 95% interval.
+_INTERVAL_DEVIATIONS = 2
+
+
+def add_rates(
+    summary: Summary, records: Records, stretch: Stretch, step_ns: float, precision: float | None
+) -> None:
+    """`precision` is the one that ended the window early, if one did."""
+    cell = summary.cell
+    counted = stretch.counted
+    cell.output_tokens = stretch.estimates.figure_tokens
+    total_tok_s = cell.output_tokens / (counted.length_ns / 1e9)
+    pace = _pace(records, stretch, step_ns)
+    if not pace.waits_ns.any():
+        cell.set_total(Rate(total_tok_s))
+        return
+
+    fit = PaceFit(pace)
+    streams = float(counted.mean_decoding()[0])
+    cell.mean_context = fit.mean_context
+    first_half, second_half = (median(half) for half in np.split(fit.speeds, 2))
+    if first_half and second_half:
+        summary.facts.append(Drift(second_half / first_half - 1))
+    if fit.margin is None:
+        cell.set_total(Rate(total_tok_s))
+        return
+
+    misplaced = spread_error(stretch.estimates) * _INTERVAL_DEVIATIONS / thresholds.SURE_DEVIATIONS
+    # The fit knows only whole waits. A count of arrivals also has the luck of the window's edges.
+    unexplained = abs(streams * 1e9 / fit.token_ns / total_tok_s - 1)
+    at_the_edges = min(unexplained, counted.edge_count * step_ns / counted.length_ns)
+    total = _widened(rate_within(total_tok_s, fit.margin + at_the_edges + misplaced), precision)
+    cell.set_total(total)
+    summary.facts.append(Precision(total.margin or 0, "Give a longer --duration."))
+    at_context = fit.at_context(cell.context or 0, streams)
+    if at_context:
+        cell.set_at_context(_widened(at_context, precision))
+
+
+def _pace(records: Records, stretch: Stretch, step_ns: float) -> Pace:
+    counted = stretch.counted
+    parts = parts_for(counted.length_ns, step_ns)
+    tokens, waits_ns, contexts = np.zeros((3, parts))
+    for batch in records:
+        has_gap = counted.holds(batch.times) & batch.follows
+        elapsed_ns = counted.elapsed_ns(batch.times[has_gap])
+        places = (elapsed_ns * parts // (counted.length_ns + 1)).astype(np.int64)
+        tokens += np.bincount(places, batch.tokens[has_gap], parts)
+        waits_ns += np.bincount(places, batch.gaps[has_gap], parts)
+        contexts += np.bincount(places, (batch.tokens * batch.contexts)[has_gap], parts)
+    # A slice in which fewer streams decode gives fewer tokens, as if each had waited longer.
+    decoding = counted.mean_decoding(thresholds.SLICES)
+    scarcity = np.nan_to_num(ratios(np.full(len(decoding), decoding.mean()), decoding))
+    waits_ns *= np.repeat(scarcity, parts // thresholds.SLICES)
+    return Pace(tokens, waits_ns, contexts)
+
+
+def _widened(rate: Rate, precision: float | None) -> Rate:
+    """The rule that stopped the window found the widened interval within `precision`."""
+    margin = rate.margin
+    if not (margin and precision) or margin >= precision:
+        return rate
+    widest = precision * (1 - 1e-9)
+    return Rate.within(rate.tok_s, min(margin * thresholds.EARLY_STOP_WIDENING, widest))

@@ -1,0 +1,33 @@
+"""The waits between a stream's chunks, as a reader feels them and for each token."""
+
+import numpy as np
+
+from llmload.analysis.distribution import Distribution
+from llmload.analysis.hidden import GUESSED
+from llmload.model.cell import Cell
+from llmload.model.records import Batch, Mask
+
+
+class Gaps:
+    def __init__(self) -> None:
+        self._by_chunk = Distribution()
+        self._by_token = Distribution()
+        self._freeze_ns = 0
+
+    def add(self, batch: Batch, among: Mask | None = None) -> None:
+        has_gap = batch.follows if among is None else batch.follows & among
+        self._by_chunk.add(batch.gaps[has_gap] / 1e6)
+        has_gap = has_gap & ~batch.equals("counted_by", GUESSED)[batch.owners]
+        self._by_token.add(batch.gaps[has_gap] / batch.tokens[has_gap] / 1e6)
+
+    def note_freezes(self, batch: Batch, among: Mask) -> None:
+        """A freeze counts in any request, also in one that failed."""
+        self.note_wait(int(np.max(batch.gaps, initial=0, where=among)))
+
+    def note_wait(self, wait_ns: int) -> None:
+        self._freeze_ns = max(self._freeze_ns, wait_ns)
+
+    def set_columns(self, cell: Cell) -> None:
+        cell.latencies["gap"] = self._by_token.percentiles()
+        cell.latencies["chunk_gap"] = self._by_chunk.percentiles()
+        cell.freeze_ms = self._freeze_ns / 1e6 or None

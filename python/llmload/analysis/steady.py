@@ -1,0 +1,129 @@
+"""A load's rate while all of the load was on, without its start and its drain."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from llmload.analysis import thresholds
+from llmload.analysis.interval import rate_within, relative_margin
+from llmload.analysis.load_tally import LoadTally
+from llmload.model.cell import Rate
+from llmload.model.observation import Observation
+from llmload.model.records import Batch, Ints, Mask, Records, ratios
+from llmload.model.spec import ClosedLoop, DatasetTraffic, SyntheticTraffic
+
+_SLICES = thresholds.SLICES
+
+
+@dataclass(frozen=True)
+class _Span:
+    """After its start, up to and including its end."""
+
+    start_ns: int
+    end_ns: int
+
+    @property
+    def length_ns(self) -> int:
+        return self.end_ns - self.start_ns
+
+    def holds(self, times: Ints) -> Mask:
+        return (times > self.start_ns) & (times <= self.end_ns)
+
+    def slice_of(self, times: Ints) -> Ints:
+        return ((times - self.start_ns - 1) / self.length_ns * _SLICES).astype(np.int64)
+
+
+def steady_rate(observation: Observation, tally: LoadTally) -> Rate | None:
+    """None if the whole load was never on for long enough."""
+    schedule = observation.spec.lane.schedule
+    if isinstance(schedule, ClosedLoop):
+        span = _closed_loop_span(observation.records, tally, schedule.streams)
+    else:
+        span = _open_loop_span(tally)
+    if span is None:
+        return None
+    sums = _Sums(span, tally.completed.requests, _think_ns(observation))
+    for batch in observation.records.completed():
+        sums.add(batch)
+    if not sums.tokens.any():
+        return None
+
+    margin = relative_margin(sums.tokens)
+    if isinstance(schedule, ClosedLoop):
+        # Streams that move in step make slices differ by what they hold, which is no noise.
+        by_parts = sums.closed_loop_margin(min(schedule.streams, tally.all_ends.count))
+        margin = by_parts if by_parts is None or margin is None else min(margin, by_parts)
+    return rate_within(float(sums.tokens.sum()) / span.length_ns * 1e9, margin)
+
+
+def _think_ns(observation: Observation) -> int:
+    traffic = observation.spec.lane.traffic
+    if isinstance(traffic, SyntheticTraffic | DatasetTraffic):
+        return int(traffic.think_s * 1e9)
+    return 0
+
+
+def _first_long_enough(starts_ns: list[int], end_ns: int, tally: LoadTally) -> _Span | None:
+    least_ns = thresholds.FULL_LOAD_SHARE * (end_ns - tally.start_ns)
+    spans = (_Span(max(start_ns, tally.start_ns), end_ns) for start_ns in starts_ns)
+    return next((span for span in spans if span.length_ns > max(least_ns, 0)), None)
+
+
+def _closed_loop_span(records: Records, tally: LoadTally, streams: int) -> _Span | None:
+    """From the end of a request until a stream has no more, so that it holds whole rounds."""
+    last_ends_ns = np.zeros(streams, np.int64)
+    first_end_ns = tally.all_ends.last_ns
+    for batch in records:
+        ends_ns = batch["end_ns"]
+        np.maximum.at(last_ends_ns, batch["stream"], ends_ns)
+        first_end_ns = int(ends_ns[ends_ns >= tally.start_ns].min(initial=first_end_ns))
+    end_ns = int(last_ends_ns[last_ends_ns > 0].min())
+    # With one round of requests, that round is all there is.
+    return _first_long_enough([first_end_ns, tally.start_ns], end_ns, tally)
+
+
+def _open_loop_span(tally: LoadTally) -> _Span | None:
+    """From when the server has filled, which takes as long as a request does, to the last send."""
+    latency_ms = tally.completed.latencies["latency_from_due"].statistic("p90") or 0
+    filled_ns = tally.load_start_ns + int(latency_ms * 1e6)
+    return _first_long_enough([filled_ns, tally.all_ends.first_ns], tally.sent.last_ns, tally)
+
+
+class _Sums:
+    def __init__(self, span: _Span, requests: int, think_ns: int) -> None:
+        self._span = span
+        self._think_ns = think_ns
+        self._requests = requests
+        self._requests_seen = 0
+        #: By slice of time: all tokens; and those after a request's first chunk, with their waits.
+        self.tokens, self._paced_tokens, self._paced_ns = np.zeros((3, _SLICES))
+        #: By group of requests: their tokens, and the time in which their streams did not decode.
+        self._reply_tokens, self._idle_ns = np.zeros((2, _SLICES))
+
+    def add(self, batch: Batch) -> None:
+        inside = self._span.holds(batch.times)
+        slices = self._span.slice_of(batch.times[inside])
+        tokens = batch.tokens[inside]
+        self.tokens += np.bincount(slices, tokens, _SLICES)
+        self._paced_tokens += np.bincount(slices, tokens * batch.follows[inside], _SLICES)
+        self._paced_ns += np.bincount(slices, batch.gaps[inside], _SLICES)
+
+        numbers = self._requests_seen + np.arange(len(batch))
+        self._requests_seen += len(batch)
+        began_inside = self._span.holds(batch["first_token_ns"])
+        groups = (numbers * _SLICES // self._requests % _SLICES)[began_inside]
+        idle_ns = batch["first_token_ns"] - batch["due_ns"] + self._think_ns * (batch["turn"] > 1)
+        self._reply_tokens += np.bincount(groups, batch["output_tokens"][began_inside], _SLICES)
+        self._idle_ns += np.bincount(groups, idle_ns[began_inside], _SLICES)
+
+    def closed_loop_margin(self, streams: int) -> float | None:
+        """A stream either decodes or waits for a reply to start. Each part has its own noise."""
+        decoding_share = min(1.0, self._paced_ns.sum() / streams / self._span.length_ns)
+        parts = (
+            (decoding_share, relative_margin(ratios(self._paced_ns, self._paced_tokens))),
+            (1 - decoding_share, relative_margin(ratios(self._idle_ns, self._reply_tokens))),
+        )
+        # A part whose noise cannot be told is wholly uncertain, so it must be a small one.
+        if any(margin is None and share > thresholds.DRAIN_LOSS for share, margin in parts):
+            return None
+        return float(sum(share * (1.0 if margin is None else margin) for share, margin in parts))

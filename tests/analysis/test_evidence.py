@@ -1,0 +1,186 @@
+"""What proves a cell's count of tokens, on records whose times are fixed."""
+
+import numpy as np
+import pytest
+from llmload.model.cell import FinishCount
+from llmload.model.observation import Calibration
+from llmload.model.server import Deployment
+from support.observations import (
+    closed_loop,
+    counter,
+    decode,
+    prefill,
+    record,
+    replies,
+    said,
+    sample,
+    steady,
+    suspect,
+    unchecked,
+    valid,
+    verdict,
+)
+
+ONE_A_CHUNK = Calibration(tokens_per_chunk=1, bytes_per_token=5)
+NEED_COUNTERS = {"count_mismatch", "foreign_load", "preempted"}
+
+
+def with_text(rows, bytes_per_token=5):
+    return [row | {"text_bytes": round(bytes_per_token * row["output_tokens"])} for row in rows]
+
+
+def cut(streams, bytes_per_token=5, **more):
+    return with_text(steady(streams, counted_by="chunks", **more), bytes_per_token)
+
+
+def ended(streams, **more):
+    return with_text(steady(streams, counted_by="total", outcome="completed", **more))
+
+
+def test_the_basis_is_the_counter_only_where_it_agrees():
+    assert decode(steady(range(8)), 8, counter(400)).token_basis == "counter"
+    assert decode(steady(range(8)), 8, counter(500)).token_basis == "usage"
+    assert decode(steady(range(8)), 8).token_basis == "usage"
+    assert closed_loop(replies([0, 1000]), 1).token_basis == "usage"
+    assert closed_loop(replies([0, 1000], counted_by="chunks"), 1).token_basis == "estimate"
+    assert prefill(replies([0], tokens=1)).token_basis == "usage"
+
+
+def test_replies_that_were_left_to_end_need_no_estimate():
+    cell = decode(ended(range(8)), 8, calibration=ONE_A_CHUNK)
+    assert verdict(cell) == valid()
+    assert cell.token_basis == "usage"
+    assert cell.total_tok_s == pytest.approx(400)
+
+
+def test_a_calibration_on_the_idle_server_proves_nothing():
+    cell = decode(cut(range(8)), 8, calibration=ONE_A_CHUNK)
+    assert verdict(cell) == suspect("estimated_tokens")
+    assert cell.token_basis == "estimate"
+
+
+def test_in_an_older_run_that_estimate_is_unchecked_unless_its_text_belies_it():
+    cell = decode(cut(range(8)), 8, calibration=ONE_A_CHUNK, drain_s=None)
+    assert verdict(cell) == valid()
+    assert unchecked(cell) == {"estimated_tokens", *NEED_COUNTERS}
+    joined = decode(cut(range(8), bytes_per_token=9), 8, calibration=ONE_A_CHUNK, drain_s=None)
+    assert verdict(joined) == suspect("estimated_tokens")
+
+
+@pytest.mark.parametrize(
+    ("counted_tokens", "cut_text", "expected"), [(1, 5, valid), (2, 5, suspect), (1, 10, suspect)]
+)
+def test_cut_replies_are_checked_by_those_that_ended_under_the_same_load(
+    counted_tokens, cut_text, expected
+):
+    rows = ended(range(4), tokens=counted_tokens) + cut(range(4, 8), cut_text)
+    cell = decode(rows, 8, calibration=ONE_A_CHUNK)
+    assert verdict(cell) == expected("estimated_tokens")
+    assert cell.token_basis == "estimate"
+
+
+@pytest.mark.parametrize(
+    ("tok_s", "basis", "status"), [(402, "counter", "valid"), (409.5, "estimate", "suspect")]
+)
+def test_the_live_counter_proves_an_estimate_to_two_percent(tok_s, basis, status):
+    cell = decode(cut(range(8)), 8, counter(tok_s), calibration=ONE_A_CHUNK)
+    assert (cell.token_basis, cell.status) == (basis, status)
+
+
+def test_the_tokenizer_s_count_is_an_estimate_that_needs_no_more_proof():
+    cell = decode(steady(range(8), counted_by="tokenizer"), 8)
+    assert verdict(cell) == valid()
+    assert cell.token_basis == "estimate"
+
+
+def test_a_window_grows_to_hold_replies_whose_chunks_were_not_counted_one_by_one():
+    rows = ended([0], tokens=3)
+    cell = decode(rows, 1, window_ms=(4003, 5003), calibration=ONE_A_CHUNK)
+    assert cell.measured_s == pytest.approx(11, abs=0.05)
+    assert cell.total_tok_s == pytest.approx(150)
+    assert verdict(cell) == valid()
+    assert decode(ended([0]), 1, window_ms=(4003, 5003)).measured_s == 1
+
+
+def thinking_first(hidden, **more):
+    """A reply of 50 tokens a second, whose first `hidden` never came."""
+    (row,) = replies([0], ttft_ms=lambda _: 20 * hidden, tokens=100, counted_by="total", **more)
+    return row | {"output_tokens": 100 + hidden, "text_bytes": 500}
+
+
+def test_hidden_tokens_that_the_server_names_leave_the_speed_of_the_rest():
+    row = thinking_first(300, hidden_tokens=300) | {"chunk_tokens": [301] + [1] * 99}
+    cell = closed_loop([row], 1)
+    assert verdict(cell) == valid("hidden_tokens")
+    assert cell.itl_ms == pytest.approx(20)
+    assert cell.output_tokens == 400
+
+
+def test_hidden_tokens_that_it_does_not_name_give_no_speed_between_tokens():
+    row = thinking_first(300) | {"chunk_tokens": [4] * 100}
+    load = closed_loop([row], 1)
+    assert verdict(load) == valid("hidden_tokens")
+    assert load.itl_ms is load.per_request_tok_s is load.latency("gap").p50 is None
+    assert load.output_tokens == 400
+    window = decode([row], 1, window_ms=(6503, 7503))
+    assert verdict(window) == suspect("hidden_tokens")
+    assert window.total_tok_s == pytest.approx(50)
+    assert window.per_request_tok_s is None
+
+
+def test_large_chunks_after_a_long_wait_hide_nothing_if_they_have_their_text():
+    row = thinking_first(300) | {"chunk_tokens": [4] * 100, "text_bytes": 2000}
+    cell = closed_loop([row], 1)
+    assert verdict(cell) == valid()
+    assert cell.itl_ms == pytest.approx(5)
+
+
+def test_one_replica_s_counters_are_not_used():
+    deployment = Deployment(replicas=2, caches=2, why_no_counters="They are of one replica.")
+    rows = steady(range(8), cached_tokens=0)
+    cell = decode(rows, 8, counter(200, running=9, preemptions=0), deployment=deployment)
+    assert verdict(cell) == valid("replicas", "cache_cold")
+    assert "its own cache" in said(cell, "cache_cold")
+    assert {one.message for one in cell.unchecked} == {"They are of one replica."}
+    assert unchecked(cell) == NEED_COUNTERS
+    assert cell.server_tokens is cell.server_tok_s is None
+
+
+def test_nor_are_counters_that_fall():
+    samples = counter(200, running=4, preemptions=0)
+    for one in samples[::2]:
+        one.generated_tokens += 5000
+    cell = decode(steady(range(8)), 8, samples)
+    assert verdict(cell) == valid()
+    assert unchecked(cell) == NEED_COUNTERS
+
+
+def test_prompts_that_nothing_counted_and_hits_that_nothing_told_are_unchecked():
+    rows = replies([0], tokens=1, prompt_tokens=None, intended_prompt_tokens=1000)
+    cell = prefill(rows)
+    assert unchecked(cell) == {"prompt_size", "cache_warm", "foreign_load"}
+    assert cell.token_basis == "estimate"
+    samples = [sample(ms, round=0, running=0, cached_tokens=7) for ms in (-100, 200)]
+    assert unchecked(prefill(replies([0], tokens=1), samples)) == set()
+
+
+@pytest.mark.parametrize("forced", [200, None])
+def test_a_capped_reply_is_not_the_load_that_was_asked_for(forced):
+    asked = {"max_tokens": 200, "intended_output_tokens": forced, "finish_reason": "length"}
+    assert verdict(closed_loop(replies([0, 1000], **asked), 1)) == suspect("early_stop")
+
+
+def test_a_reply_that_the_model_ended_is_said_only_if_its_length_was_forced():
+    rows = replies([0, 1000], max_tokens=200, finish_reason="stop")
+    assert verdict(closed_loop(rows, 1)) == valid()
+    forced = [row | {"intended_output_tokens": 200} for row in rows]
+    assert verdict(closed_loop(forced, 1)) == valid("early_stop")
+
+
+def test_reconnects_and_finish_reasons_are_counted():
+    rows = replies(np.arange(9) * 1000, finish_reason="length", reconnects=0)
+    rows += replies([9000], reconnects=2)
+    cell = closed_loop(rows, 1)
+    assert cell.reconnects == 2
+    assert cell.finish_reasons == [FinishCount("length", 9), FinishCount("none", 1)]
+    assert closed_loop([record(0, [10, 20], outcome="completed")], 1).reconnects is None
