@@ -126,9 +126,20 @@ impl Driver {
         Ok(Self(driver))
     }
 
-    fn submit(&self, offset_ns: Option<i64>, turns: Vec<TurnFields>) {
-        let turns = turns.into_iter().map(turn_of).collect();
-        self.0.submit(Job { offset_ns, turns });
+    #[pyo3(signature = (offset_ns, turns, routing_key=None, tag_words=None))]
+    fn submit(
+        &self,
+        offset_ns: Option<i64>,
+        turns: Vec<TurnFields>,
+        routing_key: Option<i64>,
+        tag_words: Option<Vec<String>>,
+    ) {
+        self.0.submit(Job {
+            offset_ns,
+            turns: turns.into_iter().map(turn_of).collect(),
+            routing_key,
+            tag_words: tag_words.unwrap_or_default(),
+        });
     }
 
     fn close(&self) {
@@ -163,8 +174,18 @@ impl Driver {
         self.0.meter().read().into_iter().collect()
     }
 
-    fn take(&self, py: Python) -> PyResult<Option<PyArrowType<RecordBatch>>> {
-        let batch = py.detach(|| self.0.take()).map_err(core_error)?;
+    /// A load that has a tokenizer needs `count_tokens`.
+    #[pyo3(signature = (count_tokens=None))]
+    fn take(
+        &self,
+        py: Python,
+        count_tokens: Option<Py<PyAny>>,
+    ) -> PyResult<Option<PyArrowType<RecordBatch>>> {
+        let count_tokens = count_tokens.unwrap_or_else(|| py.None());
+        let count = |text: &str| -> PyResult<i64> {
+            Python::attach(|py| count_tokens.call1(py, (text,))?.extract(py))
+        };
+        let batch = py.detach(|| self.0.take(count)).map_err(core_error)??;
         Ok(batch.map(PyArrowType))
     }
 }

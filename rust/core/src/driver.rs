@@ -96,8 +96,12 @@ impl Driver {
         &self.shared.meter
     }
 
-    /// The next batch of the requests that have ended, if there are any.
-    pub fn take(&self) -> Result<Option<RecordBatch>, Panic> {
+    /// The next batch of the requests that have ended, if there are any. In a load that has a
+    /// tokenizer, `count_tokens` gets the text of each reply that the server did not count.
+    pub fn take<E>(
+        &self,
+        mut count_tokens: impl FnMut(&str) -> Result<i64, E>,
+    ) -> Result<Result<Option<RecordBatch>, E>, Panic> {
         let Shared {
             load,
             target,
@@ -107,8 +111,11 @@ impl Driver {
         panics::catch(|| {
             #[cfg(test)]
             panics::panic_if_asked(load, "taker");
-            let taken = records.take(&target.spec.secrets);
-            (!taken.is_empty()).then(|| to_batch(&load.cell_id, &taken))
+            let mut taken = records.take(&target.spec.secrets);
+            for record in &mut taken {
+                record.seen.count_text(&mut count_tokens)?;
+            }
+            Ok((!taken.is_empty()).then(|| to_batch(&load.cell_id, &taken)))
         })
     }
 }

@@ -1,5 +1,6 @@
 //! Connections to the server: TCP, TLS, proxies, and the time at which bytes arrive.
 
+mod dial;
 pub mod fetch;
 pub mod link;
 pub(crate) mod pool;

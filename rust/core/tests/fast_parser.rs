@@ -1,5 +1,6 @@
 //! The fast parser gives the answers of a full JSON parser, on valid chunks and on damaged ones.
 
+use llmload_core::wire::delta::TextKind;
 use llmload_core::wire::openai::chunk::{Chunk, ChunkParser, Field};
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -7,44 +8,54 @@ use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
-const PLACES: [(Field, &str); 17] = [
-    (Field::Id, "/id"),
-    (Field::Error, "/error"),
-    (Field::FinishReason, "/choices/0/finish_reason"),
-    (Field::Content, "/choices/0/delta/content"),
-    (Field::Text, "/choices/0/text"),
-    (Field::Reasoning, "/choices/0/delta/reasoning"),
+/// A field's value is at the first of its places that the chunk has.
+const PLACES: [(Field, &[&str]); 10] = [
+    (Field::Id, &["/id"]),
+    (Field::Error, &["/error"]),
+    (Field::FinishReason, &["/choices/0/finish_reason"]),
+    (Field::TokenIds, &["/choices/0/token_ids"]),
+    (Field::Padding, &["/obfuscation"]),
     (
-        Field::ReasoningContent,
-        "/choices/0/delta/reasoning_content",
+        Field::CompletionTokens,
+        &[
+            "/usage/completion_tokens",
+            "/choices/0/usage/output_tokens",
+            "/timings/predicted_n",
+        ],
     ),
-    (
-        Field::ToolName,
-        "/choices/0/delta/tool_calls/0/function/name",
-    ),
-    (
-        Field::ToolArguments,
-        "/choices/0/delta/tool_calls/0/function/arguments",
-    ),
-    (Field::TokenIds, "/choices/0/token_ids"),
-    (Field::CompletionTokens, "/usage/completion_tokens"),
     (
         Field::ReasoningTokens,
-        "/usage/completion_tokens_details/reasoning_tokens",
+        &["/usage/completion_tokens_details/reasoning_tokens"],
     ),
-    (Field::PromptTokens, "/usage/prompt_tokens"),
+    (Field::PromptTokens, &["/usage/prompt_tokens"]),
     (
         Field::CachedTokens,
-        "/usage/prompt_tokens_details/cached_tokens",
+        &[
+            "/usage/prompt_tokens_details/cached_tokens",
+            "/timings/cache_n",
+        ],
     ),
-    (Field::PredictedN, "/timings/predicted_n"),
-    (Field::PromptN, "/timings/prompt_n"),
-    (Field::CacheN, "/timings/cache_n"),
+    (Field::UncachedTokens, &["/timings/prompt_n"]),
+];
+
+/// The generated texts of the shapes below, in the order of their kinds.
+const TEXTS: [(TextKind, &str); 9] = [
+    (TextKind::Content, "delta/content"),
+    (TextKind::Content, "delta/content/0/text"),
+    (TextKind::Content, "text"),
+    (TextKind::ToolCall, "delta/tool_calls/0/function/arguments"),
+    (TextKind::ToolCall, "delta/tool_calls/0/function/name"),
+    (TextKind::Reasoning, "delta/reasoning"),
+    (TextKind::Reasoning, "delta/reasoning_content"),
+    (TextKind::Reasoning, "delta/reasoning_details/0/text"),
+    (TextKind::Unknown, "delta/musing"),
 ];
 
 /// Each makes chunks of one shape. Those of a reply that goes on come first.
-const SHAPES: [fn(&Values) -> Value; 6] = [chat, completion, reasoning, tool_call, decoy, error];
-const STEADY_SHAPES: usize = 4;
+const SHAPES: [fn(&Values) -> Value; 8] = [
+    chat, completion, reasoning, tool_call, details, parts, decoy, error,
+];
+const STEADY_SHAPES: usize = 6;
 
 /// What differs between chunks of one shape.
 #[derive(Clone, Debug)]
@@ -85,9 +96,20 @@ fn tool_call(Values { text, .. }: &Values) -> Value {
     json!({"choices": [{"delta": {"tool_calls": [call]}, "finish_reason": text}]})
 }
 
+fn details(Values { text, count, .. }: &Values) -> Value {
+    let detail = json!({"type": "reasoning.text", "text": text, "index": count});
+    let delta = json!({"role": "assistant", "reasoning": text, "reasoning_details": [detail]});
+    json!({"choices": [{"delta": delta}], "obfuscation": format!("x{count}")})
+}
+
+fn parts(Values { text, count, .. }: &Values) -> Value {
+    let delta = json!({"content": [{"type": "text", "text": text}], "musing": text});
+    json!({"choices": [{"delta": delta, "usage": {"output_tokens": count}}]})
+}
+
 fn decoy(Values { text, count, .. }: &Values) -> Value {
     json!({
-        "decoy": {"content": text, "usage": {"completion_tokens": count}},
+        "decoy": {"content": text, "inner": {"usage": {"completion_tokens": count}}},
         "choices": [{"delta": {"reasoning_content": "\"text\":1"}}],
     })
 }
@@ -96,11 +118,15 @@ fn error(Values { text, count, .. }: &Values) -> Value {
     json!({"error": {"message": text, "code": count}})
 }
 
-fn fields(chunk: Chunk) -> Vec<Vec<u8>> {
-    PLACES
-        .iter()
-        .map(|(field, _)| chunk.raw(*field).to_vec())
-        .collect()
+/// The raw JSON of each field, and of each text.
+type Found = (Vec<Vec<u8>>, Vec<(TextKind, Vec<u8>)>);
+
+fn fields(chunk: Chunk) -> Found {
+    let texts = chunk.texts();
+    let places = texts.places.iter();
+    let raw_texts = places.map(|place| (place.kind, place.span.of(texts.json).to_vec()));
+    let raw_fields = PLACES.map(|(field, _)| chunk.raw(field).to_vec());
+    (raw_fields.to_vec(), raw_texts.collect())
 }
 
 fn values() -> impl Strategy<Value = Values> {
@@ -148,15 +174,19 @@ fn edit() -> impl Strategy<Value = Edit> {
 
 fn assert_agrees_with_serde(parser: &mut ChunkParser, json: &str) {
     let whole: Value = serde_json::from_str(json).unwrap();
-    let found = fields(parser.parse(json.as_bytes()).unwrap());
-    for (raw, (_, place)) in found.iter().zip(PLACES) {
-        let ours = match raw.as_slice() {
-            [] => Value::Null,
-            raw => serde_json::from_slice(raw).unwrap(),
-        };
-        let theirs = whole.pointer(place).unwrap_or(&Value::Null);
-        assert_eq!(&ours, theirs, "{place} of {json}");
+    let (found, texts) = fields(parser.parse(json.as_bytes()).unwrap());
+    let value = |raw: &[u8]| serde_json::from_slice::<Value>(raw).ok();
+    for (raw, (field, places)) in found.iter().zip(PLACES) {
+        let theirs = places.iter().find_map(|place| whole.pointer(place));
+        let theirs = theirs.filter(|value| !value.is_null());
+        assert_eq!(value(raw).as_ref(), theirs, "{field:?} of {json}");
     }
+    let ours = texts.iter().map(|(kind, raw)| (*kind, value(raw).unwrap()));
+    let theirs = TEXTS.iter().filter_map(|(kind, place)| {
+        let text = whole.pointer(&format!("/choices/0/{place}"))?;
+        text.is_string().then(|| (*kind, text.clone()))
+    });
+    assert!(ours.eq(theirs), "the texts of {json}");
 }
 
 proptest! {

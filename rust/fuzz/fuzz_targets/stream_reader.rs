@@ -3,7 +3,7 @@
 
 use llmload_core::clock::Arrival;
 use llmload_core::wire::observed::Observed;
-use llmload_core::wire::reply::Reply;
+use llmload_core::wire::reply::{Expected, Reply};
 
 const MAX_TOKENS: i64 = 16;
 const TOKENS_PER_CHUNK: f64 = 1.5;
@@ -20,7 +20,12 @@ const OPENINGS: [&str; 4] = [
 ];
 
 fn read(opening: &str, bytes: &[u8], read_size: usize) -> Observed {
-    let mut reply = Reply::new(true, MAX_TOKENS);
+    let mut reply = Reply::new(Expected {
+        max_tokens: MAX_TOKENS,
+        is_history: true,
+        has_tokenizer: true,
+        doubts_constant_count: false,
+    });
     reply.feed(opening.as_bytes(), Arrival::default());
     for piece in bytes.chunks(read_size) {
         reply.feed(piece, Arrival::default());

@@ -77,6 +77,7 @@ fn load(cell_id: &str) -> Load {
         max_requests: None,
         timeout_ns: i64::MAX,
         tokens_per_chunk: 1.0,
+        has_tokenizer: false,
         workers: 1,
         max_workers: 1,
     }
@@ -90,6 +91,11 @@ fn every_kind_of_load(cell_id: &str) -> [Load; 4] {
         scheduled,
         ..load(cell_id)
     })
+}
+
+fn take(driver: &Driver) -> Result<Option<RecordBatch>, Panic> {
+    let no_tokenizer = |_: &str| Err(());
+    driver.take(no_tokenizer).map(Result::unwrap)
 }
 
 /// Each turn's prompt holds the replies before it.
@@ -107,8 +113,8 @@ fn conversation(turns: usize) -> Job {
         }
     };
     Job {
-        offset_ns: None,
         turns: (0..turns).map(turn).collect(),
+        ..Job::default()
     }
 }
 
@@ -153,8 +159,8 @@ fn the_meter_counts_conversations_apart_from_their_turns() {
         assert_eq!(meter.conversations.get(), 2);
         assert_eq!(meter.completed.get(), 4);
         assert!(meter.cpu.used_ns() > 0);
-        assert_eq!(driver.take().unwrap().unwrap().num_rows(), 4);
-        assert!(driver.take().unwrap().is_none());
+        assert_eq!(take(&driver).unwrap().unwrap().num_rows(), 4);
+        assert!(take(&driver).unwrap().is_none());
     }
 }
 
@@ -163,7 +169,7 @@ fn records_can_be_taken_while_another_thread_waits() {
     let driver = start(complete, load("cell"), &[conversation(1)]);
     thread::scope(|scope| {
         let waiter = scope.spawn(|| driver.wait(PATIENCE).unwrap());
-        while driver.take().unwrap().is_none() && !waiter.is_finished() {
+        while take(&driver).unwrap().is_none() && !waiter.is_finished() {
             thread::yield_now();
         }
         driver.close();
@@ -188,7 +194,7 @@ fn a_request_that_panics_is_a_client_error_and_ends_the_load() {
         for load in every_kind_of_load(place) {
             let driver = start(script, load, &[conversation(1)]);
             assert_panics_once(&driver, place);
-            let batch = driver.take().unwrap().unwrap();
+            let batch = take(&driver).unwrap().unwrap();
             assert_eq!(texts(&batch, "outcome"), ["error"]);
             assert_eq!(texts(&batch, "error_kind"), ["client"]);
         }
@@ -198,7 +204,7 @@ fn a_request_that_panics_is_a_client_error_and_ends_the_load() {
 #[test]
 fn a_panic_in_take_is_an_error() {
     let driver = run(complete, load("taker"), &[]);
-    assert!(driver.take().is_err());
+    assert!(take(&driver).is_err());
 }
 
 #[test]
@@ -210,7 +216,7 @@ fn a_cancelled_request_is_no_error() {
         }
         driver.cancel();
         assert!(driver.wait(PATIENCE).unwrap());
-        let batch = driver.take().unwrap().unwrap();
+        let batch = take(&driver).unwrap().unwrap();
         assert_eq!(texts(&batch, "outcome"), ["cancelled"]);
     }
 }
@@ -224,7 +230,7 @@ fn an_endless_reply_fails_at_its_bound() {
         }
     };
     let driver = run(endless, load("cell"), &[conversation(1)]);
-    let batch = driver.take().unwrap().unwrap();
+    let batch = take(&driver).unwrap().unwrap();
     assert_eq!(texts(&batch, "error_kind"), ["limit"]);
 }
 
@@ -237,7 +243,7 @@ fn neither_an_echoed_prompt_nor_its_history_is_stored() {
         write!(socket, "HTTP/1.1 400 Bad\r\n\r\ncannot read {body}")
     };
     let driver = run(refuse_the_second_turn, load("cell"), &[conversation(2)]);
-    let batch = driver.take().unwrap().unwrap();
+    let batch = take(&driver).unwrap().unwrap();
     let expected = r#"HTTP 400: cannot read {"prompt":"<prompt>. "}"#;
     assert_eq!(texts(&batch, "error"), ["", expected]);
 }

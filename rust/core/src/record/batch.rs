@@ -101,6 +101,7 @@ fn counted_by(record: &Record) -> &'static str {
     match record.seen.counted_by {
         CountedBy::Running => "running",
         CountedBy::Total => "total",
+        CountedBy::Tokenizer => "tokenizer",
         CountedBy::Chunks => "chunks",
     }
 }

@@ -80,8 +80,8 @@ mod tests {
             max_tokens: 1,
         };
         let request = Request::first_of(Arc::new(Job {
-            offset_ns: None,
             turns: vec![turn],
+            ..Job::default()
         }));
         let failure = Some(Kind::Status.quoting("HTTP 413: ", quote));
         let mut seen = Observed {

@@ -22,6 +22,10 @@ impl Conversation {
     pub async fn run(mut self, job: Arc<Job>, release: Release) {
         let shared = self.shared.clone();
         let ended = shared.panics.guard_task(|| self.send_turns(job)).await;
+        // A schedule's next job may go to any stream, and must not wait for a new connection.
+        if let Some(link) = self.stream.link.take_if(|_| shared.load.scheduled) {
+            shared.pool.put(*link);
+        }
         // After a panic the stream is not given back, so that it starts nothing more.
         if ended.is_some() {
             release.give_back(self.stream, now_ns());
@@ -35,8 +39,8 @@ impl Conversation {
         self.shared.meter.conversations.add(1);
         loop {
             let ticket = self.ticket(&request);
-            let heard = &mut self.stream.heard;
-            let ended = Exchange::new(&self.shared, &request, ticket, heard)
+            request.set_tag(ticket.request_id as usize);
+            let ended = Exchange::new(&self.shared, &request, ticket, &mut self.stream)
                 .run()
                 .await;
             let text = match ended {
@@ -44,9 +48,9 @@ impl Conversation {
                 Ended::Failed { retry_after_s } => return self.back_off(retry_after_s).await,
             };
             self.stream.back_off.note_success();
-            if request.is_last() {
+            let Some(text) = text else {
                 return;
-            }
+            };
             request.advance(text);
             if !self.think(request.turn().think_ns).await {
                 return;

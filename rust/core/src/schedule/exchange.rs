@@ -3,6 +3,7 @@
 use std::future::poll_fn;
 use std::io;
 use std::pin::pin;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout};
@@ -11,10 +12,12 @@ use crate::clock::{self, Arrival, now_ns};
 use crate::failure::{Failure, Kind};
 use crate::load::Request;
 use crate::record::{Record, Ticket};
+use crate::schedule::rules::is_keep_alive_race;
 use crate::schedule::shared::Shared;
+use crate::schedule::streams::Stream;
 use crate::transport::link::Link;
 use crate::wire::observed::Observed;
-use crate::wire::reply::Reply;
+use crate::wire::reply::{Expected, Reply};
 
 /// After the last event, the body's end is worth this long a wait: it saves the connection.
 const BODY_END_NS: i64 = 200_000_000;
@@ -31,13 +34,13 @@ pub struct Exchange<'a> {
     /// The tokens that the meter knows of, and when the last of them came.
     metered_tokens: i64,
     metered_ns: i64,
-    stream_heard: &'a mut bool,
+    stream: &'a mut Stream,
 }
 
 pub enum Ended {
-    /// The text is empty unless a later turn needs it.
+    /// It has its text if a later turn needs it.
     Completed {
-        text: Vec<u8>,
+        text: Option<Vec<u8>>,
     },
     Failed {
         retry_after_s: Option<f64>,
@@ -49,41 +52,46 @@ impl<'a> Exchange<'a> {
         shared: &'a Shared,
         request: &'a Request,
         ticket: Ticket,
-        stream_heard: &'a mut bool,
+        stream: &'a mut Stream,
     ) -> Self {
-        let keep_text = !request.is_last();
+        let expected = Expected {
+            max_tokens: ticket.max_tokens,
+            is_history: !request.is_last(),
+            has_tokenizer: shared.load.has_tokenizer,
+            doubts_constant_count: shared.target.sends_false_counts.load(Relaxed),
+        };
         Self {
             shared,
             request,
             ticket,
-            reply: Reply::new(keep_text, request.turn().max_tokens),
+            reply: Reply::new(expected),
             answered: false,
             end_ns: None,
             metered_tokens: 0,
             metered_ns: 0,
-            stream_heard,
+            stream,
         }
     }
 
     pub async fn run(&mut self) -> Ended {
         let cause = self.attempt().await.err();
         self.reply.close(cause);
-        let seen = self.reply.seen();
-        if seen.failure.is_some() {
+        if self.reply.seen().failure.is_some() {
             self.end_ns = Some(now_ns());
             return Ended::Failed {
                 retry_after_s: self.reply.retry_after_s(),
             };
         }
-        let last_chunk_ns = seen.chunk_ns.last().copied();
-        self.end_ns = Some(seen.finish_ns.max(last_chunk_ns).unwrap_or_else(now_ns));
+        self.end_ns = Some(self.reply.end_ns().unwrap_or_else(now_ns));
+        let is_history = !self.request.is_last();
         Ended::Completed {
-            text: self.reply.take_text(),
+            text: is_history.then(|| self.reply.text_for_history()),
         }
     }
 
     async fn attempt(&mut self) -> Result<(), Failure> {
-        let mut idle = self.shared.pool.take();
+        let own = self.stream.link.take().and_then(|link| link.if_open());
+        let mut idle = own.or_else(|| self.shared.pool.take());
         loop {
             let reused = idle.is_some();
             // Cold futures are boxed, to keep small the state that each token touches.
@@ -91,20 +99,17 @@ impl<'a> Exchange<'a> {
                 Some(link) => link,
                 None => Box::pin(self.shared.target.connect()).await?,
             };
-            let sent = Box::pin(self.send(&mut link)).await;
-            let result = match sent {
-                Ok(sent_ns) => self.receive(&mut link, sent_ns).await,
-                Err(failure) => Err(failure),
-            };
+            let sent_ns = Box::pin(self.send(&mut link)).await?;
+            let result = self.receive(&mut link, sent_ns).await;
             if result.is_ok() && self.reply.leaves_connection_reusable() {
-                self.shared.pool.put(link);
+                self.stream.link = Some(Box::new(link));
             }
-            // A server may close an idle connection just as we reuse it. That is not its failure.
             let timed_out = result
                 .as_ref()
                 .is_err_and(|failure| failure.kind == Kind::Timeout);
-            let closed_while_idle = reused && !self.answered && !timed_out;
-            if !closed_while_idle {
+            let was_dropped = reused && !self.answered && !timed_out;
+            let round_trip_ns = self.shared.target.round_trip_ns();
+            if !(was_dropped && is_keep_alive_race(now_ns() - sent_ns, round_trip_ns)) {
                 return result;
             }
             self.ticket.reconnects += 1;
@@ -114,16 +119,19 @@ impl<'a> Exchange<'a> {
     /// Returns the time of sending.
     async fn send(&mut self, link: &mut Link) -> Result<i64, Failure> {
         let path = &self.request.turn().path;
+        let body_bytes = Some(self.request.body_bytes());
+        let routing_key = self.request.routing_key(self.ticket.conversation);
         let head = self
             .shared
             .target
-            .request_head(path, Some(self.request.body_bytes()));
+            .request_head(path, body_bytes, routing_key);
         link.queue(head.as_bytes()).map_err(cut_short)?;
         for piece in self.request.body() {
             link.queue(piece).map_err(cut_short)?;
         }
         let sent_ns = now_ns();
-        self.ticket.sent_ns = Some(sent_ns);
+        // A request that is sent again has been waiting since the first time.
+        self.ticket.sent_ns.get_or_insert(sent_ns);
         let limit = Duration::from_nanos(self.shared.load.timeout_ns as u64);
         match timeout(limit, link.flush()).await {
             // A server may refuse before it has read the body. Its answer says more than the
@@ -186,15 +194,15 @@ impl<'a> Exchange<'a> {
     fn meter_tokens(&mut self, arrival: Arrival) -> bool {
         let meter = &self.shared.meter;
         let new_tokens = self.reply.seen().output_tokens - self.metered_tokens;
-        if new_tokens == 0 {
+        if new_tokens <= 0 {
             return false;
         }
         #[cfg(test)]
         crate::panics::panic_if_asked(&self.shared.load, "request");
         if self.metered_tokens == 0 {
             meter.decoding.add(1);
-            meter.streams_heard.add(i64::from(!*self.stream_heard));
-            *self.stream_heard = true;
+            meter.streams_heard.add(i64::from(!self.stream.heard));
+            self.stream.heard = true;
         } else {
             meter.paced_tokens.add(new_tokens);
             meter.paced_ns.add(arrival.ns - self.metered_ns);
@@ -223,7 +231,9 @@ impl<'a> Exchange<'a> {
             let message = "llmload's core panicked during this request";
             seen.failure = Some(Kind::Client.because(message));
         }
-        seen.text = None;
+        if seen.refutes_constant_count {
+            self.shared.target.sends_false_counts.store(true, Relaxed);
+        }
         seen
     }
 }

@@ -100,6 +100,15 @@ impl BackOff {
     }
 }
 
+/// The time for a close to reach us, beyond the network's part, where both ends are busy.
+const RACE_ALLOWANCE_NS: i64 = 50_000_000;
+
+/// Whether a reused connection closed so soon after a request that the server had closed it as
+/// idle, and never worked on the request.
+pub fn is_keep_alive_race(closed_after_ns: i64, round_trip_ns: i64) -> bool {
+    closed_after_ns <= 2 * round_trip_ns + RACE_ALLOWANCE_NS
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -208,5 +217,16 @@ mod tests {
             let pause = BackOff { failures_in_a_row }.note_failure(Some(asked_s));
             assert_eq!(pause.as_millis(), expected_ms, "Retry-After: {asked_s}");
         }
+    }
+
+    #[test]
+    fn only_a_close_within_two_round_trips_and_50_ms_is_the_keep_alive_race() {
+        let is_race = |closed_ms: i64, trip_ms: i64| {
+            is_keep_alive_race(closed_ms * 1_000_000, trip_ms * 1_000_000)
+        };
+        assert!(is_race(50, 0));
+        assert!(!is_race(51, 0));
+        assert!(is_race(350, 150));
+        assert!(!is_race(500, 150));
     }
 }

@@ -6,6 +6,7 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use crate::load::Job;
 use crate::schedule::rules::BackOff;
+use crate::transport::link::Link;
 
 #[derive(Default)]
 pub struct Stream {
@@ -16,6 +17,8 @@ pub struct Stream {
     pub heard: bool,
     /// The job that it sends again and again, in a load that repeats.
     pub own_job: Option<Arc<Job>>,
+    /// Its own connection, which keeps it with one replica behind a balancer of connections.
+    pub link: Option<Box<Link>>,
 }
 
 pub struct Streams {

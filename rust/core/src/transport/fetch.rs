@@ -53,7 +53,7 @@ pub fn fetch<E>(
 
 async fn call(target: &Target, path: &str, body: Option<&[u8]>) -> Result<Fetched, Failure> {
     let mut link = target.connect().await?;
-    let head = target.request_head(path, body.map(<[u8]>::len));
+    let head = target.request_head(path, body.map(<[u8]>::len), None);
     link.queue(head.as_bytes()).map_err(broken)?;
     link.queue(body.unwrap_or_default()).map_err(broken)?;
     let sent_ns = now_ns();

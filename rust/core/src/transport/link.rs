@@ -6,7 +6,7 @@
 use std::cell::RefCell;
 use std::future::poll_fn;
 use std::io::{self, BufRead, ErrorKind, Write};
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 
 use tokio::io::Interest;
 use tokio::net::TcpStream;
@@ -129,6 +129,19 @@ impl Link {
                 result => return Poll::Ready(result),
             }
         }
+    }
+
+    /// An idle connection, unless the peer is known to have closed it or to have said goodbye.
+    pub fn if_open(mut self) -> Option<Self> {
+        let mut cx = Context::from_waker(Waker::noop());
+        let mut has_spoken = false;
+        // TLS may have sent tickets, which are no plaintext.
+        while let Poll::Ready(read) = self.poll_receive(&mut cx, &mut |_, _| has_spoken = true) {
+            if has_spoken || !matches!(read, Ok(Some(_))) {
+                return None;
+            }
+        }
+        Some(self)
     }
 
     pub async fn receive(

@@ -30,7 +30,7 @@ impl Pool {
         while pool.front().is_some_and(is_stale) {
             pool.pop_front();
         }
-        pool.pop_back().map(|idle| idle.link)
+        std::iter::from_fn(|| pool.pop_back()).find_map(|idle| idle.link.if_open())
     }
 
     pub fn clear(&self) {

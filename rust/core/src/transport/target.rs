@@ -1,15 +1,16 @@
 //! The one server that a client talks to: how to reach it, and the head of each request.
 
 use std::io;
-use std::net::SocketAddr;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
 use std::time::Duration;
 
 use rustls::pki_types::ServerName;
 use serde::Deserialize;
-use tokio::net::{TcpStream, lookup_host};
 
+use crate::clock::now_ns;
 use crate::failure::{Failure, Kind};
+use crate::transport::dial::Dialler;
 use crate::transport::link::Link;
 use crate::transport::tls;
 use crate::wire::http::Response;
@@ -26,6 +27,9 @@ pub struct TargetSpec {
     pub tls: bool,
     /// Whole header lines, each ending in CRLF, `Host` among them.
     pub headers: String,
+    /// The names of the headers that carry a routing key.
+    #[serde(default)]
+    pub routing_headers: Vec<String>,
     pub ca_pem: Option<String>,
     pub insecure: bool,
     pub proxy: Option<Proxy>,
@@ -43,8 +47,11 @@ pub struct Proxy {
 pub struct Target {
     pub spec: TargetSpec,
     tls: Option<Arc<rustls::ClientConfig>>,
-    /// The address that first answered: later connections skip the look-up and the dead ones.
-    address: OnceLock<SocketAddr>,
+    dialler: Dialler,
+    quickest_opening_ns: AtomicI64,
+    /// A reply had one count on every chunk, and its total showed that to be false. Replies that
+    /// we cut have no total, so this outlasts the load.
+    pub(crate) sends_false_counts: AtomicBool,
 }
 
 impl Target {
@@ -54,30 +61,47 @@ impl Target {
         Ok(Self {
             spec,
             tls,
-            address: OnceLock::new(),
+            dialler: Dialler::default(),
+            quickest_opening_ns: AtomicI64::new(CONNECT_TIMEOUT.as_nanos() as i64),
+            sends_false_counts: AtomicBool::new(false),
         })
     }
 
-    pub fn request_head(&self, path: &str, body_bytes: Option<usize>) -> String {
+    /// At least one round trip: the least time in which a connection was opened.
+    pub fn round_trip_ns(&self) -> i64 {
+        self.quickest_opening_ns.load(Relaxed)
+    }
+
+    pub fn request_head(
+        &self,
+        path: &str,
+        body_bytes: Option<usize>,
+        routing_key: Option<i64>,
+    ) -> String {
         let TargetSpec {
             authority, headers, ..
         } = &self.spec;
-        let (method, length) = match body_bytes {
+        let (method, mut own) = match body_bytes {
             Some(bytes) => ("POST", format!("Content-Length: {bytes}\r\n")),
             None => ("GET", String::new()),
         };
+        if let Some(key) = routing_key {
+            let names = self.spec.routing_headers.iter();
+            own.extend(names.map(|name| format!("{name}: llmload-{key}\r\n")));
+        }
         // With TLS, the proxy sees only its tunnel.
         let plain_proxy = self.spec.proxy.as_ref().filter(|_| !self.spec.tls);
         let Some(proxy) = plain_proxy else {
-            return format!("{method} {path} HTTP/1.1\r\n{headers}{length}\r\n");
+            return format!("{method} {path} HTTP/1.1\r\n{headers}{own}\r\n");
         };
         let url = format!("http://{authority}{path}");
         let proxy_headers = &proxy.headers;
-        format!("{method} {url} HTTP/1.1\r\n{headers}{proxy_headers}{length}\r\n")
+        format!("{method} {url} HTTP/1.1\r\n{headers}{proxy_headers}{own}\r\n")
     }
 
     pub async fn connect(&self) -> Result<Link, Failure> {
         let Ok(opened) = tokio::time::timeout(CONNECT_TIMEOUT, self.open()).await else {
+            self.dialler.forget();
             let seconds = CONNECT_TIMEOUT.as_secs();
             return Err(Kind::Connect.because(format!("no connection within {seconds} s")));
         };
@@ -85,7 +109,12 @@ impl Target {
     }
 
     async fn open(&self) -> io::Result<Link> {
-        let mut link = Link::new(self.dial().await?)?;
+        let began_ns = now_ns();
+        let (host, port) = match &self.spec.proxy {
+            Some(proxy) => (&proxy.host, proxy.port),
+            None => (&self.spec.host, self.spec.port),
+        };
+        let mut link = Link::new(self.dialler.dial(host, port).await?)?;
         if let Some(config) = &self.tls {
             if let Some(proxy) = &self.spec.proxy {
                 self.tunnel(&mut link, proxy).await?;
@@ -95,28 +124,9 @@ impl Target {
                 rustls::ClientConnection::new(config.clone(), name).map_err(io::Error::other)?;
             link.secure(session.into()).await?;
         }
+        self.quickest_opening_ns
+            .fetch_min(now_ns() - began_ns, Relaxed);
         Ok(link)
-    }
-
-    async fn dial(&self) -> io::Result<TcpStream> {
-        if let Some(address) = self.address.get() {
-            return TcpStream::connect(address).await;
-        }
-        let peer = match &self.spec.proxy {
-            Some(proxy) => (proxy.host.as_str(), proxy.port),
-            None => (self.spec.host.as_str(), self.spec.port),
-        };
-        let mut first_error = None;
-        for address in lookup_host(peer).await? {
-            match TcpStream::connect(address).await {
-                Ok(tcp) => {
-                    self.address.get_or_init(|| address);
-                    return Ok(tcp);
-                }
-                Err(error) => first_error = first_error.or(Some(error)),
-            }
-        }
-        Err(first_error.unwrap_or_else(|| io::Error::other("the name has no address")))
     }
 
     async fn tunnel(&self, link: &mut Link, proxy: &Proxy) -> io::Result<()> {

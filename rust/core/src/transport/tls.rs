@@ -9,7 +9,9 @@ use rustls::crypto::{
 };
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime, pem::PemObject};
 use rustls::server::ParsedCertificate;
-use rustls::{ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
+use rustls::{
+    CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
+};
 
 use crate::failure::{Failure, Kind};
 
@@ -61,6 +63,27 @@ struct Verifier {
     algorithms: WebPkiSupportedAlgorithms,
 }
 
+fn names_no_host(error: &Error) -> bool {
+    matches!(
+        error,
+        Error::InvalidCertificate(CertificateError::NotValidForNameContext { presented, .. })
+            if presented.is_empty()
+    )
+}
+
+impl Verifier {
+    /// A signature by an unchecked certificate proves nothing, and one of version 1 cannot be read.
+    fn unless_insecure(
+        &self,
+        verify: impl FnOnce() -> Result<HandshakeSignatureValid, Error>,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        if self.insecure {
+            return Ok(HandshakeSignatureValid::assertion());
+        }
+        verify()
+    }
+}
+
 impl ServerCertVerifier for Verifier {
     fn verify_server_cert(
         &self,
@@ -72,6 +95,11 @@ impl ServerCertVerifier for Verifier {
     ) -> Result<ServerCertVerified, Error> {
         if !self.insecure {
             let parsed = ParsedCertificate::try_from(leaf)?;
+            let name_check = verify_server_name(&parsed, name);
+            // This is said first, because trusting such a certificate would not help.
+            if name_check.as_ref().is_err_and(names_no_host) {
+                name_check.clone()?;
+            }
             // `openssl req -x509` marks a self-signed certificate as a CA, which webpki refuses as
             // a leaf. A user who hands us that very certificate has said to trust it.
             if !self.given.iter().any(|given| given == leaf) {
@@ -83,7 +111,7 @@ impl ServerCertVerifier for Verifier {
                     self.algorithms.all,
                 )?;
             }
-            verify_server_name(&parsed, name)?;
+            name_check?;
         }
         Ok(ServerCertVerified::assertion())
     }
@@ -94,7 +122,7 @@ impl ServerCertVerifier for Verifier {
         leaf: &CertificateDer,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        verify_tls12_signature(message, leaf, signature, &self.algorithms)
+        self.unless_insecure(|| verify_tls12_signature(message, leaf, signature, &self.algorithms))
     }
 
     fn verify_tls13_signature(
@@ -103,7 +131,7 @@ impl ServerCertVerifier for Verifier {
         leaf: &CertificateDer,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        verify_tls13_signature(message, leaf, signature, &self.algorithms)
+        self.unless_insecure(|| verify_tls13_signature(message, leaf, signature, &self.algorithms))
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {

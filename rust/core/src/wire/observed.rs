@@ -1,6 +1,8 @@
 //! All that is kept of one reply.
 
 use crate::failure::Failure;
+use crate::wire::spread;
+use crate::wire::text::unescaped;
 
 /// Where a request's token counts came from.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -9,6 +11,8 @@ pub enum CountedBy {
     Running,
     /// The server gave only a total, which is spread over the chunks.
     Total,
+    /// The server gave no count, and the user's tokenizer counted the joined text.
+    Tokenizer,
     /// The server gave no count: the figures are estimates from the number of chunks.
     #[default]
     Chunks,
@@ -36,12 +40,32 @@ pub struct Observed {
     pub merged_chunks: i32,
     /// Chunks timed by our own clock, for want of a kernel stamp.
     pub unstamped_chunks: i32,
-    /// The answer's text, JSON-escaped, where a later turn needs it.
-    pub text: Option<Vec<u8>>,
+    /// Its chunks all had one count, which its total showed to be false.
+    pub refutes_constant_count: bool,
+    /// Only until the record is taken.
+    pub uncounted: Option<Uncounted>,
     pub failure: Option<Failure>,
 }
 
+/// A reply that waits for a tokenizer.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Uncounted {
+    /// JSON-escaped.
+    pub text: Vec<u8>,
+    pub chunk_bytes: Vec<u32>,
+}
+
 impl Observed {
+    /// Counts the reply with `count`, if it waits for that, and lets go of its text.
+    pub fn count_text<E>(&mut self, count: impl FnOnce(&str) -> Result<i64, E>) -> Result<(), E> {
+        if let Some(Uncounted { text, chunk_bytes }) = self.uncounted.take() {
+            let tokens = count(&unescaped(&text))?.max(1);
+            self.set_chunk_tokens(spread::by_text(tokens, &chunk_bytes));
+            self.counted_by = CountedBy::Tokenizer;
+        }
+        Ok(())
+    }
+
     /// Gives each chunk its share, and drops any that gets none.
     pub(crate) fn set_chunk_tokens(&mut self, shares: Vec<i32>) {
         let timed_shares = self.chunk_ns.iter().copied().zip(shares);

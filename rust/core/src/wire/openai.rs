@@ -1,14 +1,16 @@
 //! The adapter for the events of OpenAI's chat and completions APIs, as the engines send them.
 
 pub mod chunk;
+mod generated;
 mod locate;
+mod node;
 
 use std::cell::RefCell;
 
 use serde_json::error::Category;
 
 use crate::failure::{Failure, Kind};
-use crate::wire::delta::{Delta, Event, Text, TextKind};
+use crate::wire::delta::{Delta, Event};
 use crate::wire::error_body::error_in_reply;
 use crate::wire::openai::chunk::{Chunk, ChunkParser, Field};
 
@@ -83,31 +85,32 @@ fn not_a_chunk(error: &serde_json::Error, length: usize) -> Failure {
 
 #[inline]
 fn delta_of<'a>(chunk: &Chunk<'a>) -> Delta<'a> {
-    let either = |usage, timings| chunk.count(usage).or_else(|| chunk.count(timings));
-    let output_tokens = either(Field::CompletionTokens, Field::PredictedN);
-    let cached_tokens = either(Field::CachedTokens, Field::CacheN);
-    let stated_prompt = chunk.count(Field::PromptTokens).filter(|&count| count > 0);
-    // llama.cpp's prompt_n leaves out the cached tokens.
-    let summed_prompt = || Some(chunk.count(Field::PromptN)? + cached_tokens.unwrap_or(0));
+    let positive = |field| chunk.count(field).filter(|&count| count > 0);
+    let cached_tokens = chunk
+        .count(Field::CachedTokens)
+        .max(chunk.count(Field::OtherCachedTokens));
+    let summed_prompt = || {
+        let written = chunk.count(Field::CacheWriteTokens).unwrap_or(0);
+        let rest = cached_tokens.unwrap_or(0) + written;
+        Some(chunk.count(Field::UncachedTokens)?.saturating_add(rest)).filter(|&count| count > 0)
+    };
+    let prompt_tokens = positive(Field::PromptTokens).or_else(summed_prompt);
+    let reasoning_tokens = positive(Field::ReasoningTokens);
+    let completion_tokens = positive(Field::CompletionTokens);
+    // Some servers count reasoning beside the completion, as their total shows.
+    let with_reasoning = || {
+        let output_tokens = reasoning_tokens? + completion_tokens.unwrap_or(0);
+        let beyond_prompt = chunk.count(Field::TotalTokens)? - prompt_tokens?;
+        (beyond_prompt == output_tokens).then_some(output_tokens)
+    };
     Delta {
         response_id: chunk.text(Field::Id),
-        text: text_of(chunk),
+        texts: chunk.texts(),
         finish_reason: chunk.text(Field::FinishReason),
         listed_tokens: chunk.token_id_count(),
-        output_tokens: output_tokens.filter(|&count| count > 0),
-        reasoning_tokens: chunk.count(Field::ReasoningTokens),
-        prompt_tokens: stated_prompt.or_else(summed_prompt),
+        output_tokens: with_reasoning().or(completion_tokens),
+        reasoning_tokens,
+        prompt_tokens,
         cached_tokens,
     }
-}
-
-#[inline]
-fn text_of<'a>(chunk: &Chunk<'a>) -> Option<Text<'a>> {
-    let text = |field, kind| chunk.text(field).map(|bytes| Text { kind, bytes });
-    text(Field::Content, TextKind::Content)
-        .or_else(|| text(Field::Text, TextKind::Content))
-        .or_else(|| text(Field::ToolArguments, TextKind::ToolCall))
-        .or_else(|| text(Field::ToolName, TextKind::ToolCall))
-        .or_else(|| text(Field::Reasoning, TextKind::Reasoning))
-        .or_else(|| text(Field::ReasoningContent, TextKind::Reasoning))
 }

@@ -8,6 +8,7 @@ use crate::wire::http::Response;
 use crate::wire::observed::Observed;
 use crate::wire::openai;
 use crate::wire::sse::EventReader;
+pub use crate::wire::tally::Expected;
 use crate::wire::tally::Tally;
 
 /// How much of a refusal, or of a body that is no event stream, is read for its message.
@@ -56,9 +57,9 @@ impl Body {
 }
 
 impl Reply {
-    pub fn new(keep_text: bool, max_tokens: i64) -> Self {
+    pub fn new(expected: Expected) -> Self {
         let body = Body {
-            tally: Tally::new(keep_text, max_tokens),
+            tally: Tally::new(expected),
             ..Body::default()
         };
         Self {
@@ -71,9 +72,14 @@ impl Reply {
         &self.body.tally.seen
     }
 
-    /// The answer's text, JSON-escaped. It is empty unless it was to be kept.
-    pub fn take_text(&mut self) -> Vec<u8> {
-        self.body.tally.seen.text.take().unwrap_or_default()
+    /// What a later turn gives as this reply, JSON-escaped.
+    pub fn text_for_history(&self) -> Vec<u8> {
+        self.body.tally.text.for_history()
+    }
+
+    /// The time of its finish or its last token.
+    pub fn end_ns(&self) -> Option<i64> {
+        self.body.tally.end_ns()
     }
 
     /// The server has said all that it has to, though the HTTP body may not have ended yet.
@@ -137,6 +143,11 @@ impl Reply {
                 Kind::Stream.because(message)
             });
         }
+        let has_proper_end = cause.is_none() && self.response.may_close();
+        let said_anything = self.seen().output_tokens > 0 || self.seen().prompt_tokens.is_some();
+        if (self.saw_done() && said_anything) || self.body.tally.ends_with_total(has_proper_end) {
+            return None;
+        }
         if cause.is_some() && !self.saw_done() {
             return cause;
         }
@@ -149,7 +160,7 @@ impl Reply {
         }
         let tokens = self.seen().output_tokens;
         Some(Kind::CutShort.because(format!(
-            "the stream was cut short: it ended after {tokens} tokens with no finish_reason"
+            "the stream was cut short: it ended after {tokens} tokens with no finish_reason or usage"
         )))
     }
 

@@ -4,35 +4,47 @@
 
 use std::ops::Range;
 
+use crate::wire::delta::TextPlace;
 use crate::wire::json::{number_end, numbers_end, string_end};
+use crate::wire::span::Span;
 
 /// A longer chunk is a one-off, such as an echoed prompt.
 const MAX_LEARNED_BYTES: usize = 4096;
 /// A reply has a few kinds of chunk: its role, its reasoning, its text, its finish and its usage.
 const KEPT_SHAPES: usize = 6;
 
-/// Where a field's raw JSON lies in its chunk.
-#[derive(Clone, Copy, Default)]
-pub struct Span {
-    start: u32,
-    end: u32,
+/// Where a chunk's fields and texts lie.
+pub struct Layout<const FIELDS: usize> {
+    pub fields: [Span; FIELDS],
+    pub texts: Vec<TextPlace>,
 }
 
-impl Span {
-    pub fn new(start: usize, end: usize) -> Self {
+impl<const FIELDS: usize> Default for Layout<FIELDS> {
+    fn default() -> Self {
         Self {
-            start: start as u32,
-            end: end as u32,
+            fields: [Span::default(); FIELDS],
+            texts: Vec::new(),
         }
     }
+}
 
-    pub fn is_empty(self) -> bool {
-        self.start == self.end
+impl<const FIELDS: usize> Layout<FIELDS> {
+    fn slot_at(&self, offset: usize) -> Option<Slot> {
+        let field = self.fields.iter().position(|span| span.starts_at(offset));
+        let text = || {
+            self.texts
+                .iter()
+                .position(|text| text.span.starts_at(offset))
+        };
+        field.map(Slot::Field).or_else(|| text().map(Slot::Text))
     }
+}
 
-    pub fn of(self, json: &[u8]) -> &[u8] {
-        &json[self.start as usize..self.end as usize]
-    }
+/// An index into a [`Layout`].
+#[derive(Clone, Copy)]
+enum Slot {
+    Field(usize),
+    Text(usize),
 }
 
 /// The shapes last seen, the most recently matched first.
@@ -40,21 +52,21 @@ impl Span {
 pub struct Shapes([Shape; KEPT_SHAPES]);
 
 impl Shapes {
-    /// If `json` has a known shape, sets `spans` to its fields and returns true.
-    pub fn fill<const FIELDS: usize>(&mut self, json: &[u8], spans: &mut [Span; FIELDS]) -> bool {
+    /// If `json` has a known shape, sets `layout` to its own and returns true.
+    pub fn fill<const FIELDS: usize>(&mut self, json: &[u8], layout: &mut Layout<FIELDS>) -> bool {
         let matched = self
             .0
             .iter()
-            .position(|shape| shape.fill(json, spans).is_some());
+            .position(|shape| shape.fill(json, layout).is_some());
         if let Some(index @ 1..) = matched {
             self.0[..=index].rotate_right(1);
         }
         matched.is_some()
     }
 
-    /// `json` must be valid, with its fields at `spans`.
-    pub fn learn(&mut self, json: &[u8], spans: &[Span]) {
-        if let Some(shape) = Shape::of(json, spans) {
+    /// `json` must be valid, and laid out so.
+    pub fn learn<const FIELDS: usize>(&mut self, json: &[u8], layout: &Layout<FIELDS>) {
+        if let Some(shape) = Shape::of(json, layout) {
             self.0.rotate_right(1);
             self.0[0] = shape;
         }
@@ -82,19 +94,20 @@ impl Value {
 struct Hole {
     literal: Range<usize>,
     value: Value,
-    field: Option<usize>,
+    slot: Option<Slot>,
 }
 
 #[derive(Default)]
 struct Shape {
     json: Vec<u8>,
     holes: Vec<Hole>,
+    texts: Vec<TextPlace>,
     /// Where the bytes after the last hole begin.
     tail: usize,
 }
 
 impl Shape {
-    fn of(json: &[u8], spans: &[Span]) -> Option<Self> {
+    fn of<const FIELDS: usize>(json: &[u8], layout: &Layout<FIELDS>) -> Option<Self> {
         if json.len() > MAX_LEARNED_BYTES {
             return None;
         }
@@ -102,9 +115,8 @@ impl Shape {
         let mut literal_start = 0;
         let mut at = 0;
         while let Some(&byte) = json.get(at) {
-            let starts_here = |span: &Span| span.start as usize == at && !span.is_empty();
-            let field = spans.iter().position(starts_here);
-            let value = match (byte, field) {
+            let slot = layout.slot_at(at);
+            let value = match (byte, slot) {
                 (b'"', Some(_)) => Value::String,
                 (b'[', Some(_)) => Value::Numbers,
                 (b'-' | b'0'..=b'9', _) => Value::Number,
@@ -121,7 +133,7 @@ impl Shape {
             holes.push(Hole {
                 literal: literal_start..at,
                 value,
-                field,
+                slot,
             });
             at = value.end(json, at)?;
             literal_start = at;
@@ -129,15 +141,17 @@ impl Shape {
         Some(Self {
             json: json.to_vec(),
             holes,
+            texts: layout.texts.clone(),
             tail: literal_start,
         })
     }
 
-    fn fill<const FIELDS: usize>(&self, json: &[u8], spans: &mut [Span; FIELDS]) -> Option<()> {
+    fn fill<const FIELDS: usize>(&self, json: &[u8], layout: &mut Layout<FIELDS>) -> Option<()> {
         if self.json.is_empty() {
             return None;
         }
-        *spans = [Span::default(); FIELDS];
+        layout.fields = [Span::default(); FIELDS];
+        layout.texts.clone_from(&self.texts);
         let mut at = 0;
         for hole in &self.holes {
             let literal = &self.json[hole.literal.clone()];
@@ -146,8 +160,10 @@ impl Shape {
             }
             let start = at + literal.len();
             at = hole.value.end(json, start)?;
-            if let Some(field) = hole.field {
-                spans[field] = Span::new(start, at);
+            match hole.slot {
+                Some(Slot::Field(index)) => layout.fields[index] = Span::new(start, at),
+                Some(Slot::Text(index)) => layout.texts[index].span = Span::new(start, at),
+                None => {}
             }
         }
         (json[at..] == self.json[self.tail..]).then_some(())

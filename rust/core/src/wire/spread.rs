@@ -1,7 +1,7 @@
 //! Shares a count of a whole reply among its chunks.
 
 /// A total may hold this many tokens that no chunk showed, such as an end token.
-const UNSEEN_TOKENS: i64 = 2;
+pub const UNSEEN_TOKENS: i64 = 2;
 
 pub fn evenly(total: i64, chunks: usize) -> Vec<i32> {
     let chunks = chunks as u64;

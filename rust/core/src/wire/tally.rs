@@ -3,88 +3,122 @@
 use crate::clock::Arrival;
 use crate::failure::{Failure, Kind};
 use crate::prefetch::prefetch_end;
-use crate::wire::delta::{Delta, Text, TextKind};
-use crate::wire::observed::{CountedBy, Observed};
-use crate::wire::repetition::Tail;
+use crate::wire::delta::{Delta, TextKind};
+use crate::wire::hidden::{Reasoning, put_in_first_chunk};
+use crate::wire::ledger::{Clues, Entry, Ledger, Reading};
+use crate::wire::observed::{CountedBy, Observed, Uncounted};
 use crate::wire::spread;
+use crate::wire::text::ReplyText;
 
 /// No model answers at this length, whatever its `max_tokens`.
 const MAX_CHUNKS: usize = 4_000_000;
-const MAX_KEPT_TEXT_BYTES: usize = 16 << 20;
 /// A reply may pass `max_tokens` this far, since reasoning can be outside that limit and a gateway
 /// can split a token into several chunks.
 const OVERRUN_FACTOR: i64 = 8;
 const OVERRUN_MARGIN: i64 = 512;
 
+/// What is known of a reply before it comes.
+#[derive(Clone, Copy, Default)]
+pub struct Expected {
+    pub max_tokens: i64,
+    /// A later turn needs its text.
+    pub is_history: bool,
+    /// A tokenizer will count it, if the server does not.
+    pub has_tokenizer: bool,
+    /// An earlier reply had the same count on every chunk, and its total showed that to be false.
+    pub doubts_constant_count: bool,
+}
+
 #[derive(Default)]
 pub struct Tally {
+    /// Until the count is known to be a running one, its chunks are in `ledger`, and its
+    /// `output_tokens` is a guess.
     pub seen: Observed,
-    tail: Tail,
-    /// The length of each chunk's text, while the server gives no running count.
-    chunk_bytes: Vec<u32>,
-    /// The server's count, when it comes only at the end.
-    total: Option<i32>,
-    /// The part of that count which the server calls reasoning.
+    pub text: ReplyText,
+    ledger: Ledger,
+    expected: Expected,
+    /// The part of the server's count that it calls reasoning.
     reasoning_tokens: i32,
-    saw_reasoning: bool,
-    /// Inside `<think>`, on a server with no reasoning parser.
-    thinking: bool,
+    /// The count on the latest event that had text or a count, and whether that had text.
+    last_count: Option<i32>,
+    last_had_text: bool,
+    has_known_text: bool,
     last_ns: i64,
+    last_token_ns: Option<i64>,
     last_read_ns: i64,
     chunks_with_text: i64,
-    max_tokens: i64,
     /// The most tokens, or chunks with text, before the reply counts as endless.
     length_bound: i64,
 }
 
-/// A reply's tokens: those of its chunks, and those of reasoning that came unseen before them.
-struct Split {
-    streamed: i64,
-    hidden: i32,
-}
-
 impl Tally {
-    pub fn new(keep_text: bool, max_tokens: i64) -> Self {
-        let overrun = max_tokens.max(0).saturating_mul(OVERRUN_FACTOR);
+    pub fn new(expected: Expected) -> Self {
+        let overrun = expected.max_tokens.max(0).saturating_mul(OVERRUN_FACTOR);
         Self {
-            seen: Observed {
-                text: keep_text.then(Vec::new),
-                ..Observed::default()
-            },
-            max_tokens,
+            text: ReplyText::new(expected.is_history, expected.has_tokenizer),
+            expected,
             length_bound: overrun.saturating_add(OVERRUN_MARGIN),
             ..Self::default()
         }
     }
 
+    fn is_running(&self) -> bool {
+        self.seen.counted_by == CountedBy::Running
+    }
+
     /// Fetches the places that the next token will be written to, while the kernel reads it.
     pub fn prefetch(&self) {
-        prefetch_end(&self.seen.chunk_ns);
-        prefetch_end(&self.seen.chunk_tokens);
-        self.tail.prefetch();
+        if self.is_running() {
+            prefetch_end(&self.seen.chunk_ns);
+            prefetch_end(&self.seen.chunk_tokens);
+        } else {
+            self.ledger.prefetch();
+        }
+        self.text.tail.prefetch();
+    }
+
+    /// The time of its finish or its last token.
+    pub fn end_ns(&self) -> Option<i64> {
+        self.seen.finish_ns.max(self.last_token_ns)
+    }
+
+    /// Whether the last thing said was the count of the whole reply. A running count looks the
+    /// same where a reply was cut off, so it needs a body that ended properly.
+    pub fn ends_with_total(&self, has_proper_end: bool) -> bool {
+        let is_whole = |count| !self.last_had_text || i64::from(count) >= self.expected.max_tokens;
+        if self.ledger.lone_total().is_some() {
+            return has_proper_end || !self.last_had_text;
+        }
+        has_proper_end && self.last_count.is_some_and(is_whole)
     }
 
     pub fn add(&mut self, delta: &Delta, arrival: Arrival) -> Result<(), Failure> {
         let ns = arrival.ns.max(self.last_ns);
         self.last_ns = ns;
         self.note_facts(delta, ns);
-        if let Some(text) = delta.text {
-            self.note_text(text, ns)?;
+        let bytes = self.note_texts(delta, ns)?;
+        let has_text = bytes > 0;
+        if has_text || delta.output_tokens.is_some() {
+            self.last_count = delta.output_tokens;
+            self.last_had_text = has_text;
         }
-        let tokens = self.new_tokens(delta);
+        let tokens = self.count(delta, ns, bytes);
         if tokens > 0 {
-            if delta.text.is_none() {
+            if !has_text {
                 // Tokens with no text are end tokens over and over, which is a loop too.
-                self.tail.push(b"\0");
+                self.text.tail.push(b"\0");
             }
-            self.note_tokens(tokens, Arrival { ns, ..arrival })?;
-            if let Some(text) = delta.text
-                && self.seen.counted_by != CountedBy::Running
-            {
-                self.chunk_bytes.push(text.bytes.len() as u32);
-            }
+            self.note_arrival(Arrival { ns, ..arrival });
         }
-        if self.seen.output_tokens.max(self.chunks_with_text) > self.length_bound {
+        self.check_length()
+    }
+
+    fn check_length(&self) -> Result<(), Failure> {
+        if self.seen.chunk_ns.len().max(self.ledger.len()) > MAX_CHUNKS {
+            return Err(Kind::Limit.because("a reply passes the limit of 4,000,000 chunks"));
+        }
+        let answer_tokens = self.seen.output_tokens - i64::from(self.reasoning_tokens);
+        if answer_tokens.max(self.chunks_with_text) > self.length_bound {
             return Err(self.endless());
         }
         Ok(())
@@ -92,11 +126,7 @@ impl Tally {
 
     #[cold]
     fn endless(&self) -> Failure {
-        let Self {
-            max_tokens,
-            length_bound,
-            ..
-        } = self;
+        let (max_tokens, length_bound) = (self.expected.max_tokens, self.length_bound);
         Kind::Limit.because(format!(
             "the reply passes the limit of {length_bound} tokens \
              ({OVERRUN_FACTOR} x {max_tokens} + {OVERRUN_MARGIN}): the server ignores max_tokens"
@@ -114,135 +144,180 @@ impl Tally {
             seen.finish_ns.get_or_insert(ns);
         }
         seen.prompt_tokens = delta.prompt_tokens.or(seen.prompt_tokens);
-        seen.cached_tokens = delta.cached_tokens.or(seen.cached_tokens);
+        seen.cached_tokens = delta.cached_tokens.max(seen.cached_tokens);
+        self.reasoning_tokens = self
+            .reasoning_tokens
+            .max(delta.reasoning_tokens.unwrap_or(0));
     }
 
-    fn note_text(&mut self, text: Text, ns: i64) -> Result<(), Failure> {
-        let is_reasoning = text.kind == TextKind::Reasoning;
-        if !is_reasoning && self.seen.first_answer_ns.is_none() {
-            self.note_answer(text.bytes, ns);
-        }
-        self.saw_reasoning |= self.thinking || is_reasoning;
-        self.seen.text_bytes += text.bytes.len() as i64;
-        self.chunks_with_text += 1;
-        if let Some(kept) = &mut self.seen.text
-            && text.kind == TextKind::Content
-        {
-            kept.extend_from_slice(text.bytes);
-            if kept.len() > MAX_KEPT_TEXT_BYTES {
-                let message = "a reply kept as history passes the limit of 16 MiB";
-                return Err(Kind::Limit.because(message));
+    /// Returns their length. An unknown field is a label if it comes only at the start or the end.
+    fn note_texts(&mut self, delta: &Delta, ns: i64) -> Result<u32, Failure> {
+        let mut bytes = 0;
+        for text in delta.texts.iter() {
+            let is_known = text.kind != TextKind::Unknown;
+            if !is_known && self.has_known_text && self.seen.finish_ns.is_some() {
+                continue;
             }
+            if is_known && !self.has_known_text {
+                self.has_known_text = true;
+                self.forget_opening_label();
+            }
+            self.text.add(text, ns)?;
+            bytes += text.bytes.len() as u32;
         }
-        self.tail.push(text.bytes);
-        Ok(())
+        self.chunks_with_text += i64::from(bytes > 0);
+        Ok(bytes)
     }
 
-    fn note_answer(&mut self, text: &[u8], ns: i64) {
-        if self.thinking || text.starts_with(b"<think>") {
-            self.thinking = memchr::memmem::find(text, b"</think>").is_none();
-        } else {
-            self.seen.first_answer_ns = Some(ns);
+    #[cold]
+    fn forget_opening_label(&mut self) {
+        if self.chunks_with_text == 1 && self.ledger.len() == 1 && self.last_count.is_none() {
+            self.ledger = Ledger::default();
+            self.text.forget();
+            self.chunks_with_text = 0;
+            self.seen.output_tokens = 0;
+            self.seen.unstamped_chunks = 0;
+            self.last_read_ns = 0;
         }
     }
 
-    fn note_tokens(&mut self, tokens: i32, arrival: Arrival) -> Result<(), Failure> {
-        let seen = &mut self.seen;
-        if seen.chunk_ns.len() == MAX_CHUNKS {
-            return Err(Kind::Limit.because("a reply passes the limit of 4,000,000 chunks"));
-        }
-        seen.chunk_ns.push(arrival.ns);
-        seen.chunk_tokens.push(tokens);
-        seen.output_tokens += i64::from(tokens);
-        seen.merged_chunks += i32::from(arrival.read_ns == self.last_read_ns);
-        seen.unstamped_chunks += i32::from(!arrival.by_kernel);
+    fn note_arrival(&mut self, arrival: Arrival) {
+        self.seen.merged_chunks += i32::from(arrival.read_ns == self.last_read_ns);
+        self.seen.unstamped_chunks += i32::from(!arrival.by_kernel);
         self.last_read_ns = arrival.read_ns;
-        Ok(())
+        self.last_token_ns = Some(arrival.ns);
     }
 
-    fn new_tokens(&mut self, delta: &Delta) -> i32 {
+    /// Returns the event's tokens.
+    fn count(&mut self, delta: &Delta, ns: i64, bytes: u32) -> i32 {
+        if !self.is_running() {
+            let is_only_listed = delta.output_tokens.is_none() && delta.listed_tokens > 0;
+            if !is_only_listed {
+                let count = delta.output_tokens.unwrap_or(0);
+                return self.enter(Entry { ns, bytes, count });
+            }
+            self.settle();
+        }
         let seen = &mut self.seen;
-        let has_text = delta.text.is_some();
-        let is_running_count = match delta.output_tokens {
-            // A count is a running one if it comes before the end, with text or in place of it.
-            Some(_) => seen.finish_ns.is_none() && (has_text || seen.chunk_ns.is_empty()),
-            None => delta.listed_tokens > 0,
+        let tokens = match delta.output_tokens {
+            Some(count) => (i64::from(count) - seen.output_tokens).max(0) as i32,
+            None => delta.listed_tokens,
         };
-        if is_running_count {
-            seen.counted_by = CountedBy::Running;
+        if tokens > 0 {
+            seen.chunk_ns.push(ns);
+            seen.chunk_tokens.push(tokens);
+            seen.output_tokens += i64::from(tokens);
         }
-        match (seen.counted_by, delta.output_tokens) {
-            (CountedBy::Running, Some(count)) => {
-                (i64::from(count) - seen.output_tokens).max(0) as i32
-            }
-            (CountedBy::Running, None) => delta.listed_tokens,
-            (_, Some(total)) => {
-                self.total = Some(total);
-                self.reasoning_tokens = delta.reasoning_tokens.unwrap_or(0);
-                i32::from(has_text)
-            }
-            (_, None) => i32::from(has_text),
+        tokens
+    }
+
+    fn enter(&mut self, entry: Entry) -> i32 {
+        if entry.bytes == 0 && entry.count == 0 {
+            return 0;
+        }
+        let tokens = self.ledger.add(entry, self.seen.finish_ns.is_some());
+        self.seen.output_tokens += i64::from(tokens);
+        if self.ledger.is_surely_summing() {
+            self.settle();
+        }
+        tokens
+    }
+
+    /// From here on, the count is a running one.
+    fn settle(&mut self) {
+        let chunks = std::mem::take(&mut self.ledger).differences();
+        self.set_counted(chunks);
+        self.text.needs_no_tokenizer();
+    }
+
+    fn set_counted(&mut self, chunks: Vec<(i64, i32)>) {
+        let shares;
+        (self.seen.chunk_ns, shares) = chunks.into_iter().unzip();
+        self.seen.set_chunk_tokens(shares);
+        self.seen.counted_by = CountedBy::Running;
+    }
+
+    /// `tokens_per_chunk` is the estimate for a reply that nothing counts.
+    pub fn finish(mut self, tokens_per_chunk: f64) -> Observed {
+        self.seen.repetition = self.text.tail.score();
+        self.seen.text_bytes = self.text.bytes;
+        self.seen.first_answer_ns = self.text.first_answer_ns;
+        if !self.is_running() {
+            self.read_ledger(tokens_per_chunk);
+        }
+        if self.is_running() {
+            self.reasoning().move_from_jump(&mut self.seen);
+        }
+        self.seen
+    }
+
+    fn reasoning(&self) -> Reasoning {
+        Reasoning {
+            tokens: self.reasoning_tokens,
+            bytes: self.text.reasoning_bytes,
+            other_bytes: self.text.bytes - self.text.reasoning_bytes,
         }
     }
 
-    pub fn finish(mut self, tokens_per_chunk: f64) -> Observed {
-        self.seen.repetition = self.tail.score();
-        if self.seen.counted_by == CountedBy::Running {
-            return self.seen;
-        }
-        let split = match self.total {
-            Some(total) => {
-                self.seen.counted_by = CountedBy::Total;
-                self.split(total.into())
-            }
-            None => {
-                let estimate = self.seen.output_tokens as f64 * tokens_per_chunk;
-                Split {
-                    streamed: estimate.round() as i64,
-                    hidden: 0,
+    fn read_ledger(&mut self, tokens_per_chunk: f64) {
+        let ledger = std::mem::take(&mut self.ledger);
+        let clues = Clues {
+            max_tokens: self.expected.max_tokens,
+            reasoning_tokens: self.reasoning_tokens,
+            doubts_constant: self.expected.doubts_constant_count,
+        };
+        match ledger.read(clues) {
+            Reading::Counted(chunks) => self.set_counted(chunks),
+            Reading::Uncounted {
+                chunks,
+                total,
+                refutes_constant,
+            } => {
+                self.seen.refutes_constant_count = refutes_constant;
+                self.seen.chunk_ns = chunks.iter().map(|chunk| chunk.ns).collect();
+                let chunk_bytes: Vec<_> = chunks.iter().map(|chunk| chunk.bytes).collect();
+                match total {
+                    Some(total) => self.spread_total(total.into(), &chunk_bytes),
+                    None => self.estimate(tokens_per_chunk, chunk_bytes),
                 }
             }
-        };
-        let mut seen = self.seen;
-        if seen.chunk_ns.is_empty() && split.streamed > 0 {
-            // A parser swallowed every token, so the request's end is all that we know of their time.
-            seen.chunk_ns.extend(seen.finish_ns);
         }
-        let shares = match seen.counted_by {
-            CountedBy::Total if !self.chunk_bytes.is_empty() => {
-                spread::by_text(split.streamed, &self.chunk_bytes)
-            }
-            _ => spread::evenly(split.streamed, seen.chunk_ns.len()),
-        };
-        seen.set_chunk_tokens(shares);
-        if let Some(first) = seen.chunk_tokens.first_mut() {
-            *first += split.hidden;
-            seen.output_tokens += i64::from(split.hidden);
-            seen.hidden_tokens = (split.hidden > 0).then_some(split.hidden);
-        }
-        seen
     }
 
-    fn split(&self, total: i64) -> Split {
-        let chunks = self.seen.chunk_ns.len() as i64;
-        let reasoning = i64::from(self.reasoning_tokens);
-        let reasoning_was_not_counted = self.saw_reasoning && total < chunks;
-        let reasoning_was_not_sent = !self.saw_reasoning && total - reasoning >= chunks.max(1);
-        if reasoning_was_not_counted {
-            Split {
-                streamed: total + reasoning,
-                hidden: 0,
-            }
-        } else if reasoning_was_not_sent {
-            Split {
-                streamed: total - reasoning,
-                hidden: self.reasoning_tokens,
-            }
-        } else {
-            Split {
-                streamed: total,
-                hidden: 0,
-            }
+    fn spread_total(&mut self, mut total: i64, chunk_bytes: &[u32]) {
+        self.seen.counted_by = CountedBy::Total;
+        let chunks = chunk_bytes.len() as i64;
+        let reasoning = self.reasoning();
+        let leaves_out_reasoning =
+            i64::from(reasoning.tokens) > total || (reasoning.bytes > 0 && total < chunks);
+        if leaves_out_reasoning {
+            total += i64::from(reasoning.tokens);
         }
+        // If too few tokens would be left for the chunks, the reasoning came as content.
+        let leaves_enough = |&hidden: &i32| total - i64::from(hidden) >= chunks;
+        let hidden = Some(reasoning.unsent(total))
+            .filter(leaves_enough)
+            .unwrap_or(0);
+        let streamed = total - i64::from(hidden);
+        let shares = if chunks == 0 {
+            // A parser swallowed every token, so the reply's end is all that we know of their time.
+            self.seen.chunk_ns = vec![self.seen.finish_ns.unwrap_or(self.last_ns)];
+            vec![streamed as i32]
+        } else {
+            spread::by_text(streamed, chunk_bytes)
+        };
+        put_in_first_chunk(hidden, shares, &mut self.seen);
+    }
+
+    fn estimate(&mut self, mut tokens_per_chunk: f64, chunk_bytes: Vec<u32>) {
+        let chunks = chunk_bytes.len();
+        if self.expected.has_tokenizer && chunks > 0 {
+            let text = self.text.joined.take().unwrap_or_default();
+            self.seen.uncounted = Some(Uncounted { text, chunk_bytes });
+            // Every chunk stays, for the tokenizer's count to be spread over.
+            tokens_per_chunk = 1.0;
+        }
+        let tokens = (chunks as f64 * tokens_per_chunk).round() as i64;
+        self.seen.set_chunk_tokens(spread::evenly(tokens, chunks));
     }
 }

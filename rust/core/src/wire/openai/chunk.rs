@@ -1,7 +1,8 @@
 //! The fields that we need from one JSON chunk, as slices of its own bytes.
 
+use crate::wire::delta::Texts;
 pub use crate::wire::openai::locate::Field;
-use crate::wire::openai::locate::{Spans, locate};
+use crate::wire::openai::locate::{Places, locate};
 use crate::wire::shape::Shapes;
 
 /// No true count reaches a billion.
@@ -9,16 +10,16 @@ const MAX_COUNT_DIGITS: usize = 9;
 
 pub struct Chunk<'a> {
     json: &'a [u8],
-    spans: &'a Spans,
+    places: &'a Places,
 }
 
 impl<'a> Chunk<'a> {
     pub fn has(&self, field: Field) -> bool {
-        !self.spans[field as usize].is_empty()
+        !self.places.fields[field as usize].is_empty()
     }
 
     pub fn raw(&self, field: Field) -> &'a [u8] {
-        self.spans[field as usize].of(self.json)
+        self.places.fields[field as usize].of(self.json)
     }
 
     /// A string that is not empty, without its quotes and still escaped.
@@ -26,6 +27,13 @@ impl<'a> Chunk<'a> {
         match self.raw(field) {
             [b'"', inner @ .., b'"'] if !inner.is_empty() => Some(inner),
             _ => None,
+        }
+    }
+
+    pub fn texts(&self) -> Texts<'a> {
+        Texts {
+            json: self.json,
+            places: &self.places.texts,
         }
     }
 
@@ -60,23 +68,23 @@ impl<'a> Chunk<'a> {
 #[derive(Default)]
 pub struct ChunkParser {
     shapes: Shapes,
-    spans: Spans,
+    places: Places,
     pub full_parses: u64,
 }
 
 impl ChunkParser {
     pub fn parse<'a>(&'a mut self, json: &'a [u8]) -> Result<Chunk<'a>, serde_json::Error> {
-        if !self.shapes.fill(json, &mut self.spans) {
+        if !self.shapes.fill(json, &mut self.places) {
             self.full_parses += 1;
-            self.spans = locate(json)?;
-            let is_error = !self.spans[Field::Error as usize].is_empty();
+            self.places = locate(json)?;
+            let is_error = !self.places.fields[Field::Error as usize].is_empty();
             if !is_error {
-                self.shapes.learn(json, &self.spans);
+                self.shapes.learn(json, &self.places);
             }
         }
         Ok(Chunk {
             json,
-            spans: &self.spans,
+            places: &self.places,
         })
     }
 }

@@ -1,149 +1,139 @@
 //! The full parse: where each field that we need lies in a chunk.
+//!
+//! No place may depend on a number, or on a string that is itself located: the fast parser lets
+//! those vary.
 
-use serde::Deserialize;
-use serde_json::value::RawValue;
+use serde::de::Error;
 
-use crate::wire::shape::Span;
+use crate::wire::openai::generated::{names_reasoning, text_places};
+use crate::wire::openai::node::{Members, Node};
+use crate::wire::shape::Layout;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Field {
     Id,
     Error,
     FinishReason,
-    Content,
-    Text,
-    Reasoning,
-    ReasoningContent,
-    ToolName,
-    ToolArguments,
     TokenIds,
+    /// Random text that hides a chunk's length. It is located only so that it may vary.
+    Padding,
     CompletionTokens,
     ReasoningTokens,
     PromptTokens,
+    TotalTokens,
     CachedTokens,
-    PredictedN,
-    PromptN,
-    CacheN,
+    /// A gateway may put 0 in the usual place, and pass on the true count under its own name.
+    OtherCachedTokens,
+    /// The prompt's tokens that were not read from the cache, and those written to it if apart.
+    UncachedTokens,
+    CacheWriteTokens,
 }
 
-const FIELDS: usize = Field::CacheN as usize + 1;
+const FIELDS: usize = Field::CacheWriteTokens as usize + 1;
 
-/// Indexed by [`Field`]. Absent and null fields are empty.
-pub type Spans = [Span; FIELDS];
+/// Its fields are indexed by [`Field`]. Absent and null fields are empty.
+pub type Places = Layout<FIELDS>;
 
-type Raw<'a> = Option<&'a RawValue>;
-
-/// A JSON object whose fields are all optional, and borrowed from the chunk.
-macro_rules! object {
-    ($name:ident { $($field:ident: $type:ty,)* }) => {
-        #[derive(Deserialize, Default)]
-        #[serde(default)]
-        struct $name<'a> { $(#[serde(borrow)] $field: $type),* }
+pub fn locate(json: &[u8]) -> Result<Places, serde_json::Error> {
+    let top: Members = serde_json::from_slice(json)?;
+    let choice = first_choice(&top)?;
+    let delta = choice.inside("delta");
+    let mut places = Places {
+        texts: text_places(json, &choice, &delta),
+        ..Places::default()
     };
+    let padding = [&top, &choice, &delta].map(|object| object.get("obfuscation"));
+    let facts = [
+        (Field::Id, top.get("id")),
+        (Field::Error, error(&top)),
+        (Field::FinishReason, choice.get("finish_reason")),
+        (Field::TokenIds, choice.get("token_ids")),
+        (Field::Padding, padding.into_iter().flatten().next()),
+    ];
+    let counts = counts(&usage(&top, &choice, &delta), &top.inside("timings"));
+    for (field, node) in facts.into_iter().chain(counts) {
+        if let Some(node) = node {
+            places.fields[field as usize] = node.span_in(json);
+        }
+    }
+    Ok(places)
 }
 
-object!(Top {
-    id: Raw<'a>,
-    error: Raw<'a>,
-    object: Raw<'a>,
-    message: Raw<'a>,
-    choices: Option<Vec<Choice<'a>>>,
-    usage: Option<Usage<'a>>,
-    timings: Option<Timings<'a>>,
-});
-
-object!(Choice {
-    delta: Option<ChoiceDelta<'a>>,
-    text: Raw<'a>,
-    finish_reason: Raw<'a>,
-    token_ids: Raw<'a>,
-});
-
-object!(ChoiceDelta {
-    content: Raw<'a>,
-    reasoning: Raw<'a>,
-    reasoning_content: Raw<'a>,
-    tool_calls: Option<Vec<ToolCall<'a>>>,
-});
-
-object!(ToolCall {
-    function: Option<Function<'a>>,
-});
-
-object!(Function {
-    name: Raw<'a>,
-    arguments: Raw<'a>,
-});
-
-object!(Usage {
-    completion_tokens: Raw<'a>,
-    completion_tokens_details: Option<Details<'a>>,
-    prompt_tokens: Raw<'a>,
-    prompt_tokens_details: Option<Details<'a>>,
-});
-
-object!(Details {
-    cached_tokens: Raw<'a>,
-    reasoning_tokens: Raw<'a>,
-});
-
-object!(Timings {
-    predicted_n: Raw<'a>,
-    prompt_n: Raw<'a>,
-    cache_n: Raw<'a>,
-});
-
-impl<'a> Top<'a> {
-    /// SGLang's error is no field of the chunk, but the chunk itself.
-    fn error(&self) -> Raw<'a> {
-        let is_flat_error = self
-            .object
-            .is_some_and(|object| object.get() == r#""error""#);
-        let flat_error = self.message.or(self.object).filter(|_| is_flat_error);
-        self.error.or(flat_error)
+fn first_choice<'a>(top: &Members<'a>) -> Result<Members<'a>, serde_json::Error> {
+    match top.get("choices") {
+        None => Ok(Members::default()),
+        Some(list) if list.raw().starts_with('[') => {
+            let first = list.items().first().copied();
+            Ok(first.map(Node::members).unwrap_or_default())
+        }
+        Some(_) => Err(serde_json::Error::custom("choices is no list")),
     }
 }
 
-fn first<T: Default>(list: Option<Vec<T>>) -> T {
-    list.into_iter().flatten().next().unwrap_or_default()
+/// SGLang's error is no field of the chunk, but the chunk itself.
+fn error<'a>(top: &Members<'a>) -> Option<Node<'a>> {
+    let object = top.get("object").filter(|node| node.raw() == r#""error""#);
+    let flat_error = object.map(|object| top.get("message").unwrap_or(object));
+    top.get("error").or(flat_error)
 }
 
-pub fn locate(json: &[u8]) -> Result<Spans, serde_json::Error> {
-    let top: Top = serde_json::from_slice(json)?;
-    let error = top.error();
-    let choice = first(top.choices);
-    let delta = choice.delta.unwrap_or_default();
-    let function = first(delta.tool_calls).function.unwrap_or_default();
-    let usage = top.usage.unwrap_or_default();
-    let completion_details = usage.completion_tokens_details.unwrap_or_default();
-    let prompt_details = usage.prompt_tokens_details.unwrap_or_default();
-    let timings = top.timings.unwrap_or_default();
-    let in_field_order = [
-        top.id,
-        error,
-        choice.finish_reason,
-        delta.content,
-        choice.text,
-        delta.reasoning,
-        delta.reasoning_content,
-        function.name,
-        function.arguments,
-        choice.token_ids,
-        usage.completion_tokens,
-        completion_details.reasoning_tokens,
-        usage.prompt_tokens,
-        prompt_details.cached_tokens,
-        timings.predicted_n,
-        timings.prompt_n,
-        timings.cache_n,
-    ];
-    Ok(in_field_order.map(|raw| span_in(json, raw)))
+/// It may lie in the choice, or in a vendor's own object.
+fn usage<'a>(top: &Members<'a>, choice: &Members<'a>, delta: &Members<'a>) -> Members<'a> {
+    let usual = [top, choice, delta].map(|object| object.get("usage"));
+    let wrapped = top.iter().map(|(_, node)| node.members().get("usage"));
+    let usages = usual.into_iter().chain(wrapped).flatten();
+    let mut opened = usages.map(Node::members);
+    let filled = opened.find(|usage| usage.iter().next().is_some());
+    filled.unwrap_or_default()
 }
 
-fn span_in(json: &[u8], raw: Raw) -> Span {
-    let Some(value) = raw.map(RawValue::get) else {
-        return Span::default();
-    };
-    let start = value.as_ptr().addr() - json.as_ptr().addr();
-    Span::new(start, start + value.len())
+/// `timings` is llama.cpp's.
+fn counts<'a>(usage: &Members<'a>, timings: &Members<'a>) -> [(Field, Option<Node<'a>>); 8] {
+    let completion = usage
+        .get("completion_tokens")
+        .or(usage.get("output_tokens"));
+    let total = usage.get("total_tokens");
+    // In Anthropic's usage, which has no total, input_tokens leaves out the cached ones.
+    let is_anthropic_s = total.is_none() && usage.get("cache_read_input_tokens").is_some();
+    let input = usage.get("input_tokens");
+    let whole_input = input.filter(|_| !is_anthropic_s);
+    let reasoning = numbers_named(usage, |name| {
+        names_reasoning(name) && name.contains("token")
+    });
+    let mut cached = numbers_named(usage, names_cache_hits);
+    cached.extend(timings.get("cache_n"));
+    [
+        (
+            Field::CompletionTokens,
+            completion.or(timings.get("predicted_n")),
+        ),
+        (Field::ReasoningTokens, reasoning.first().copied()),
+        (
+            Field::PromptTokens,
+            usage.get("prompt_tokens").or(whole_input),
+        ),
+        (Field::TotalTokens, total),
+        (Field::CachedTokens, cached.first().copied()),
+        (Field::OtherCachedTokens, cached.get(1).copied()),
+        (Field::UncachedTokens, timings.get("prompt_n").or(input)),
+        (
+            Field::CacheWriteTokens,
+            usage.get("cache_creation_input_tokens"),
+        ),
+    ]
+}
+
+fn names_cache_hits(name: &str) -> bool {
+    let has_any = |words: &[&str]| words.iter().any(|word| name.contains(word));
+    name.contains("token")
+        && has_any(&["cached", "cache_hit", "cache_read"])
+        && !has_any(&["uncached", "non_cached"])
+}
+
+/// Those in the usage's details, then those at its top.
+fn numbers_named<'a>(usage: &Members<'a>, is_wanted: fn(&str) -> bool) -> Vec<Node<'a>> {
+    let details: Vec<_> = usage.iter().map(|(_, node)| node.members()).collect();
+    let members = details.iter().chain([usage]).flat_map(Members::iter);
+    let wanted = members.filter(|(name, node)| node.is_number() && is_wanted(name));
+    wanted.map(|(_, node)| node).collect()
 }

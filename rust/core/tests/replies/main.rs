@@ -1,70 +1,22 @@
 //! From a response's bytes to its tokens and outcome, with times that the test sets.
 
+mod counts;
+mod events;
+mod texts;
+
 use std::path::Path;
 
-use llmload_core::clock::Arrival;
 use llmload_core::failure::Kind;
 use llmload_core::wire::observed::{CountedBy, Observed};
-use llmload_core::wire::reply::Reply;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
 
-const HEAD: &str = "HTTP/1.1 200 OK\r\n\r\n";
-const FINISH: &str = "data: {\"choices\":[{\"delta\":{},\"finish_reason\":\"stop\"}]}\n\n";
-const DONE: &str = "data: [DONE]\n\n";
-const MAX_TOKENS: i64 = 100;
+use crate::events::*;
+
 const LENGTH_BOUND: usize = 1312;
 const ENGINES: [&str; 3] = ["vllm-0.32.0", "sglang-0.5.23", "llama.cpp-b9222"];
-
-fn read_timed<B: AsRef<[u8]>>(
-    reads: impl IntoIterator<Item = (i64, B)>,
-    tokens_per_chunk: f64,
-) -> Observed {
-    let mut reply = Reply::new(true, MAX_TOKENS);
-    for (ns, bytes) in reads {
-        let arrival = Arrival {
-            ns,
-            read_ns: ns + 1,
-            by_kernel: true,
-        };
-        reply.feed(bytes.as_ref(), arrival);
-    }
-    reply.close(None);
-    reply.into_observed(tokens_per_chunk)
-}
-
-/// Event `i` arrives at time `i + 1`.
-fn read<E: AsRef<str>>(events: &[E]) -> Observed {
-    let reads = [HEAD].into_iter().chain(events.iter().map(E::as_ref));
-    read_timed((0..).zip(reads), 1.0)
-}
-
-fn event(fields: &str) -> String {
-    format!("data: {{{fields}}}\n\n")
-}
-
-fn delta(fields: &str) -> String {
-    event(&format!(r#""choices":[{{"delta":{{{fields}}}}}]"#))
-}
-
-fn content(text: &str) -> String {
-    delta(&format!(r#""content":"{text}""#))
-}
-
-fn counted(text: &str, count: usize) -> String {
-    let choices = format!(r#""choices":[{{"delta":{{"content":"{text}"}}}}]"#);
-    event(&format!(
-        r#"{choices},"usage":{{"completion_tokens":{count}}}"#
-    ))
-}
-
-fn total(count: usize) -> String {
-    event(&format!(
-        r#""choices":[],"usage":{{"completion_tokens":{count}}}"#
-    ))
-}
 
 fn capture(engine: &str, name: &str) -> String {
     let captures = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/captures");
@@ -234,17 +186,48 @@ fn an_error_among_the_events_keeps_its_message() {
 
 #[test]
 fn a_bad_ending_is_no_success() {
-    let text = content("a");
+    let text = counted("a", 1);
     let aborted = FINISH.replace("stop", "abort");
     let cases = [
         (aborted.as_str(), Kind::Stream),
-        (&text, Kind::CutShort),
-        (DONE, Kind::CutShort),
+        (&content("b"), Kind::CutShort),
+        (&counted("b", 2), Kind::CutShort),
     ];
     for (ending, expected) in cases {
         let (kind, _) = failure(read(&[&text, ending]));
         assert_eq!(kind, expected, "{ending}");
     }
+}
+
+#[test]
+fn usage_or_done_ends_a_reply_that_has_no_finish_reason() {
+    let (a, b) = (content("a"), content("b"));
+    let replies: [&[&str]; 5] = [
+        &[&a, &b, &total(2), DONE],
+        &[&a, &b, &total(2)],
+        &[&a, &b, DONE],
+        &[&counted("a", 1), &counted("b", 2), &total(2)],
+        &[&counted("a", 1), &counted("b", 2), DONE],
+    ];
+    for events in replies {
+        let seen = read(events);
+        assert_eq!(
+            (seen.failure, seen.finish_reason),
+            (None, None),
+            "{events:?}"
+        );
+        assert_eq!(seen.chunk_ns, [1, 2], "{events:?}");
+    }
+    assert_eq!(read(&[&a, &b, &counted("c", 3)]).failure, None);
+    assert_eq!(failure(read(&[&a, &b])).0, Kind::CutShort);
+    assert_eq!(failure(read(&[DONE])).0, Kind::CutShort);
+}
+
+#[test]
+fn a_running_count_is_no_ending_where_the_connection_broke() {
+    let mut reply = open(EXPECTED, &[counted("a", 1), total(2)]);
+    reply.close(Some(Kind::CutShort.because("reset")));
+    assert_eq!(failure(reply.into_observed(1.0)).0, Kind::CutShort);
 }
 
 #[test]
