@@ -1,4 +1,5 @@
 import socket
+import ssl
 import subprocess
 import threading
 from contextlib import contextmanager, suppress
@@ -50,6 +51,31 @@ def test_a_private_ca_is_trusted_for_its_own_names_only(sim):
     assert only(run(by_name, ca_cert="ca.pem", requests=3))["output_tokens"] == 30
     with pytest.raises(LlmloadError, match="not valid for name"):
         run(url, ca_cert="ca.pem")
+
+
+@pytest.mark.parametrize("flaw", ["version 1", "only a common name"])
+def test_a_certificate_that_no_trust_can_mend_is_named_and_can_be_skipped(fake, flaw):
+    def openssl(words):
+        subprocess.run([tool("openssl"), *words.split()], check=True, capture_output=True)
+
+    request = "req -newkey rsa:2048 -nodes -keyout key.pem -subj /CN=localhost"
+    if flaw == "version 1":
+        openssl(f"{request} -out request.pem")
+        openssl("x509 -req -in request.pem -signkey key.pem -out cert.pem")
+        text = subprocess.check_output([tool("openssl"), "x509", "-in", "cert.pem", "-text"])
+        if b"Version: 1" not in text:
+            pytest.skip("This openssl makes only version 3.")
+    else:
+        openssl(f"{request} -x509 -out cert.pem")
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain("cert.pem", "key.pem")
+    server = fake(PLAIN_ROUTES)
+    server.socket = context.wrap_socket(server.socket, server_side=True)
+    url = f"https://localhost:{server.port}"
+    for trust in ({}, {"ca_cert": "cert.pem"}):
+        with pytest.raises(LlmloadError, match=f"{flaw}.*subjectAltName=DNS:localhost.*--insecure"):
+            run(url, **trust)
+    assert only(run(url, insecure=True, requests=1))["completed_requests"] == 1
 
 
 def test_nginx_s_default_buffering_over_tls_is_found(sim):

@@ -40,9 +40,9 @@ class FakeServer(ThreadingHTTPServer):
     daemon_threads = True
     request_queue_size = 256
 
-    def __init__(self, routes, host="127.0.0.1"):
+    def __init__(self, routes, host="127.0.0.1", keeps_alive=False):
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        super().__init__((host, 0), _Handler)
+        super().__init__((host, 0), _KeepAliveHandler if keeps_alive else _Handler)
         self.routes = routes
         #: The path, headers and body of each request.
         self.seen = []
@@ -86,8 +86,11 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_response(status)
         for header in headers:
             self.send_header(*header)
+        payload = _as_text(content).encode()
+        if not self.close_connection:
+            self.send_header("Content-Length", len(payload))
         self.end_headers()
-        self.wfile.write(_as_text(content).encode())
+        self.wfile.write(payload)
         self.server.answered.append(body)
 
     def do_POST(self):
@@ -95,3 +98,8 @@ class _Handler(BaseHTTPRequestHandler):
 
     def log_message(self, *_):
         pass
+
+
+class _KeepAliveHandler(_Handler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True

@@ -29,7 +29,7 @@ def measure(spec: Spec, rig: Rig, recording: Recording, listen: Listener) -> Obs
     client = rig.server.client
     source = open_source(spec, rig.maker, lambda: listen(Tick(spec.place, writing_prompts=True)))
     rig.monitor.wait_until_idle()
-    drive = Drive(client, core_load(spec, rig), scheduled_jobs(spec, source))
+    drive = Drive(client, core_load(spec, rig), scheduled_jobs(spec, source), rig.local_counter)
     sampler = Sampler(rig.monitor, sampling_pace(spec.stop), drive.cpu)
     course = Course()
 

@@ -29,6 +29,7 @@ class CoreLoad(Struct, frozen=True, kw_only=True):
     min_requests: int = 0
     max_requests: int | None = None
     tokens_per_chunk: float = 1.0
+    has_tokenizer: bool = False
     workers: int = 1
     max_workers: int = 1
 

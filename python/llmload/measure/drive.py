@@ -16,6 +16,7 @@ from llmload.measure.feeder import Feeder
 from llmload.model.jobs import Job
 from llmload.model.observation import Meter
 from llmload.net.client import Client
+from llmload.workloads.prompts.writer import TokenCounter
 
 TICK_S = 0.025
 #: With no more jobs to make, only progress and Ctrl-C wait for a tick.
@@ -46,8 +47,16 @@ class Drive:
     Another thread may call `read_meter`, `take_records` and `cancel`.
     """
 
-    def __init__(self, client: Client, load: CoreLoad, jobs: Iterable[Job]) -> None:
-        self.load = load
+    def __init__(
+        self,
+        client: Client,
+        load: CoreLoad,
+        jobs: Iterable[Job],
+        tokenizer: TokenCounter | None = None,
+    ) -> None:
+        """`tokenizer` counts the text of each reply that the server did not count."""
+        self.load = load = msgspec.structs.replace(load, has_tokenizer=tokenizer is not None)
+        self._tokenizer = tokenizer
         #: Threads that work for this load note their time here, and the meter counts it.
         self.cpu = OwnCpu()
         with _as_client_fault():
@@ -124,7 +133,7 @@ class Drive:
         batches = []
         while self._records_taken < wanted:
             with _as_client_fault():
-                batch = self._driver.take()
+                batch = self._driver.take(self._tokenizer)
             if batch is None:
                 break
             batches.append(batch)

@@ -25,3 +25,7 @@ class Job(NamedTuple):
     turns: list[Turn]
     #: When it is due after the clock starts; with none, as soon as a stream is free.
     offset_ns: int | None = None
+    #: Jobs with one key ask a router for one replica. A conversation has its number by default.
+    routing_key: int | None = None
+    #: In a job of one turn, these go between its two pieces, in another order for each request.
+    tag_words: tuple[str, ...] = ()

@@ -51,6 +51,11 @@ class Address:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
     @property
+    def is_numeric(self) -> bool:
+        """Whether the host is an IP address, not a name."""
+        return ":" in self.host or self.host.replace(".", "").isdigit()
+
+    @property
     def host_header(self) -> str:
         return self.authority.removesuffix(":443" if self.tls else ":80")
 

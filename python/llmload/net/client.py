@@ -12,9 +12,14 @@ from llmload.base.jsonvalue import JsonObject
 from llmload.base.secrets import Secrets, secret_values
 from llmload.model.settings.common import CommonSettings
 from llmload.net.address import Address
-from llmload.net.headers import basic, header_secrets, request_headers
+from llmload.net.headers import REPLICA_KEYS, basic, header_secrets, request_headers
 
 _CALL_TIMEOUT_S = 30.0
+#: rustls's words for the certificates that no --ca-cert can make it accept, and ours.
+_CERTIFICATE_FLAWS = {
+    "UnsupportedCertVersion": "it is of version 1, which has no subjectAltName",
+    "not valid for any names": "it has only a common name, and no subjectAltName",
+}
 
 
 @dataclass(frozen=True)
@@ -42,6 +47,10 @@ def _read_proxy(url: str | None) -> Address | None:
             "--proxy must be an http:// URL; it can still carry requests to an https:// server."
         )
     return proxy
+
+
+def _certificate_flaw(detail: str) -> str | None:
+    return next((flaw for sign, flaw in _CERTIFICATE_FLAWS.items() if sign in detail), None)
 
 
 class Client:
@@ -77,6 +86,7 @@ class Client:
             "authority": self.address.authority,
             "tls": self.address.tls,
             "headers": "".join(lines),
+            "routing_headers": [name.title() for name in REPLICA_KEYS if name not in self._headers],
             "ca_pem": settings.ca_cert.read_text(errors="replace") if settings.ca_cert else None,
             "insecure": settings.insecure,
             "proxy": proxy,
@@ -117,6 +127,13 @@ class Client:
         advice = "Check the URL, and http or https."
         if kind == "timeout":
             advice = "Check the server, or raise --timeout."
+        elif kind == "certificate" and (flaw := _certificate_flaw(detail)):
+            cause = f"The certificate of {origin} cannot be checked: {flaw}."
+            name_type = "IP" if self.address.is_numeric else "DNS"
+            advice = (
+                f"Make it again with `openssl req -x509 -addext subjectAltName={name_type}:"
+                f"{self.address.host} ...`, or skip the check with --insecure."
+            )
         elif kind == "certificate":
             cause = f"The certificate of {origin} is not trusted; it may be self-signed ({detail})."
             advice = "Give it or its CA with --ca-cert, or skip the check with --insecure."

@@ -12,6 +12,8 @@ from llmload.model.settings.common import CommonSettings
 from llmload.net.address import Address
 
 _FRAMING = ("content-length", "transfer-encoding")
+#: SGLang's and vLLM's routers keep the requests that have one value of these with one replica.
+REPLICA_KEYS = ("x-smg-routing-key", "x-session-id")
 _LEGAL_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 #: Headers whose values name the server or the model, which the report shows anyway.
 _ROUTING = re.compile(r"^host$|\bmodel(-name)?$", re.I)

@@ -47,5 +47,7 @@ SENTENCES = [
 ]
 
 OPENING = "Note"
-ENDING = ". Now write a very long story about all of this, in as much detail as you can."
+#: A sweep sends these in another order each time, so that no gateway can replay a stored reply.
+CLOSING_WORDS = (" king", " ship", " lake", " road", " moon", " bird", " fire", " gold")
+ENDING = f". Now write a very long story about this, with{''.join(CLOSING_WORDS)}."
 ENDING_UNITS = len(ENDING.split()) + 2
