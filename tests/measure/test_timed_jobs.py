@@ -33,7 +33,7 @@ class SlowLoad:
             self.now_ns += int(job_s * SECOND)
             yield Job([], int(number * gap_s * SECOND) if gap_s else None)
 
-    def submit(self, offset_ns, turns):
+    def submit(self, offset_ns, turns, *_):
         self.submitted += 1
 
     def close(self):
