@@ -144,6 +144,8 @@ def test_the_parts_of_a_conversation_that_are_not_sent_are_known():
         ('{"prompts": ["a", "b"]}', [["a"], ["b"]]),
         ('"a"\n"b"\n', [["a"], ["b"]]),
         ('["a", "b"]\n["c"]\n', [["a", "b"], ["c"]]),
+        ('```json\n[["a"], ["b"]]\n```', [["a"], ["b"]]),
+        ("```csv\nid,prompt\n1,a\n```", [["a"]]),
         ('[["a", "b"], ["c"]]', [["a", "b"], ["c"]]),
         (f"{json.dumps([user('a'), user('b')])}\n{json.dumps([user('c')])}", [["a", "b"], ["c"]]),
         (json.dumps([[user("a")], [user("b")]], indent=1), [["a"], ["b"]]),

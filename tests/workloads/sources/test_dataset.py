@@ -12,7 +12,7 @@ from llmload.workloads.sources.cold import tagged_body
 from support import CHAT, PLAIN_ROUTES, cells, column, jsonl, only, reply, requests, run
 
 HI = [{"role": "user", "content": "Hi"}]
-TAG = r"\[\d{12}\] "
+TAG = r"\[\d{8}\] "
 
 
 def test_later_turns_carry_the_server_s_own_replies(fake):

@@ -15,6 +15,8 @@ from llmload.workloads.files.row import QUOTED_CHARS, Place, Row, plain_name
 _NO_DELIMITER = "\x1f"
 #: More than these in a row, inside quotes, count as padding.
 _BLANK_LINES_IN_TEXT = 30
+#: Ends a table that was copied from Markdown.
+_FENCE = "```"
 BLANK = " \t\x1a"
 
 
@@ -104,7 +106,7 @@ def _filled_records(
     first_line = lines.number + 1
     try:
         for fields in reader:
-            if "".join(fields).strip(BLANK):
+            if "".join(fields).strip(BLANK) not in ("", _FENCE):
                 yield Place(source, first_line), fields, lines.row_chars
             else:
                 padding.add_blank(first_line, lines=1, chars=lines.row_chars)

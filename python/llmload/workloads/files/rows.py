@@ -26,7 +26,7 @@ _MARK_BYTES = 8
 _OPENING_CHARS = 1 << 16
 _PREAMBLE = rf"(?:[\[\s]|{COMMENT}\n)*"
 #: An object, an empty array, or an array of texts or numbers.
-_JSON_OPENING = re.compile(rf'{_PREAMBLE}(?:\{{|\]\s*$)|\[[\[\s]*["\d]')
+_JSON_OPENING = re.compile(rf'{_PREAMBLE}(?:\{{|\]\s*$)|(?:\s|{COMMENT}\n)*\[[\[\s]*["\d]')
 _OBJECT_OPENING = re.compile(rf'{_PREAMBLE}\{{\s*"')
 #: The opening may end anywhere in a comment, even in its mark.
 _ONLY_PREAMBLE = re.compile(rf"{_PREAMBLE}(?:[#/`].*)?")

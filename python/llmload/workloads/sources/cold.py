@@ -7,7 +7,7 @@ import secrets
 
 from llmload.base.jsonvalue import JsonObject
 
-_TAG_DIGITS = 12
+_TAG_DIGITS = 8
 _SYSTEM_ROLES = ("system", "developer")
 #: For a prompt that is given as token ids: ordinary tokens in any vocabulary.
 _TAG_IDS = range(100, 256)
