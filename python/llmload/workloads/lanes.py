@@ -21,6 +21,7 @@ from llmload.workloads.arrivals import offsets_ns, planned_arrivals
 from llmload.workloads.requests import RequestMaker
 from llmload.workloads.sources.base import Source, Workload
 from llmload.workloads.sources.row import RowSource
+from llmload.workloads.sources.sizing import WatchedSizing
 from llmload.workloads.sources.synthetic import SyntheticSource, SyntheticWorkload
 
 
@@ -47,7 +48,7 @@ def open_source(spec: Spec, maker: RequestMaker, while_writing: Callable[[], Non
         case RowTraffic():
             return RowSource(traffic, maker, while_writing)
         case SyntheticTraffic():
-            return SyntheticSource(traffic, maker, seed)
+            return WatchedSizing(SyntheticSource(traffic, maker, seed))
         case DatasetTraffic():
             from llmload.workloads.sources.dataset import DatasetSource
 
@@ -56,7 +57,9 @@ def open_source(spec: Spec, maker: RequestMaker, while_writing: Callable[[], Non
             from llmload.workloads.sources.trace import TraceSource
 
             until = stop if replays else None
-            return TraceSource(traffic, maker, seed, goes_round=goes_round, replay_until=until)
+            return WatchedSizing(
+                TraceSource(traffic, maker, seed, goes_round=goes_round, replay_until=until)
+            )
 
 
 def scheduled_jobs(spec: Spec, source: Source) -> Iterator[Job]:

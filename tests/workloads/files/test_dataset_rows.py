@@ -69,6 +69,12 @@ ROWS = {
         [],
     ),
     "choice columns": ({"question": "Q", "A": "x", "B": 0}, ["user: Q\n\nA. x\nB. 0"], []),
+    "only the names of parts": (
+        {"prompt": "p", "context": 4096, "options": {"seed": 1}, "a": "x", "b": "y"},
+        ["user: p"],
+        ["context", "options", "a", "b"],
+    ),
+    "LIMA": ({"conversations": ["a", "b", "c"]}, ["user: a", "user: c"], []),
     "already joined": (
         {"prompt": "Do: Name the largest lake.", "instruction": "Name the largest lake."},
         ["user: Do: Name the largest lake."],

@@ -32,6 +32,7 @@ AZURE_FORMS = {
     "decimal comma": "sep=;\n" + AZURE.replace(",", ";").replace("4808", "4808,0"),
     "thousands": AZURE.replace("4808", '"4,808"').replace("\n", ",\n"),
     "repeated header": AZURE.replace(",8\n", ",8\n" + AZURE.splitlines()[0] + "\n"),
+    "a row of sums": AZURE + "Total,5218,45\n",
     "out of order": "\n".join(AZURE.splitlines()[line] for line in (0, 2, 1, 3)),
 }
 
@@ -67,6 +68,10 @@ def test_mooncake_is_in_milliseconds_unless_told():
     text = f"{mooncake(2)}\n{mooncake(5)}\n"
     assert rows(text)[1].at_ns == 3_000_000
     assert rows(text, "s")[1].at_ns == 3_000_000_000
+
+
+def test_a_time_with_an_exponent_is_no_date():
+    assert rows(f"{mooncake('5E-01')}\n{mooncake(2)}", "s")[1].at_ns == 1_500_000_000
 
 
 def test_hash_ids_keep_every_digit():

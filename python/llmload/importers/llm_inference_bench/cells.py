@@ -57,7 +57,7 @@ def _finished(cell: Cell, facts: list[object]) -> Cell:
     return give_verdict(Summary(cell, facts, why_unmeasured))
 
 
-def prefill_cell(context: int, row: JsonObject) -> Cell:
+def prefill_cell(context: int, row: JsonObject, *, server_gave_usage: bool) -> Cell:
     place = Place("prefill", context, 1)
     if row.get("samples") == 0 and not figure(row, "tok_per_sec"):
         return skipped_by_hand(place)
@@ -70,7 +70,7 @@ def prefill_cell(context: int, row: JsonObject) -> Cell:
     cell.ttft_ms = milliseconds(row, "ttft_seconds", "prefill_seconds")
     cell.completed_requests = samples
     # With no count from the server, the tool writes the size that it aimed at.
-    was_counted = cell.prompt_tokens not in (None, context)
+    was_counted = server_gave_usage or cell.prompt_tokens not in (None, context)
     if was_counted or figure(row.get("server_validation"), "prompt_tokens"):
         cell.token_basis = "usage"
 

@@ -90,8 +90,13 @@ def _has_results(data: JsonObject) -> bool:
 
 def _listed_cells(data: JsonObject) -> list[Cell]:
     prefill = data.get("prefill") or {}
-    read = [(prefill_cell(int(context), row), row) for context, row in prefill.items()]
-    read += [(decode_cell(row), row) for row in as_objects(data.get("results"))]
+    results = as_objects(data.get("results"))
+    has_usage = any("usage" in str(row.get("aggregate_source")) for row in results)
+    read = [
+        (prefill_cell(int(context), row, server_gave_usage=has_usage), row)
+        for context, row in prefill.items()
+    ]
+    read += [(decode_cell(row), row) for row in results]
     if server_was_local(data):
         for cell, row in read:
             add_gpu_readings(cell, row)

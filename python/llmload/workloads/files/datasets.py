@@ -26,6 +26,7 @@ _HISTORY_NAMES = ("history", "chathistory", "conversationhistory")
 _HEADINGS = frozenset((*PROMPT_NAMES, *_CONVERSATION_NAMES, "messages", "turns"))
 #: Under one of these, a single object may hold all of a file's rows.
 _WRAPPER_NAMES = ("prompts", "data", "rows", "examples", "instances", "questions")
+_ROW_HEADINGS = _HEADINGS.difference(_WRAPPER_NAMES)
 _OURS_TO_SET = frozenset(
     ("model", "stream", "stream_options", "max_tokens", "max_completion_tokens", "n", "best_of")
 )
@@ -53,8 +54,10 @@ class Example:
 
 def _read_batch(fields: Fields) -> Example | None:
     row = fields.row
+    if "body" not in row.values:
+        return None
     body = nested(fields.peek("body"))
-    if "body" not in row.values or (not isinstance(body, dict) and fields.present(_HEADINGS)):
+    if not isinstance(body, dict) and fields.present(_HEADINGS):
         return None
     fields.used.add("body")
     url = str(fields.take(["url"]) or "completions")
@@ -77,7 +80,9 @@ def _read_sharegpt(fields: Fields) -> Example | None:
     items = _take_list(fields, _CONVERSATION_NAMES)
     if items is None:
         return None
-    return _example(fields, user_turns(fields, read_messages(fields, items)))
+    are_texts = all(isinstance(item, str) for item in items)
+    messages = read_history(fields, items) if are_texts else read_messages(fields, items)
+    return _example(fields, user_turns(fields, messages))
 
 
 def _read_chat(fields: Fields) -> Example | None:
@@ -86,11 +91,13 @@ def _read_chat(fields: Fields) -> Example | None:
 
 
 def _read_turns(fields: Fields) -> Example | None:
+    if "turns" not in fields.row.values:
+        return None
     # A column of this name may only count them.
     if not isinstance(nested(fields.peek("turns")), list) and fields.present(PROMPT_NAMES):
         return None
     items = _take_list(fields, ("turns",))
-    return None if items is None else _listed_turns(fields, items)
+    return None if items is None else _example(fields, read_turns(fields, items))
 
 
 def _read_prompt(fields: Fields) -> Example | None:
@@ -101,9 +108,12 @@ def _read_prompt(fields: Fields) -> Example | None:
         items = fields.peek(name)
         if isinstance(items, str) and _MESSAGES_AS_TEXT.match(items):
             items = nested(items)
-        if isinstance(items, list) and (name == names[0] or is_message(items[0])):
+        if isinstance(items, list) and is_message(items[0]):
             fields.used.add(name)
-            return _chat(fields, items) if is_message(items[0]) else _listed_turns(fields, items)
+            return _chat(fields, items)
+        if isinstance(items, list) and isinstance(items[0], str) and name == names[0]:
+            fields.used.add(name)
+            return _example(fields, read_turns(fields, items))
     text = user_message(fields)
     history = nested(fields.take(_HISTORY_NAMES)) or []
     if not text:
@@ -159,10 +169,6 @@ def _chat(fields: Fields, items: list[object]) -> Example:
     return _example(fields, [messages] if messages else [])
 
 
-def _listed_turns(fields: Fields, items: list[object]) -> Example:
-    return _example(fields, read_turns(fields, items))
-
-
 def _example(fields: Fields, turns: list[list[JsonObject]]) -> Example:
     """With what any format's row may have beside its messages."""
     system = fields.take(_SYSTEM_NAMES)
@@ -176,6 +182,8 @@ def _example(fields: Fields, turns: list[list[JsonObject]]) -> Example:
 def _request_fields(fields: Fields) -> JsonObject:
     """A value of another shape than the API's stays unused."""
     found: JsonObject = {}
+    if not fields.present(("tools", "responseformat")):
+        return found
     tools = nested(fields.peek("tools"))
     if isinstance(tools, list) and tools and all(isinstance(tool, dict) for tool in tools):
         found["tools"] = [_as_tool(tool) for tool in tools]
@@ -196,7 +204,7 @@ def _as_tool(tool: JsonObject) -> JsonObject:
 
 def _unwrapped(row: Row) -> Iterator[Row]:
     """The row; or the rows inside it, if it is like `{"data": [...]}`."""
-    is_a_row = not _HEADINGS.isdisjoint(row.values.keys() - {"prompts"})
+    is_a_row = not _ROW_HEADINGS.isdisjoint(row.values)
     for name in () if is_a_row else _WRAPPER_NAMES:
         items = row.values.get(name)
         if not isinstance(items, list) or not items or is_message(items[0]):

@@ -18,7 +18,8 @@ _DATE = re.compile(
 
 
 def looks_like_date(text: str) -> bool:
-    return ":" in text or "/" in text or "-" in text.strip()[1:]
+    """A number may have a sign, and so may its exponent."""
+    return ":" in text or "/" in text or "-" in text.strip()[1:].lower().replace("e-", "")
 
 
 def date_ns(text: str) -> int | None:

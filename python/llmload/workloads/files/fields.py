@@ -4,7 +4,7 @@ import ast
 import json
 import re
 import warnings
-from collections.abc import Iterable
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import Enum
@@ -36,15 +36,16 @@ class Fields:
     #: Unused fields inside the used ones, as the report names them.
     unused_inside: list[str] = field(default_factory=list)
 
-    def present(self, names: Iterable[str]) -> list[str]:
-        return [name for name in names if name in self.row.values]
+    def present(self, names: Collection[str]) -> list[str]:
+        values = self.row.values
+        return [] if values.keys().isdisjoint(names) else [name for name in names if name in values]
 
     def peek(self, name: str) -> object:
         """None for any kind of nothing."""
         value = self.row.values.get(name)
-        return None if is_null(value) else value
+        return None if value is None or is_null(value) else value
 
-    def take(self, names: Iterable[str]) -> object:
+    def take(self, names: Collection[str]) -> object:
         """The value under the first of `names` that has one. Any later one stays unused."""
         for name in self.present(names):
             self.used.add(name)

@@ -2,11 +2,12 @@
 
 import json
 import re
-from collections.abc import Collection
+from functools import lru_cache
 from itertools import cycle
 from string import ascii_uppercase
 
 from llmload.workloads.files.fields import Fields, nested
+from llmload.workloads.files.row import plain_name
 
 #: A prompt that may be whole.
 _WHOLE = ("prompt", "prompts", "prompttext", "userprompt", "usermessage")
@@ -25,6 +26,8 @@ _IN_ORDER = (*_WHOLE, *_INSTRUCTIONS, *_MATERIAL, _TEXT, *_INPUTS, *_QUESTIONS)
 
 _CHOICE_LISTS = ("choices", "options", "answerchoices", "endings")
 _CHOICE_COLUMN = re.compile(r"(?:option|choice|op)?[a-j]|(?:option|choice)\d")
+#: Such a `context` is a size or a list of ids.
+_ONLY_NUMBERS = re.compile(r"[\d\s.,\[\]]+")
 #: A shorter part may be inside another by chance.
 _SHORTEST_COPY_CHARS = 16
 
@@ -33,10 +36,11 @@ def user_message(fields: Fields) -> str:
     """Empty if the row has nothing to ask."""
     parts = {}
     for name in fields.present(_IN_ORDER):
-        if fields.peek(name) is None:
+        value = fields.peek(name)
+        if value is None:
             fields.used.add(name)
-        else:
-            parts[name] = as_text(fields.peek(name))
+        elif not (name in _MATERIAL and _ONLY_NUMBERS.fullmatch(as_text(value))):
+            parts[name] = as_text(value)
     asking = [name for name in PROMPT_NAMES if name in parts]
     if not asking:
         return ""
@@ -67,23 +71,42 @@ def as_text(value: object) -> str:
 
 
 def _choices(fields: Fields) -> str:
-    choices = nested(fields.take(_CHOICE_LISTS))
-    if choices is None:
-        columns = _choice_columns(fields.row.values)
-        choices = [choice for name in columns if (choice := fields.take([name])) is not None]
-    if isinstance(choices, dict) and isinstance(choices.get("text"), list):
-        choices = choices["text"]
+    for name in fields.present(_CHOICE_LISTS):
+        choices = nested(fields.peek(name)) or ""
+        text = choices if isinstance(choices, str) else _lettered(choices)
+        if text is not None:
+            fields.used.add(name)
+        if text:
+            return text
+    columns = _choice_columns(tuple(fields.row.names))
+    given = [choice for name in columns if (choice := fields.take([name])) is not None]
+    return _lettered(given) or ""
+
+
+def _lettered(choices: object) -> str | None:
+    """None for what only has the name, as a request's `options` and a reply's `choices` do."""
+    if isinstance(choices, dict) and all(len(label) == 1 for label in choices):
+        return "\n".join(f"{label}. {as_text(text)}" for label, text in choices.items())
     if isinstance(choices, dict):
-        labelled = list(choices.items())
-    elif isinstance(choices, list):
-        texts = [one.get("text", one) if isinstance(one, dict) else one for one in choices]
-        labelled = list(zip(cycle(ascii_uppercase), texts))
-    else:
-        return as_text(choices)
-    return "\n".join(f"{label}. {as_text(text)}" for label, text in labelled)
+        choices = choices.get("text")
+    if not isinstance(choices, list):
+        return None
+    lines = []
+    for letter, choice in zip(cycle(ascii_uppercase), choices):
+        if isinstance(choice, dict) and choice.keys() - {"label"} != {"text"}:
+            return None
+        lines.append(f"{letter}. {as_text(choice['text'] if isinstance(choice, dict) else choice)}")
+    return "\n".join(lines)
 
 
-def _choice_columns(names: Collection[str]) -> list[str]:
-    columns = sorted(filter(_CHOICE_COLUMN.fullmatch, names))
-    # `a` beside `q` is the answer.
-    return columns if len(columns) > 1 else []
+@lru_cache(maxsize=64)
+def _choice_columns(spelled: tuple[str, ...]) -> list[str]:
+    """By plain name. Bare small letters are choices only beside a question."""
+    names = {plain_name(name): name for name in spelled}
+    has_question = not names.keys().isdisjoint(_QUESTIONS)
+    columns = sorted(
+        name
+        for name in filter(_CHOICE_COLUMN.fullmatch, names)
+        if len(name) > 1 or has_question or names[name].isupper()
+    )
+    return columns if len(columns) > 1 and columns[0].endswith(("a", "0", "1")) else []

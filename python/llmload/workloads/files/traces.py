@@ -107,6 +107,9 @@ class Trace:
         has_dates = False
         line = 0
         for row in read_rows(self.path, _TRACE, padding):
+            if columns and _is_total(row):
+                padding.add_empty_row(row)
+                continue
             padding.add_data_row()
             if columns is None:
                 columns = self._recognise(row)
@@ -146,6 +149,12 @@ class Trace:
         number = row.number(time, "the timestamp")
         self.has_fractions |= number % 1 != 0
         return round(number * NS_PER_UNIT[self.unit])
+
+
+def _is_total(row: Row) -> bool:
+    """A spreadsheet's row of sums."""
+    label = next(iter(row.values.values()), None)
+    return isinstance(label, str) and label.lower() in ("total", "totals", "grand total")
 
 
 def _is_date(time: object) -> bool:
