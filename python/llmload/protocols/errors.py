@@ -11,6 +11,7 @@ _TOO_LONG = re.compile(
             "exceeds the available context",
             "context.length.exceeded",
             "context window",
+            "token count exceeds",
             "(prompt|input) is too long",
             r"must be <= \d+",
             "^HTTP 413",
