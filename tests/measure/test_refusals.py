@@ -7,7 +7,7 @@ from itertools import count
 import llmload
 import pytest
 from llmload.protocols.negotiation import least_length
-from support import CHAT, PLAIN_ROUTES, cells, column, jsonl, only, reply, run, sweep
+from support import CHAT, PLAIN_ROUTES, cells, column, jsonl, only, reply, requests, run, sweep
 
 IN_STREAM = f"data: {json.dumps({'error': {'message': 'no'}})}\n\n"
 
@@ -103,7 +103,7 @@ def test_replies_shrink_to_fit_and_a_refusal_is_judged_alike_with_no_server(fake
     shortened, refused = cells(result, "decode")
     assert shortened["status"] != "too_long"
     assert shortened["completed_requests"]
-    assert "From decode 256 × 1 on, replies are 28 tokens long" in " ".join(result.info["notes"])
+    assert "From decode 256 × 1 on, replies have at most" in " ".join(result.info["notes"])
     assert refused["status"] == "too_long"
     assert cells(llmload.analyse(result.path), "decode")[1] == refused
 
@@ -122,7 +122,7 @@ def test_a_reply_with_a_grammar_is_capped_and_not_forced(fake, fields, is_forced
     result = run(server.url, dataset=jsonl(row))
     assert server.bodies[-1]["max_tokens"] == 50
     assert ("ignore_eos" in server.bodies[-1]) == is_forced
-    assert ("early_stop" in str(only(result)["findings"])) == is_forced
+    assert column(requests(result), "intended_output_tokens") == [50 if is_forced else None]
 
 
 def test_a_grammar_in_the_extra_body_never_meets_ignore_eos(fake):

@@ -140,6 +140,7 @@ def test_what_all_cells_share_is_said_once(form):
     ]
     text = report(form, *cells)
     assert text.count("replicas") == 1
+    assert "TTFT may include prefill" in text
     assert "Every measured cell: replicas: For example, 512 × 2: 2 processes answer." in text
 
 

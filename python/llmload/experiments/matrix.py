@@ -235,8 +235,8 @@ class Matrix:
             raise LlmloadError(f"No request succeeded, so the sweep stopped. {cause}")
 
     def _shorten_replies(self, point: Point, reply_tokens: int) -> None:
-        shorter = f"From {point.place.phrase} on, replies are {reply_tokens:,} tokens long"
-        self._listen(ReportNote(f"{shorter}: the server refused {self._reply_tokens:,}."))
+        shorter = f"From {point.place.phrase} on, replies have at most {reply_tokens:,} tokens"
+        self._listen(ReportNote(f"{shorter}: the server refused longer ones."))
         self._reply_tokens = reply_tokens
 
     def _skip_from(self, point: Point, refused: Cell) -> None:

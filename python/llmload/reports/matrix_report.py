@@ -182,6 +182,8 @@ def _footnotes(decode: Sequence[Cell]) -> list[Note]:
             f"but in {show_count(cold, 'cell')} (cache_cold) it had lost the prompts, "
             "so TTFT includes prefill"
         )
+    elif any("replicas" in cell.codes for cell in decode):
+        outcome = "but each replica has its own, so TTFT may include prefill"
     warmed = "TTFT is measured after the benchmark warms the server's prompt cache"
     return [*notes, Note(f"{warmed}, {outcome}.")]
 
@@ -206,14 +208,15 @@ def _decode_section(grid: Grid, decode: Sequence[Cell]) -> Section:
 
 def _at_context_section(decode: Sequence[Cell]) -> Section:
     known = [cell for cell in decode if cell.mean_context or cell.at_context]
+    fitted = sum(cell.at_context is not None for cell in known)
     caption = (
-        "A total holds for its mean context. The rate at the labelled one is from a fit of "
-        "the time that a token takes against context."
+        "A total holds for its mean context. The rate at the labelled one needs a fit of "
+        "the time that a token takes against context"
     )
-    if any(cell.at_context is None for cell in known):
-        caption += " Where it is missing, the window could not support a fit."
+    if fitted < len(known):
+        caption += f", which {show_count(len(known) - fitted, 'window')} could not support"
     tables = table_of_known(known, sections.CELL_LABEL, _AT_CONTEXT)
-    return Section(_AT_CONTEXT_TITLE, [*tables], caption)
+    return Section(_AT_CONTEXT_TITLE, [*tables], f"{caption}.")
 
 
 def _replies_section(cells: Sequence[Cell]) -> Section:
