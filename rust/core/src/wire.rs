@@ -19,3 +19,4 @@ mod spread;
 mod sse;
 mod tally;
 mod text;
+mod uncounted;

@@ -158,6 +158,7 @@ fn the_meter_counts_conversations_apart_from_their_turns() {
         let meter = driver.meter();
         assert_eq!(meter.conversations.get(), 2);
         assert_eq!(meter.completed.get(), 4);
+        assert_eq!(meter.ended_tokens.get(), 4);
         assert!(meter.cpu.used_ns() > 0);
         assert_eq!(take(&driver).unwrap().unwrap().num_rows(), 4);
         assert!(take(&driver).unwrap().is_none());
@@ -214,6 +215,7 @@ fn a_cancelled_request_is_no_error() {
         while driver.meter().tokens.get() == 0 {
             assert!(!driver.wait(Duration::from_millis(1)).unwrap());
         }
+        assert_eq!(driver.meter().ended_tokens.get(), 0);
         driver.cancel();
         assert!(driver.wait(PATIENCE).unwrap());
         let batch = take(&driver).unwrap().unwrap();

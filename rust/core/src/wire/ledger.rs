@@ -150,10 +150,15 @@ impl Ledger {
     }
 
     /// The count of the whole reply, on a server that does not count each chunk.
-    pub fn lone_total(&self) -> Option<i32> {
+    fn lone_total(&self) -> Option<i32> {
         let on_last_chunk = self.entries.last().map(|entry| entry.count);
         let total = self.last_word.or(on_last_chunk.filter(|&count| count > 0));
         total.filter(|_| !self.counts_most_chunks() && self.texts > 0)
+    }
+
+    /// Counts that come now and then may be sums so far, so the last of them ends nothing.
+    pub fn ends_with_its_only_count(&self) -> bool {
+        self.lone_total().is_some() && self.trend.counts == 1
     }
 
     /// Each chunk's time and tokens, if the counts are sums so far.

@@ -4,11 +4,11 @@ use crate::clock::Arrival;
 use crate::failure::{Failure, Kind};
 use crate::prefetch::prefetch_end;
 use crate::wire::delta::{Delta, TextKind};
-use crate::wire::hidden::{Reasoning, put_in_first_chunk};
+use crate::wire::hidden::Reasoning;
 use crate::wire::ledger::{Clues, Entry, Ledger, Reading};
-use crate::wire::observed::{CountedBy, Observed, Uncounted};
-use crate::wire::spread;
+use crate::wire::observed::{CountedBy, Observed};
 use crate::wire::text::ReplyText;
+use crate::wire::uncounted::{estimate, spread_total};
 
 /// No model answers at this length, whatever its `max_tokens`.
 const MAX_CHUNKS: usize = 4_000_000;
@@ -86,7 +86,7 @@ impl Tally {
     /// same where a reply was cut off, so it needs a body that ended properly.
     pub fn ends_with_total(&self, has_proper_end: bool) -> bool {
         let is_whole = |count| !self.last_had_text || i64::from(count) >= self.expected.max_tokens;
-        if self.ledger.lone_total().is_some() {
+        if self.ledger.ends_with_its_only_count() {
             return has_proper_end || !self.last_had_text;
         }
         has_proper_end && self.last_count.is_some_and(is_whole)
@@ -274,50 +274,27 @@ impl Tally {
                 refutes_constant,
             } => {
                 self.seen.refutes_constant_count = refutes_constant;
-                self.seen.chunk_ns = chunks.iter().map(|chunk| chunk.ns).collect();
-                let chunk_bytes: Vec<_> = chunks.iter().map(|chunk| chunk.bytes).collect();
                 match total {
-                    Some(total) => self.spread_total(total.into(), &chunk_bytes),
-                    None => self.estimate(tokens_per_chunk, chunk_bytes),
+                    Some(total) => {
+                        let end_ns = self.seen.finish_ns.unwrap_or(self.last_ns);
+                        spread_total(
+                            total.into(),
+                            self.reasoning(),
+                            &chunks,
+                            end_ns,
+                            &mut self.seen,
+                        );
+                    }
+                    None => {
+                        let text = self
+                            .text
+                            .joined
+                            .take()
+                            .filter(|_| self.expected.has_tokenizer);
+                        estimate(tokens_per_chunk, text, &chunks, &mut self.seen);
+                    }
                 }
             }
         }
-    }
-
-    fn spread_total(&mut self, mut total: i64, chunk_bytes: &[u32]) {
-        self.seen.counted_by = CountedBy::Total;
-        let chunks = chunk_bytes.len() as i64;
-        let reasoning = self.reasoning();
-        let leaves_out_reasoning =
-            i64::from(reasoning.tokens) > total || (reasoning.bytes > 0 && total < chunks);
-        if leaves_out_reasoning {
-            total += i64::from(reasoning.tokens);
-        }
-        // If too few tokens would be left for the chunks, the reasoning came as content.
-        let leaves_enough = |&hidden: &i32| total - i64::from(hidden) >= chunks;
-        let hidden = Some(reasoning.unsent(total))
-            .filter(leaves_enough)
-            .unwrap_or(0);
-        let streamed = total - i64::from(hidden);
-        let shares = if chunks == 0 {
-            // A parser swallowed every token, so the reply's end is all that we know of their time.
-            self.seen.chunk_ns = vec![self.seen.finish_ns.unwrap_or(self.last_ns)];
-            vec![streamed as i32]
-        } else {
-            spread::by_text(streamed, chunk_bytes)
-        };
-        put_in_first_chunk(hidden, shares, &mut self.seen);
-    }
-
-    fn estimate(&mut self, mut tokens_per_chunk: f64, chunk_bytes: Vec<u32>) {
-        let chunks = chunk_bytes.len();
-        if self.expected.has_tokenizer && chunks > 0 {
-            let text = self.text.joined.take().unwrap_or_default();
-            self.seen.uncounted = Some(Uncounted { text, chunk_bytes });
-            // Every chunk stays, for the tokenizer's count to be spread over.
-            tokens_per_chunk = 1.0;
-        }
-        let tokens = (chunks as f64 * tokens_per_chunk).round() as i64;
-        self.seen.set_chunk_tokens(spread::evenly(tokens, chunks));
     }
 }

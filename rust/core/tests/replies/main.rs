@@ -220,6 +220,8 @@ fn usage_or_done_ends_a_reply_that_has_no_finish_reason() {
     }
     assert_eq!(read(&[&a, &b, &counted("c", 3)]).failure, None);
     assert_eq!(failure(read(&[&a, &b])).0, Kind::CutShort);
+    let now_and_then = [&a, &a, &counted("c", 3), &a, &a, &counted("c", 6)];
+    assert_eq!(failure(read(&now_and_then)).0, Kind::CutShort);
     assert_eq!(failure(read(&[DONE])).0, Kind::CutShort);
 }
 
@@ -358,6 +360,24 @@ proptest! {
         let wire = chunked(format!("{mark}{respelt}").as_bytes(), http_chunk_size);
         let reads = cut_up(&wire, &read_sizes).into_iter().map(|piece| (1, piece));
         prop_assert_eq!(read_timed(reads, 1.0), read(&[plain]));
+    }
+
+    #[test]
+    fn any_counts_give_chunks_that_add_up(
+        events in vec((0..6usize, select(&[0, 1, 2, 3, 9, 100, 999_999_999][..]), 0..12u8), 0..40),
+    ) {
+        let write = |&(length, count, kind): &(usize, usize, u8)| match kind {
+            0 => FINISH.to_owned(),
+            1 => event(&format!(r#""usage":{{"reasoning_tokens":{count}}}"#)),
+            2 => delta(r#""reasoning":"hm""#),
+            _ => counted(&"a".repeat(length), count),
+        };
+        let seen = read(&events.iter().map(write).collect::<Vec<_>>());
+        let tokens = seen.chunk_tokens.iter().copied().map(i64::from);
+        prop_assert_eq!(tokens.sum::<i64>(), seen.output_tokens);
+        prop_assert_eq!(seen.chunk_ns.len(), seen.chunk_tokens.len());
+        prop_assert!(seen.chunk_ns.is_sorted() && seen.chunk_tokens.iter().all(|&one| one > 0));
+        prop_assert!(seen.hidden_tokens <= seen.chunk_tokens.first().copied());
     }
 
     #[test]
