@@ -22,9 +22,9 @@ from llmload.store.recording import InMemory, OnDisk, Recording
 from llmload.store.writer import RunWriter
 
 _SOME_GPUS = (
-    "Only some of the GPUs that serve the model could be read, so there are no watts or tokens "
-    "per joule, and the hardware named is only a part. Give --gpu-metrics a page that has them "
-    "all, or name them with --gpus if replicas share one."
+    "Only some of the GPUs that serve the model could be read, or were busy. A cell where that "
+    "was so has no watts or tokens per joule, and the hardware named may be only a part. Give "
+    "--gpu-metrics a page that has them all, and name them with --gpus."
 )
 
 

@@ -56,7 +56,7 @@ class Vllm(Engine):
             * (launch.count("--pipeline-parallel-size", "-pp") or 1)
             * (launch.count("--prefill-context-parallel-size", "-pcp") or 1)
         )
-        facts.machines = launch.count("--nnodes", "-n") or 1
+        facts.machines = launch.count("--nnodes") or 1
 
     def _capacity(self, ranks: list[dict[str, str]]) -> Capacity:
         """`ranks` holds the cache settings of each data-parallel rank."""
