@@ -12,7 +12,6 @@ from support import (
     accepts,
     cells,
     codes,
-    column,
     discovered,
     free_port,
     only,

@@ -112,6 +112,18 @@ def test_a_replica_that_joins_later_is_seen_while_sampling(fake):
     assert server.deployment.replicas == 2
 
 
+def test_cells_skipped_before_a_replica_showed_are_measured_after_all(fake):
+    server = fake(vllm(page(9)))
+
+    def join(event):
+        if event.kind == "cell":
+            server.routes["/metrics"] = in_turn(page(0), page(9))
+
+    result = sweep(server.url, contexts=128, concurrency="1,4", duration=0.2, progress=join)
+    assert [cell["status"] != "over_capacity" for cell in cells(result, "decode")] == [True, True]
+    assert result.info["capacity"]["tokens"] is None
+
+
 def llama(marker, task):
     props = {"total_slots": 1, "default_generation_settings": {"n_ctx": 512}}
     return {

@@ -67,6 +67,21 @@ class Sweep:
         to_run = f"{len(matrix.pending)} cells to run, {skipped} skipped"
         self._listen(Remark(f"Sweeping {model}: {to_run}."))
         matrix.measure_all(has_answered=self._has_answered)
+        self._measure_wrongly_skipped(plan, writer)
+
+    def _measure_wrongly_skipped(self, first_plan: Plan, writer: RunWriter) -> None:
+        """If replicas showed only during the sweep, its plan had one replica's capacity."""
+        plan = self.plan()
+        freed = [point for point in plan.runnable if point not in first_plan.runnable]
+        if not freed:
+            return
+        writer.info.capacity = self.info().capacity
+        writer.save_info()
+        for point in freed:
+            writer.set_aside(point.place.cell_id)
+        rest = replace(plan, points=freed)
+        matrix = Matrix(self._settings, rest, self._rig, writer, self._listen)
+        matrix.measure_all(has_answered=self._has_answered)
 
     def way_on(self, writer: RunWriter) -> str:
         return resume.how_to_resume(self._settings, self._rig.server.client.address, writer.path)
