@@ -191,6 +191,35 @@ def test_an_open_loop_regresses_by_its_decoding_or_by_its_queue(ttft_ms, gap_ms,
     assert (found.speed.metric, found.outcome) == (metric, outcome)
 
 
+def test_the_same_traffic_is_compared_request_by_request():
+    def bursty(seed, factor=1):
+        busy = np.repeat(np.random.default_rng(seed).lognormal(0, 0.3, 10), 8)
+        rows = replies(range(0, 10_000, 125), gap_ms=lambda sent: 20 * factor * busy[sent // 125])
+        rows = [row | {"conversation": number} for number, row in enumerate(rows)]
+        cell = open_loop(rows, rate=8)
+        cell.status = "valid"
+        return figures_of(cell, records_of(rows))
+
+    assert change(bursty(0), bursty(0)).outcome == "same"
+    assert change(bursty(0), bursty(0, factor=1.1)).outcome == "worse"
+    assert {change(bursty(0), bursty(seed)).outcome for seed in range(1, 6)} == {"inconclusive"}
+
+
+def test_the_luck_of_a_drain_fails_no_run_that_has_only_a_total():
+    def ending_with(last_tokens):
+        rows = replies([0, 2000] * 8 + [4000] * 7, tokens=100) + replies([4000], tokens=last_tokens)
+        rows = [row | {"conversation": number} for number, row in enumerate(rows)]
+        cell = closed_loop(rows, 8)
+        cell.status = "valid"
+        cell.set_total(cell.total_tok_s, 0.005)
+        cell.steady_tok_s = None
+        return figures_of(cell, records_of(rows))
+
+    found = change(ending_with(100), ending_with(170))
+    assert found.speed.size < -0.1
+    assert found.outcome == "inconclusive"
+
+
 def noisy(seed, step_ms):
     times_ms = simulated_arrivals_ms(
         1, 3500, step_ms=step_ms, noise=0.05, noise_correlation=0.9, seed=seed

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from statistics import NormalDist
 from typing import Literal, NamedTuple
 
+from llmload.analysis.comparison.pairing import ByRequest, paired_reach
+
 Outcome = Literal["better", "worse", "same", "inconclusive"]
 
 DEFAULT_THRESHOLD = 0.05
@@ -35,6 +37,7 @@ class Estimate(NamedTuple):
     over: float
     #: In the value's unit: a difference that the machine alone can make.
     jitter: float = 0.0
+    by_request: ByRequest | None = None
 
     @classmethod
     def within(cls, value: float, margin: float) -> "Estimate":
@@ -79,13 +82,20 @@ def _outcome(gain: float, interval: _Interval, widened: _Interval, threshold: fl
     return "inconclusive"
 
 
+def _reach(a: Estimate, b: Estimate) -> tuple[float, float]:
+    """Of the interval of b over a: under it and over it, in logarithms."""
+    apart = math.hypot(b.under, a.over), math.hypot(b.over, a.under)
+    if a.by_request is None or b.by_request is None:
+        return apart
+    return min(apart, paired_reach(a.by_request, b.by_request, b.value / a.value) or apart, key=sum)
+
+
 def change_of(
     metric: str, a: Estimate | None, b: Estimate | None, rule: Rule, *, is_time: bool = False
 ) -> Change:
     if a is None or b is None:
         return Change(metric, a.value if a else None, b.value if b else None)
-    down = math.hypot(b.under, a.over, _RUN_TO_RUN_NOISE)
-    up = math.hypot(b.over, a.under, _RUN_TO_RUN_NOISE)
+    down, up = (math.hypot(side, _RUN_TO_RUN_NOISE) for side in _reach(a, b))
     jitter = min(a.jitter, b.jitter)
     least = max(b.value - jitter, 0) / a.value
     most = (b.value + jitter) / a.value

@@ -1,15 +1,18 @@
 """The figures of a cell that can be compared, each with its uncertainty."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from llmload.analysis import thresholds
 from llmload.analysis.comparison.change import Z_95, Estimate, Failures
+from llmload.analysis.comparison.pairing import ByRequest
 from llmload.analysis.interval import relative_margin
-from llmload.model.cell import Cell, Rate
-from llmload.model.records import Batch, Floats, Records, ratios
+from llmload.base import limits
+from llmload.model.cell import Cell
+from llmload.model.records import Batch, Floats, Ints, Records, ratios
 
 #: The margins assumed for a figure that has no interval of its own.
 _ASSUMED_MARGIN = 0.03
@@ -53,7 +56,11 @@ def figures_of(cell: Cell, records: Records) -> Figures:
         "steady_tok_s": cell.steady,
         "total_tok_s": cell.total,
     }
-    speeds = {metric: _of_rate(rate) for metric, rate in rates.items() if rate and rate.tok_s}
+    speeds = {
+        metric: Estimate.within(rate.tok_s, _margin(rate.margin))
+        for metric, rate in rates.items()
+        if rate and rate.tok_s
+    }
     if cell.phase == "decode":
         return Figures(cell, speeds, _decode_ttft(cell, records))
 
@@ -61,12 +68,28 @@ def figures_of(cell: Cell, records: Records) -> Figures:
         lambda batch: batch["due_ns"] + batch["held_ns"] >= (cell.window_start_ns or 0)
     )
     if cell.concurrency is None:
-        speeds = _open_loop_speeds(cell, measured)
+        return Figures(cell, _open_loop_speeds(cell, measured), _load_ttft(cell, measured))
+    if cell.total_tok_s:
+        # How long the drain takes is luck, and the total's own interval may not know of that.
+        margin = max(_margin(cell.margin), _lost_to_the_drain(cell, measured))
+        speeds["total_tok_s"] = Estimate.within(cell.total_tok_s, margin)
+    each = _end_to_end_speeds(measured)
+    speeds = {metric: speed._replace(by_request=each) for metric, speed in speeds.items()}
     return Figures(cell, speeds, _load_ttft(cell, measured))
 
 
-def _of_rate(rate: Rate) -> Estimate:
-    return Estimate.within(rate.tok_s, _ASSUMED_MARGIN if rate.margin is None else rate.margin)
+def _margin(own: float | None) -> float:
+    return _ASSUMED_MARGIN if own is None else own
+
+
+def _lost_to_the_drain(cell: Cell, measured: Records) -> float:
+    """The share of a closed loop's time that its streams stood idle after the last sending."""
+    ends_ns = measured.column("end_ns")
+    if not (len(ends_ns) and cell.measured_s and cell.concurrency):
+        return 0.0
+    last_ends_ns = ends_ns[ends_ns >= measured.column("sent_ns").max()]
+    idle_s = float((ends_ns.max() - last_ends_ns).sum()) / 1e9
+    return idle_s / cell.concurrency / cell.measured_s
 
 
 def _jitter_ms(cell: Cell) -> float:
@@ -142,6 +165,16 @@ def _decode_ttft(cell: Cell, records: Records) -> Estimate | None:
     )
 
 
+def _by_request(measured: Records, pick: Callable[[Batch], Floats]) -> ByRequest:
+    keys = measured.gather(lambda batch: batch["conversation"] * limits.MAX_TURNS + batch["turn"])
+    values = measured.gather(pick)
+    return ByRequest(keys[values > 0], values[values > 0])
+
+
+def _median_of_load(figure: float, each: ByRequest, assumed_margin: float) -> Estimate:
+    return _median(figure, each.values, assumed_margin)._replace(by_request=each)
+
+
 def _load_ttft(cell: Cell, measured: Records) -> Estimate | None:
     """In an open loop a user waits from the due time, whenever the request left."""
     is_open_loop = cell.concurrency is None
@@ -149,23 +182,34 @@ def _load_ttft(cell: Cell, measured: Records) -> Estimate | None:
     if not ttft_ms:
         return None
     since = "due_ns" if is_open_loop else "sent_ns"
-    ttfts_ms = measured.gather(lambda batch: _ttft_ms(batch, since))
-    estimate = _median(ttft_ms, ttfts_ms, _ASSUMED_TTFT_MARGIN)
+    each = _by_request(measured, lambda batch: _ttft_ms(batch, since))
+    estimate = _median_of_load(ttft_ms, each, _ASSUMED_TTFT_MARGIN)
     return estimate._replace(jitter=max(_DRIFT_MS, _jitter_ms(cell)))
+
+
+def _waits_ns(batch: Batch) -> Ints:
+    return batch["end_ns"] - batch["due_ns"]
+
+
+def _end_to_end_speeds(measured: Records) -> ByRequest:
+    return _by_request(measured, lambda batch: ratios(batch["output_tokens"], _waits_ns(batch)))
 
 
 def _open_loop_speeds(cell: Cell, measured: Records) -> dict[str, Estimate]:
     """Its total is set by its schedule. A slow server shows in decoding, or in its queue."""
     speeds = {}
     if cell.per_request_tok_s:
-        each = measured.gather(lambda batch: ratios(np.ones(len(batch)), batch.token_gap_ns()))
-        speeds["per_request_tok_s"] = _median(cell.per_request_tok_s, each, _ASSUMED_MARGIN)
+        each = _by_request(
+            measured, lambda batch: ratios(np.ones(len(batch)), batch.token_gap_ns())
+        )
+        speeds["per_request_tok_s"] = _median_of_load(cell.per_request_tok_s, each, _ASSUMED_MARGIN)
     latency_ms = cell.latency("latency_from_due").mean
     if cell.total_tok_s and cell.request_rate and latency_ms:
         tok_s = cell.total_tok_s / cell.request_rate / latency_ms * 1e3
-        drift = max(_DRIFT_MS, _jitter_ms(cell)) / latency_ms
-        margin = math.hypot(_end_to_end_margin(measured), drift)
-        speeds["end_to_end_tok_s"] = Estimate.within(tok_s, margin)
+        speeds["end_to_end_tok_s"] = Estimate.within(tok_s, _end_to_end_margin(measured))._replace(
+            jitter=tok_s * max(_DRIFT_MS, _jitter_ms(cell)) / latency_ms,
+            by_request=_end_to_end_speeds(measured),
+        )
     return speeds
 
 
@@ -173,5 +217,5 @@ def _end_to_end_margin(measured: Records) -> float:
     tokens = measured.column("output_tokens").astype(np.float64)
     if len(tokens) < _FEWEST_FOR_AN_INTERVAL:
         return _ASSUMED_MARGIN
-    waits_ns = measured.gather(lambda batch: batch["end_ns"] - batch["due_ns"])
-    return relative_margin(ratios(_slice_means(tokens), _slice_means(waits_ns))) or 0.0
+    by_slice = ratios(_slice_means(tokens), _slice_means(measured.gather(_waits_ns)))
+    return _margin(relative_margin(by_slice))
