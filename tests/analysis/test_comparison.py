@@ -1,11 +1,14 @@
 """The outcomes of made-up cells and searches, and how often the gate is right."""
 
+import re
+
 import numpy as np
 import pytest
 from llmload.analysis.comparison.figures import figures_of
 from llmload.analysis.comparison.gate import Gate, Side, compare_runs
 from llmload.model.cell import Finding, Place, Rate
 from llmload.model.info import CapacityInfo, EngineInfo, Hardware, ModelInfo, RunInfo, SearchResult
+from support import TESTS
 from support.observations import (
     closed_loop,
     decode,
@@ -99,7 +102,8 @@ def test_a_single_ttft_decides_only_if_it_is_far_off(before_ms, after_ms, outcom
 
 def with_ttfts(ttfts_ms):
     each = iter(ttfts_ms)
-    rows = replies(range(0, 100 * len(ttfts_ms), 100), ttft_ms=lambda _: next(each), tokens=2)
+    sent_ms = 10_000 * np.arange(len(ttfts_ms))
+    rows = replies(sent_ms, ttft_ms=lambda _: next(each), tokens=2)
     cell = closed_loop(rows, 1)
     cell.status = "valid"
     cell.set_total(Rate.within(100, 0.005))
@@ -168,6 +172,13 @@ def test_a_cell_that_is_not_valid_in_both_goes_by_its_status_and_errors(before, 
     assert change(before, after).outcome == outcome
 
 
+def test_a_finding_that_never_makes_a_cell_suspect_leaves_it_only_imprecise():
+    table = (TESTS.parent / "docs" / "findings.md").read_text()
+    harmless = re.findall(r"^\| `(\w+)` \|.*\| no \|", table, re.MULTILINE)
+    assert "unsteady" in harmless
+    assert change(made_up(), suspect("imprecise", *harmless)).outcome == "inconclusive"
+
+
 def test_a_run_that_is_only_imprecise_does_not_fail_the_gate():
     found = compared([suspect("imprecise")], [suspect("imprecise")])
     assert (found.failures, found.outcome) == ([], "inconclusive")
@@ -211,7 +222,7 @@ def test_the_luck_of_a_drain_fails_no_run_that_has_only_a_total():
         rows = [row | {"conversation": number} for number, row in enumerate(rows)]
         cell = closed_loop(rows, 8)
         cell.status = "valid"
-        cell.set_total(cell.total_tok_s, 0.005)
+        cell.set_total(Rate.within(cell.total_tok_s, 0.005))
         cell.steady_tok_s = None
         return figures_of(cell, records_of(rows))
 

@@ -8,7 +8,15 @@ IMPRECISE = frozenset({"imprecise"})
 #: Findings about the measurement, which say nothing of the server.
 OF_THE_MEASUREMENT = IMPRECISE | {"client_lag"}
 _NEVER_SUSPECT = frozenset(
-    {"cache_cold", "overloaded", "rate_not_reached", "replicas", "restarts", "unsteady"}
+    {
+        "cache_cold",
+        "overloaded",
+        "rate_not_reached",
+        "replicas",
+        "restarts",
+        "stream_interval",
+        "unsteady",
+    }
 )
 #: These tell of a habit that a valid cell can have too.
 _SOMETIMES_SUSPECT = frozenset(
