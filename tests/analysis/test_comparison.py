@@ -100,6 +100,12 @@ def test_a_single_ttft_decides_only_if_it_is_far_off(before_ms, after_ms, outcom
     assert change(made_up(ttft_ms=before_ms), made_up(ttft_ms=after_ms)).outcome == outcome
 
 
+def test_a_failure_names_every_figure_that_got_worse():
+    assert compared([made_up(ttft_ms=50)], [made_up(90, ttft_ms=500)]).failures == [
+        "8K × 1 is 10.0% slower in B, and has a TTFT of 500.0 ms in B, against 50.0 ms."
+    ]
+
+
 def with_ttfts(ttfts_ms):
     each = iter(ttfts_ms)
     sent_ms = 10_000 * np.arange(len(ttfts_ms))

@@ -107,9 +107,10 @@ def _by_figures(found: CellChange) -> CellChange:
     verdict: Verdict = "same" if speed.outcome == "same" else "inconclusive"
     if speed.is_beyond_noise:
         verdict = "faster" if (speed.size or 0) > 0 else "slower"
+    figures = ((speed, _speed_in_words), (found.ttft, _ttft_in_words))
     reason = None
     if outcome not in (None, "same"):
-        reason = _speed_in_words(speed) if speed.outcome == outcome else _ttft_in_words(found.ttft)
+        reason = ", and ".join(words(one) for one, words in figures if one.outcome == outcome)
     return replace(found, verdict=verdict, outcome=outcome, reason=reason)
 
 
