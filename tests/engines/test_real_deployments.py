@@ -52,24 +52,33 @@ def generated(url):
         return int(re.search(rb"^llamacpp:tokens_predicted_total (\d+)", page.read(), re.M)[1])
 
 
-def check_a_run_s_total(url, engines, **settings):
+def counted_by(engines, measure, url, **settings):
+    """Gives the result, and the tokens that the engines made for it."""
     before = []
 
     def after_the_probes(event):
         if event.kind == "began":
             before.extend(map(generated, engines))
 
-    result = run(url, progress=after_the_probes, **LOAD, **settings)
-    made = [generated(engine) - then for engine, then in zip(engines, before, strict=True)]
+    result = measure(url, progress=after_the_probes, **settings)
+    return result, sum(map(generated, engines)) - sum(before)
+
+
+def check_a_run_s_total(url, engines, **settings):
+    result, made = counted_by(engines, run, url, **LOAD, **settings)
     cell = only(result)
-    assert cell["output_tokens"] == sum(made) == LOAD["requests"] * LOAD["max_tokens"]
+    assert cell["output_tokens"] == made == LOAD["requests"] * LOAD["max_tokens"]
     assert not codes(cell) & FALSE_BLAME
     return result
 
 
-def decode_cell(url, **settings):
+def decode_cell(url, engines, **settings):
     small = {"contexts": 64, "concurrency": 2, "max_tokens": 400, "duration": 4}
-    result = sweep(url, **small | settings)
+    result, made = counted_by(engines, sweep, url, **small | settings)
+    # llama.cpp leaves out a reply that was cut, unless it ended while the cut was on its way.
+    whole = [row["output_tokens"] for row in requests(result) if row["outcome"] == "completed"]
+    cut = [row["max_tokens"] for row in requests(result) if row["outcome"] != "completed"]
+    assert not engines or sum(whole) <= made <= sum(whole) + sum(cut)
     for cell in cells(result):
         assert cell["status"] in MEASURED
         assert not codes(cell) & FALSE_BLAME
@@ -82,7 +91,7 @@ def check_replicas_unnamed(url, replicas, **settings):
     assert result.info["capacity"]["tokens"] is None
     assert result.info["launch_command"] is None
     assert discovered(url).deployment.replicas == 2
-    assert decode_cell(url, **settings)["server_tokens"] is None
+    assert decode_cell(url, replicas, **settings)["server_tokens"] is None
 
 
 def check_named(url, engines, **settings):
@@ -91,7 +100,7 @@ def check_named(url, engines, **settings):
     assert result.info["engine"]["name"] == "llama.cpp"
     assert "llama-server" in result.info["launch_command"]
     # With no `count_mismatch`, these agree as far as the times of the samples allow.
-    cell = decode_cell(url, metrics=engines, **settings)
+    cell = decode_cell(url, engines, metrics=engines, **settings)
     assert cell["server_tokens"] is not None
 
 
@@ -138,6 +147,7 @@ def test_litellm(replicas, tmp_path):
         result = check_a_run_s_total(url, [engine])
         assert result.info["model"]["context_limit"] == SLOT_TOKENS
         assert result.info["launch_command"] is None
+        decode_cell(url, [engine], concurrency=1, max_tokens=24)
         check_named(url, [engine], concurrency=1, max_tokens=200)
 
 
@@ -160,7 +170,7 @@ def test_ollama(tmp_path):
         result = run(url, dataset="prompt.jsonl", cache="keep", max_tokens=12, extra_body=greedy)
         with urllib.request.urlopen(f"{url}/api/chat", json.dumps(asked).encode()) as lines:
             own = json.loads(lines.readlines()[-1])
-        decode_cell(url, concurrency=1, max_tokens=24)
+        decode_cell(url, [], concurrency=1, max_tokens=24)
 
     (request,) = requests(result)
     assert request["output_tokens"] == own["eval_count"]

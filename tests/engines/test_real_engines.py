@@ -48,8 +48,8 @@ def check_sound(result):
     """What holds for any run of synthetic prompts on a healthy server."""
     rows = requests(result)
     assert set(column(rows, "error")) == {None}
-    # A request that was cut may have no count of its prompt.
-    counted = [row for row in rows if row["prompt_tokens"] or row["outcome"] == "completed"]
+    # A request that was cut before its first token has no count.
+    counted = [row for row in rows if row["output_tokens"]]
     assert column(counted, "prompt_tokens") == column(counted, "intended_prompt_tokens")
     for cell in cells(result):
         for code in NEVER_FROM_DELAY:

@@ -117,6 +117,16 @@ def test_vllm_gets_a_running_usage_only_where_token_ids_fail(
     assert (request["counted_by"], request["output_tokens"]) == ("running", 6)
 
 
+def test_vllm_s_ids_count_a_prompt_before_any_usage_does(fake):
+    chunks = [
+        {"choices": [{"delta": {"role": "assistant"}}], "prompt_token_ids": [1, 20, 300]},
+        {"choices": [{"delta": {"content": "a"}, "token_ids": [7], "finish_reason": "length"}]},
+    ]
+    stream = "".join(f"data: {json.dumps(chunk)}\n\n" for chunk in chunks)
+    result = run(fake(vllm_that("works") | {CHAT: stream}).url, requests=1)
+    assert column(requests(result), "prompt_tokens") == [3]
+
+
 def vllm_with_cache(fake, **labels):
     settings = {"block_size": 16, "num_gpu_blocks": 512, "sliding_window": None} | labels
     written = ",".join(f'{name}="{value}"' for name, value in settings.items())

@@ -94,7 +94,10 @@ fn delta_of<'a>(chunk: &Chunk<'a>) -> Delta<'a> {
         let rest = cached_tokens.unwrap_or(0) + written;
         Some(chunk.count(Field::UncachedTokens)?.saturating_add(rest)).filter(|&count| count > 0)
     };
-    let prompt_tokens = positive(Field::PromptTokens).or_else(summed_prompt);
+    let listed_prompt = || Some(chunk.id_count(Field::PromptTokenIds)).filter(|&count| count > 0);
+    let prompt_tokens = positive(Field::PromptTokens)
+        .or_else(summed_prompt)
+        .or_else(listed_prompt);
     let reasoning_tokens = positive(Field::ReasoningTokens);
     let completion_tokens = positive(Field::CompletionTokens);
     // Some servers count reasoning beside the completion, as their total shows.
@@ -107,7 +110,7 @@ fn delta_of<'a>(chunk: &Chunk<'a>) -> Delta<'a> {
         response_id: chunk.text(Field::Id),
         texts: chunk.texts(),
         finish_reason: chunk.text(Field::FinishReason),
-        listed_tokens: chunk.token_id_count(),
+        listed_tokens: chunk.id_count(Field::TokenIds),
         output_tokens: with_reasoning().or(completion_tokens),
         reasoning_tokens,
         prompt_tokens,

@@ -53,8 +53,8 @@ impl<'a> Chunk<'a> {
         })
     }
 
-    pub fn token_id_count(&self) -> i32 {
-        match self.raw(Field::TokenIds) {
+    pub fn id_count(&self, field: Field) -> i32 {
+        match self.raw(field) {
             [b'[', ids @ .., b']'] if !ids.trim_ascii().is_empty() => {
                 let commas = memchr::memchr_iter(b',', ids).count();
                 commas as i32 + 1

@@ -15,6 +15,8 @@ pub enum Field {
     Error,
     FinishReason,
     TokenIds,
+    /// vLLM lists these in its first chunk: the only count of a prompt whose reply is cut.
+    PromptTokenIds,
     /// Random text that hides a chunk's length. It is located only so that it may vary.
     Padding,
     CompletionTokens,
@@ -43,11 +45,15 @@ pub fn locate(json: &[u8]) -> Result<Places, serde_json::Error> {
         ..Places::default()
     };
     let padding = [&top, &choice, &delta].map(|object| object.get("obfuscation"));
+    let prompt_ids = [&top, &choice]
+        .into_iter()
+        .find_map(|object| object.get("prompt_token_ids"));
     let facts = [
         (Field::Id, top.get("id")),
         (Field::Error, error(&top)),
         (Field::FinishReason, choice.get("finish_reason")),
         (Field::TokenIds, choice.get("token_ids")),
+        (Field::PromptTokenIds, prompt_ids),
         (Field::Padding, padding.into_iter().flatten().next()),
     ];
     let counts = counts(&usage(&top, &choice, &delta), &top.inside("timings"));
