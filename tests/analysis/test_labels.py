@@ -150,7 +150,7 @@ def test_prefill_counts_only_the_tokens_that_were_computed():
 
 
 def test_the_median_s_interval_is_not_moved_by_an_outlier():
-    cell = prefill(samples(*range(96, 105), 900))
+    cell = prefill(samples(100, 96, 104, 98, 900, 97, 103, 99, 102, 101))
     assert (cell.total_tok_s_low, cell.total_tok_s_high) == pytest.approx((1e6 / 104, 1e6 / 97))
     assert verdict(cell) == valid()
 

@@ -62,6 +62,14 @@ def test_an_open_loop_is_judged_from_the_due_time_and_without_its_warm_up():
     assert verdict(cell) == valid("rate_not_reached")
 
 
+def test_requests_that_were_held_until_the_time_ran_out_count_as_offered():
+    limits = {"rate": 10, "max_in_flight": 2, "duration_s": 3}
+    cell = open_loop(replies([0, 100], tokens=200), **limits)
+    assert (cell.offered_rate, cell.achieved_rate) == pytest.approx((10, 2 / 3))
+    assert "rate_not_reached" in cell.codes
+    assert open_loop(replies(range(0, 3000, 100), tokens=5), **limits).codes == []
+
+
 def test_a_rate_a_little_under_the_offered_one_is_reached():
     assert verdict(open_loop(held_back(0.5))) == valid()
 

@@ -76,14 +76,12 @@ def test_a_new_search_keeps_its_answer(sim):
 
 def test_a_stored_verdict_is_not_trusted(sim):
     stored = sweep(sim(*ESTIMATED), out="run")
-    assert "4.00 tokens a chunk" in message(only(stored, "decode"), "estimated_tokens")
+    assert "replicas" not in str(only(stored, "decode")["findings"])
     path = Path("run/observations/decode-512-2.json")
     log = json.loads(path.read_text())
-    log["conditions"]["calibration"]["tokens_per_chunk"] = None
+    log["conditions"]["deployment"]["replicas"] = 3
     path.write_text(json.dumps(log))
-    cell = only(llmload.analyse("run"), "decode")
-    assert cell["status"] == "suspect"
-    assert "The server counts no tokens" in message(cell, "estimated_tokens")
+    assert "At least 3" in message(only(llmload.analyse("run"), "decode"), "replicas")
 
 
 def test_new_objectives_replace_the_old_and_stay_with_the_copy(sim):
@@ -132,7 +130,7 @@ def test_format_1_keeps_its_figures_and_says_which_checks_it_cannot_have(name):
     stored = llmload.load(FIXTURES / name)
     copy = llmload.analyse(stored, out="copy")
     cannot_have = {
-        "prefill": {"cache_warm"},
+        "prefill": {"cache_warm", "client_lag"},
         "decode": {"cache_cold", "client_lag"},
         "load": {"client_lag"},
     }

@@ -83,7 +83,7 @@ def test_a_stalled_client_blames_itself(fake):
 
 def test_no_token_is_lost_or_out_of_order_among_many_streams(sim):
     result = run(sim("--send-log", "sent", pace=20), concurrency=256, requests=256, max_tokens=20)
-    wait_for(lambda: Path("sent").read_text().count("\n") == 257)
+    wait_for(lambda: Path("sent").read_text().count("\n") == 256 + 2)  # And two probes.
     errors = timing_errors(Records(result.requests.to_batches), Path("sent"))
     assert errors.lost_tokens == 0
     assert len(errors.of_tokens_us) == 256 * 20

@@ -110,12 +110,25 @@ def test_a_short_reply_with_no_usage_is_never_taken_for_a_full_one(sim):
     assert "estimated_tokens" in codes(cell)
 
 
-def test_tokens_a_chunk_are_learned_where_there_is_no_running_count(sim):
-    result = sweep(sim("--tokens-per-step", 4, faults=["final-usage"]), concurrency=1)
-    cut = requests(result)[-1]
-    assert cut["counted_by"] == "chunks"
-    assert set(cut["chunk_tokens"]) == {4}
-    assert "4.00 tokens a chunk" in message(only(result, "decode"), "estimated_tokens")
+@pytest.mark.parametrize("habit", ["pings", "join=3"])
+def test_replies_are_left_to_end_where_there_is_no_running_count(sim, habit):
+    url = sim("--tokens-per-step", 4, faults=["final-usage", "generic", habit])
+    result = sweep(url, max_tokens=100_000)
+    rows = [row for row in requests(result) if row["cell_id"].startswith("decode")]
+    assert set(column(rows, "counted_by")) == {"total"}
+    assert set(column(rows, "outcome")) == {"completed"}
+    assert only(result, "decode")["token_basis"] == "usage"
+    assert "sized to end soon" in str(result.info["notes"])
+
+
+def test_a_reply_length_that_is_far_too_long_under_load_is_mended(sim):
+    speeds = ["--step-ms", 0, "--step-ms-per-seq", 2]
+    url = sim(*speeds, pace=None, faults=["final-usage", "generic"])
+    result = sweep(url, concurrency=32, contexts=64, max_tokens=100_000, duration=1)
+    rows = [row for row in requests(result) if row["cell_id"].startswith("decode")]
+    # The idle server gives 500 tokens in that second, and the loaded one 16 to each stream.
+    assert max(column(rows, "max_tokens")) < 100
+    assert set(column(rows, "outcome")) == {"completed"}
 
 
 def test_a_parser_hides_tokens_only_without_the_cure(sim):

@@ -93,9 +93,9 @@ def test_paths_are_relative_to_the_file(fake):
     config = saved('dataset = "rows.jsonl"\nout = "run"', "team/flags.toml")
     server = fake(PLAIN_ROUTES)
     assert llmload.run(server.url, config=config, progress=False).path == Path("team/run")
-    assert server.bodies[-1]["messages"][0]["content"] == "beside the file"
+    assert server.bodies[-1]["messages"][0]["content"].endswith("beside the file")
     llmload.run(server.url, config=config, dataset="rows.jsonl", out="own", progress=False)
-    assert server.bodies[-1]["messages"][0]["content"] == "in the working folder"
+    assert server.bodies[-1]["messages"][0]["content"].endswith("in the working folder")
 
 
 def test_a_tokenizer_is_a_path_only_if_it_looks_like_one():

@@ -54,7 +54,7 @@ def test_new_runs_have_every_key_and_column_of_format_1(sim):
     }
     for kind, new in new_runs.items():
         old = llmload.load(FIXTURES / "format-1" / kind)
-        assert keys_of(new.info) == keys_of(old.info)
+        assert keys_of(new.info) >= keys_of(old.info)
         for table in ("cells", "requests", "server"):
             assert getattr(new, table).schema.equals(getattr(old, table).schema)
 

@@ -193,8 +193,8 @@ def prefill(rows, samples=(), **more):
     return _judged(spec, rows, samples, **more)
 
 
-def _load(place, schedule, rows, samples=(), *, warmup_ms=0, slo=(), **more):
-    spec = _spec(place, schedule, SendUntil(warmup_s=warmup_ms / 1e3))
+def _load(place, schedule, rows, samples=(), *, warmup_ms=0, duration_s=None, slo=(), **more):
+    spec = _spec(place, schedule, SendUntil(warmup_s=warmup_ms / 1e3, duration_s=duration_s))
     return _judged(spec.judged_by([*map(parse_objective, slo)]), rows, samples, **more)
 
 
@@ -202,5 +202,7 @@ def closed_loop(rows, streams, **more):
     return _load(Place("load", concurrency=streams), ClosedLoop(streams), rows, **more)
 
 
-def open_loop(rows, rate=10, **more):
-    return _load(Place("load", rate=rate), OpenLoop(rate), rows, **more)
+def open_loop(rows, rate=10, max_in_flight=None, **more):
+    return _load(
+        Place("load", rate=rate), OpenLoop(rate, max_in_flight=max_in_flight), rows, **more
+    )

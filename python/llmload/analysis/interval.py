@@ -35,7 +35,7 @@ def relative_margin(rates: Floats, *, detrended: bool = False) -> float | None:
     """Half the interval's width, as a share of the mean; None with too few slices.
 
     Neighbouring slices are alike when step times wobble slowly, and then say less than their
-    number suggests. The interval is widened as for a first-order autoregression.
+    number suggests. The interval is widened for that.
     """
     rates = rates[np.isfinite(rates)]
     count = len(rates)
@@ -44,20 +44,24 @@ def relative_margin(rates: Floats, *, detrended: bool = False) -> float | None:
     if degrees < _FEWEST_DEGREES or rates.mean() <= 0:
         return None
     mean = float(rates.mean())
-    deviations = rates - mean
+    squares = float(((rates - mean) ** 2).sum())
+    error = math.sqrt(squares / degrees / _independent_count(rates, fitted))
+    return student_t(min(degrees, thresholds.SLICES - fitted)) * error / mean
+
+
+def _independent_count(series: Floats, fitted: int = 1) -> float:
+    """How many independent values a series is worth, as a first-order autoregression."""
+    count = len(series)
+    deviations = series - series.mean()
     squares = float(deviations @ deviations)
     if not squares:
-        return 0.0
+        return count
     measured = float(deviations[1:] @ deviations[:-1]) / squares
     # The plain estimate runs low in a short series, by about this much.
     unbiased = measured + (fitted + (3 + fitted) * measured) / count
     # A late token shortens the next wait, but it takes many slices to be sure of that.
     correlation = max(unbiased, _JITTER_CORRELATION if count > thresholds.SLICES else 0.0)
-    independent = max(
-        count * (1 - correlation) / (1 + correlation), thresholds.LEAST_INDEPENDENT_SLICES
-    )
-    error = math.sqrt(squares / degrees / independent)
-    return student_t(min(degrees, thresholds.SLICES - fitted)) * error / mean
+    return max(count * (1 - correlation) / (1 + correlation), thresholds.LEAST_INDEPENDENT_SLICES)
 
 
 def rate_within(tok_s: float, margin: float | None) -> Rate:
@@ -66,7 +70,7 @@ def rate_within(tok_s: float, margin: float | None) -> Rate:
 
 
 def median_rate(samples: Floats) -> Rate:
-    """The median of independent samples, with its own interval from three of them on."""
+    """The median of samples in their order, with its own interval from three of them on."""
     ordered = np.sort(samples)
     count = len(ordered)
     middle = float(np.median(ordered))
@@ -80,6 +84,10 @@ def median_rate(samples: Floats) -> Rate:
         error = _MEDIAN_OVER_MEAN * float(np.log(ordered).std(ddof=1)) / math.sqrt(count)
         factor = math.exp(student_t(count - 1) * error)
         low, high = middle / factor, middle * factor
+    # Samples that follow each other share a slow wobble. Ranks show it, whatever the outliers.
+    ranks = samples.argsort().argsort().astype(np.float64)
+    widening = math.sqrt(max(1, count / _independent_count(ranks)))
+    low, high = (middle * (bound / middle) ** widening for bound in (low, high))
     least = middle * thresholds.LEAST_MARGIN
     return Rate(middle, min(low, middle - least), max(high, middle + least))
 

@@ -18,13 +18,14 @@ from llmload.analysis.steady import steady_rate
 from llmload.analysis.verdict import NO_TOKEN_ARRIVED, Summary
 from llmload.model.cell import Cell, ErrorCount, Rate
 from llmload.model.observation import Observation
-from llmload.model.records import Records
-from llmload.model.spec import ClosedLoop
+from llmload.model.spec import ClosedLoop, OpenLoop
 
 _ONLY_WARMUP = "Every request began in the warm-up, so none was measured. Shorten --warmup."
 _STOPPED_IN_WARMUP = "It was stopped before any request after the warm-up had ended."
 #: Records that end this long before the last checkpoint show a wait, not our delay in storing.
 _LONG_WAIT_S = 2.0
+#: A random schedule hardly ever has a gap as long as this many of its mean ones.
+_SURELY_UNSENT = 10
 _OPEN_REQUESTS_LOST = "The requests that were open when llmload was stopped have no records."
 
 
@@ -59,7 +60,7 @@ def summarise_load(observation: Observation) -> Summary:
             summary.facts.append(Precision(steady.margin, "Run the load for longer."))
         summary.facts.append(IdleStreams(tally.send_lag_ns / schedule.streams / 1e9))
     else:
-        sending = _sending(observation.records, tally)
+        sending = _sending(observation, tally)
         cell.offered_rate = sending.offered_rate
         cell.achieved_rate = sending.achieved_rate
         summary.facts.append(sending)
@@ -135,20 +136,39 @@ def _set_prompts(cell: Cell, tally: LoadTally, observation: Observation) -> None
         cell.cached_share = min(1.0, hits / all_tokens) if all_tokens else None
 
 
-def _sending(records: Records, tally: LoadTally) -> Sending:
+def _sending(observation: Observation, tally: LoadTally) -> Sending:
+    records = observation.records
     due = tally.due
     completed = tally.completed
     parts = []
     if completed.requests >= thresholds.TREND_REQUESTS and due.length_ns > 0:
         reply_tokens = completed.output_tokens / completed.requests
         parts = trend.parts_of_sending(records, due.first_ns, due.last_ns, reply_tokens)
+    offered_rate, achieved_rate = _rates_if_held_back(observation, tally) or (
+        due.rate,
+        tally.sent.rate,
+    )
     return Sending(
-        offered_rate=due.rate,
-        achieved_rate=tally.sent.rate,
+        offered_rate=offered_rate,
+        achieved_rate=achieved_rate,
         lag_p99_ms=tally.send_lag.statistic("p99"),
         seconds=due.length_ns / 1e9,
         parts=parts,
     )
+
+
+def _rates_if_held_back(observation: Observation, tally: LoadTally) -> tuple[float, float] | None:
+    """The offered and achieved rates, if the time ran out on requests that have no records."""
+    schedule = observation.spec.lane.schedule
+    sending = observation.spec.sending
+    if not (isinstance(schedule, OpenLoop) and schedule.max_in_flight and sending.duration_s):
+        return None
+    if sending.max_requests or observation.course.ending != "complete":
+        return None
+    unsent_s = sending.duration_s - (tally.due.last_ns - tally.start_ns) / 1e9
+    if unsent_s * schedule.rate < _SURELY_UNSENT:
+        return None
+    return schedule.rate, tally.sent.count / sending.duration_s
 
 
 def _add_server_side(summary: Summary, observation: Observation, tally: LoadTally) -> None:

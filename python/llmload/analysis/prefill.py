@@ -56,6 +56,11 @@ def summarise_prefill(observation: Observation) -> Summary:
     computed = sizes if cached is None else np.maximum(sizes - cached, 1)
 
     rate = median_rate(computed / ttft_ms * 1e3)
+    if rate.high and not counted.all():
+        # Nothing told us how many tokens the server's chat template adds.
+        rate = rate._replace(
+            high=rate.high * (1 + thresholds.TEMPLATE_TOKENS / max(int(sizes.min()), 1))
+        )
     is_only_jitter = (
         np.median(ttft_ms) < thresholds.JITTERY_TTFT_MS
         and (rate.margin or 0) > thresholds.IMPRECISE

@@ -69,6 +69,8 @@ USUAL_TOKEN_BYTES = 4.0
 #: A prompt's size may be off by the larger of these, where it cannot be counted beforehand.
 PROMPT_TOLERANCE = 0.01
 PROMPT_TOLERANCE_TOKENS = 16
+#: A chat template adds up to about this many tokens to a single message.
+TEMPLATE_TOKENS = 32
 #: A prefill is warm if more than this share was cached, beyond the chat template's own preamble.
 WARM_SHARE = 0.05
 #: A decode cell is cold if less than this share of its prompts was cached.
