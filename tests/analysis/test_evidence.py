@@ -128,6 +128,17 @@ def test_hidden_tokens_that_it_does_not_name_give_no_speed_between_tokens():
     assert window.per_request_tok_s is None
 
 
+def test_hidden_tokens_that_only_the_final_count_has_are_not_taken_for_speed():
+    row = thinking_first(300) | {"chunk_tokens": [1] * 99 + [301], "counted_by": "running"}
+    cell = closed_loop([row], 1)
+    assert verdict(cell) == valid("hidden_tokens")
+    assert cell.itl_ms == pytest.approx(20)
+    # These were made in the silence before the last chunk, at the reply's own pace.
+    row["chunk_ns"][-1] = row["end_ns"] = row["end_ns"] + 6 * 10**9
+    assert closed_loop([row], 1).itl_ms == pytest.approx(20)
+    assert "hidden_tokens" not in closed_loop([row], 1).codes
+
+
 def test_large_chunks_after_a_long_wait_hide_nothing_if_they_have_their_text():
     row = thinking_first(300) | {"chunk_tokens": [4] * 100, "text_bytes": 2000}
     cell = closed_loop([row], 1)
@@ -146,7 +157,15 @@ def test_one_replica_s_counters_are_not_used():
     assert cell.server_tokens is cell.server_tok_s is None
 
 
-def test_nor_are_counters_that_fall():
+def test_streams_that_reached_another_rank_s_cache_are_said():
+    ranks = {"deployment": Deployment(caches=2)}
+    some_cold = steady(range(3), cached_tokens=992) + steady([3])
+    assert verdict(decode(some_cold, 4, **ranks)) == valid("cache_cold")
+    assert verdict(decode(some_cold, 4)) == valid()
+    assert "cache_cold" in unchecked(decode(steady(range(4)), 4, **ranks))
+
+
+def test_counters_that_fall_are_not_used():
     samples = counter(200, running=4, preemptions=0)
     for one in samples[::2]:
         one.generated_tokens += 5000

@@ -28,6 +28,10 @@ from llmload.model.spec import HoldWindow
 _EDGE_SAMPLE_NS = 100_000_000
 #: Two samples are both in counted time if this much of the time between them is.
 _ALL_COUNTED = 0.999
+_MAY_BE_COLD = (
+    "Each replica or rank has its own cache, and none said that it held the prompts, so decode "
+    "TTFT may include prefill. Turn on the count of cached tokens in the usage."
+)
 
 
 def summarise_decode(observation: Observation) -> Summary:
@@ -166,7 +170,9 @@ class _DecodeWindow:
             # So short a prompt may not fill one block of the cache.
             return None
 
-        if firsts.gather(lambda batch: batch.has("cached_tokens")).all():
+        has_several_caches = self._observation.conditions.deployment.has_several_caches
+        # Some servers leave the count out where it is 0.
+        if firsts.gather(lambda batch: batch.has("cached_tokens")).any():
             hits: int | None = int(firsts.column("cached_tokens").sum())
         else:
             opened_ns = self._window.start_ns + _EDGE_SAMPLE_NS
@@ -174,11 +180,12 @@ class _DecodeWindow:
             hits = counters.cache_hits(sample for sample in samples if sample.sent_ns <= opened_ns)
         if hits is not None:
             cached_share = min(1.0, float(hits / sizes.sum()))
-            return ColdStart(cached_share < thresholds.COLD_SHARE, cached_share)
+            least = thresholds.PARTLY_COLD_SHARE if has_several_caches else thresholds.COLD_SHARE
+            return ColdStart(cached_share < least, cached_share)
 
         cold_ttft_s = self._stop.cold_ttft_s or 0
         if cold_ttft_s <= thresholds.TELLING_PREFILL_S:
-            return None
+            return Unknown(ColdStart, _MAY_BE_COLD) if has_several_caches else None
         nearly_cold_s = (1 - thresholds.COLD_SHARE / 2) * cold_ttft_s
         return ColdStart(bool(ttft_ms.min() / 1e3 > nearly_cold_s))
 

@@ -1,8 +1,8 @@
 """Tokens that a server counted and never streamed, and did not say so of.
 
-Its final count is spread over the chunks that did come, which makes them look faster than they
-were. Such a reply is told from one in large chunks by the wait in which the tokens were made,
-and by its want of text.
+A final count that is spread over the chunks that did come, or that lands on the last of them, makes
+them look faster than they were. Such a reply is told from one in large chunks by the wait in which
+the tokens were made.
 """
 
 import numpy as np
@@ -10,23 +10,54 @@ import pyarrow as pa
 
 from llmload.analysis import thresholds
 from llmload.model.observation import Calibration
-from llmload.model.records import Batch, Mask, Records, ratios
+from llmload.model.records import Batch, Ints, Mask, Records, ratios
 
-#: The `counted_by` of such a reply. It is never stored.
+#: The `counted_by` of a reply whose streamed tokens can only be guessed. It is never stored.
 GUESSED = "guessed"
 
 
 def with_hidden_tokens_first(records: Records, calibration: Calibration | None) -> Records:
-    """Each chunk of such a reply becomes one token, and the first takes the rest."""
+    """Moves such tokens to their reply's first chunk, as the core does with those it is told of."""
 
     def corrected(batch: Batch) -> pa.RecordBatch:
-        hides = _hides_tokens(batch, calibration or Calibration())
-        return _corrected(batch, hides) if hides.any() else batch.arrow
+        return _without_late_jumps(_unspread(batch, calibration or Calibration())).arrow
 
     return Records(lambda: map(corrected, records))
 
 
+def _unspread(batch: Batch, calibration: Calibration) -> Batch:
+    """With no running count, each chunk is taken for one token."""
+    hides = _hides_tokens(batch, calibration)
+    if not hides.any():
+        return batch
+    streamed = np.where(hides[batch.owners], 1, batch.tokens)
+    return _with_streamed(batch, streamed, is_guess=hides)
+
+
+def _without_late_jumps(batch: Batch) -> Batch:
+    """A running count may leave out the hidden tokens, and the final one add them."""
+    rows = np.flatnonzero(batch.chunks > 2)
+    lasts = np.cumsum(batch.chunks)[rows] - 1
+    if not (batch.tokens[lasts] > thresholds.BURST_TOKENS).any():
+        return batch
+    firsts = lasts - batch.chunks[rows] + 1
+    between = batch["output_tokens"][rows] - batch.tokens[firsts] - batch.tokens[lasts]
+    usual = np.ceil(between / (batch.chunks[rows] - 2)).astype(np.int64)
+    jumps = batch.tokens[lasts] - usual
+    token_ns = ratios(batch.times[lasts - 1] - batch.times[firsts], between)
+    least_wait_ns = thresholds.HIDDEN_WAIT_SHARE * jumps * token_ns
+    came_at_once = (jumps > thresholds.BURST_TOKENS) & (batch.gaps[lasts] < least_wait_ns)
+    had_the_time = batch.times[firsts] - batch["sent_ns"][rows] >= least_wait_ns
+    hides = came_at_once & had_the_time & batch.equals("counted_by", "running")[rows]
+    if not hides.any():
+        return batch
+    streamed = batch.tokens.copy()
+    streamed[lasts[hides]] = usual[hides]
+    return _with_streamed(batch, streamed, is_guess=np.zeros(len(batch), np.bool_))
+
+
 def _hides_tokens(batch: Batch, calibration: Calibration) -> Mask:
+    """Unless the probes showed that the server hides tokens, a reply must also lack text."""
     tokens = batch["output_tokens"]
     extra = tokens - batch.chunks
     has_extra = extra > np.maximum(thresholds.COUNT_TOLERANCE * tokens, thresholds.UNSEEN_TOKENS)
@@ -43,16 +74,15 @@ def _hides_tokens(batch: Batch, calibration: Calibration) -> Mask:
     return np.asarray(suspected & had_the_time & lacks_text)
 
 
-def _corrected(batch: Batch, hides: Mask) -> pa.RecordBatch:
-    hidden = batch["output_tokens"] - batch.chunks
-    guess = 1 + hidden[batch.owners] * ~batch.follows
+def _with_streamed(batch: Batch, streamed: Ints, is_guess: Mask) -> Batch:
+    """`streamed` replaces the chunks' tokens. What a reply then lacks is hidden in its first."""
+    hidden = batch.per_request(batch.tokens - streamed).astype(np.int64)
     offsets = np.concatenate([[0], np.cumsum(batch.chunks)])
+    tokens = streamed + hidden[batch.owners] * ~batch.follows
     columns = {
-        "chunk_tokens": pa.ListArray.from_arrays(
-            offsets, np.where(hides[batch.owners], guess, batch.tokens)
-        ),
-        "hidden_tokens": np.where(hides, hidden, batch["hidden_tokens"]),
-        "counted_by": np.where(hides, GUESSED, batch.arrow["counted_by"].to_pylist()),
+        "chunk_tokens": pa.ListArray.from_arrays(offsets, tokens),
+        "hidden_tokens": batch["hidden_tokens"] + hidden,
+        "counted_by": np.where(is_guess, GUESSED, batch.arrow["counted_by"].to_pylist()),
     }
     names = batch.arrow.schema.names
-    return pa.record_batch({name: columns.get(name, batch.arrow[name]) for name in names})
+    return Batch(pa.record_batch({name: columns.get(name, batch.arrow[name]) for name in names}))

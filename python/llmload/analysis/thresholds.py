@@ -75,6 +75,8 @@ TEMPLATE_TOKENS = 32
 WARM_SHARE = 0.05
 #: A decode cell is cold if less than this share of its prompts was cached.
 COLD_SHARE = 0.5
+#: Or this share, where only the streams that reached another replica or rank are cold.
+PARTLY_COLD_SHARE = 0.8
 #: Below this prefill time, TTFT cannot tell a cold cache from a warm one.
 TELLING_PREFILL_S = 0.2
 

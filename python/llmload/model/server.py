@@ -56,6 +56,10 @@ class Deployment(Struct, frozen=True):
     #: Whether some of those are known to lie where the readings do not reach.
     has_unread_gpus: bool = False
 
+    @property
+    def has_several_caches(self) -> bool:
+        return max(self.caches, self.replicas) > 1
+
 
 @dataclass(frozen=True)
 class OptionalFields:

@@ -22,7 +22,7 @@ def cache_cold(start: ColdStart, deployment: Deployment | None) -> Answer:
     evidence = "The prompts were read again"
     if start.cached_share is not None:
         evidence += f" (only {start.cached_share:.0%} of their tokens were cached)"
-    if deployment and max(deployment.caches, deployment.replicas) > 1:
+    if deployment and deployment.has_several_caches:
         cause = "Each replica or rank has its own cache, and they may have reached another."
     else:
         cause = "Turn on prefix caching, or if there are replicas, route by prefix."
