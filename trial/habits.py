@@ -89,14 +89,8 @@ def _freeze(draw: Draw, random: Random) -> None:
     draw.flags["freeze-at-step"] = random.randint(100, 350)
 
 
-def _whole_replies(draw: Draw, random: Random) -> None:
-    """A restart on an engine with a cold cache would take a short window's counted time."""
-    if draw.command == "sweep":
-        draw.settings.pop("max_tokens", None)
-
-
 def _replicas(*balances: str) -> tuple[_Change, ...]:
-    return _flag("replicas", 2, 2, 3), _flag("balance", *balances), _whole_replies
+    return _flag("replicas", 2, 2, 3), _flag("balance", *balances)
 
 
 _FALLING = (_speculate, _flag("acceptance-halves-at", 4, 8, 16))
@@ -124,6 +118,12 @@ LEGAL = (
     *BLINDING,
     _habit("chunk-usage", settles="count"),
     _habit("stream-interval", _always("stream-interval", 4, 10, 16), settles="count chunks"),
+    _habit(
+        "stream-interval-uncounted",
+        _always("stream-interval", 2, 4, 10),
+        _FINAL_USAGE,
+        settles="count chunks",
+    ),
     _habit("speculation", _speculate, settles="drafts"),
     _habit("falling-acceptance", *_FALLING, settles="count drafts"),
     _habit("reasoning-details", _always("reasoning-details", 10, 10**6), settles="thinking"),
@@ -169,7 +169,7 @@ LEGAL = (
         _setting("metrics", EACH_REPLICA),
         settles="engines length metrics",
     ),
-    _habit("ranks", _flag("ranks", 2, 2, 4), _whole_replies, settles="engines length"),
+    _habit("ranks", _flag("ranks", 2, 2, 4), settles="engines length"),
 )
 
 #: With any of these a cell may be suspect. If it is valid, it must still be right.

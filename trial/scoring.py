@@ -90,6 +90,8 @@ def score_status(draw: Draw, cell: Cell) -> CellScore:
         score.blamed = " ".join(
             [f"{cell.status}, not {right_status}.", *reasons, cell.reason or ""]
         )
+    if cell.status == "valid" and cell.phase == "load" and "cap-max-tokens" in draw.faults:
+        score.wrong = "valid, though its replies were capped: the load was not the one asked for"
     # A cell that is rightly skipped measured nothing, so it must not thin out the rate.
     score.is_healthy = draw.is_healthy and (right_status == "valid" or score.blamed is not None)
     return score

@@ -146,6 +146,19 @@ def test_large_chunks_after_a_long_wait_hide_nothing_if_they_have_their_text():
     assert cell.itl_ms == pytest.approx(5)
 
 
+def test_nor_do_chunks_that_are_as_large_as_on_the_idle_server():
+    row = thinking_first(100) | {"chunk_tokens": [2] * 100, "text_bytes": 400}
+    calibration = Calibration(tokens_per_chunk=2, bytes_per_token=5)
+    assert closed_loop([row], 1, calibration=calibration).itl_ms == pytest.approx(10)
+
+
+def test_a_prefill_whose_first_chunk_came_after_several_tokens_includes_decode():
+    late = record(0, [300], tokens=16, outcome="completed", counted_by="total", text_bytes=0)
+    assert "hidden_tokens" in prefill([late]).codes
+    assert prefill([late]).status == "suspect"
+    assert verdict(prefill(replies([0], tokens=16))) == valid()
+
+
 def test_one_replica_s_counters_are_not_used():
     deployment = Deployment(replicas=2, caches=2, why_no_counters="They are of one replica.")
     rows = steady(range(8), cached_tokens=0)
@@ -159,7 +172,7 @@ def test_one_replica_s_counters_are_not_used():
 
 def test_streams_that_reached_another_rank_s_cache_are_said():
     ranks = {"deployment": Deployment(caches=2)}
-    some_cold = steady(range(3), cached_tokens=992) + steady([3])
+    some_cold = steady(range(3), cached_tokens=992) + steady([3], outcome="completed")
     assert verdict(decode(some_cold, 4, **ranks)) == valid("cache_cold")
     assert verdict(decode(some_cold, 4)) == valid()
     assert "cache_cold" in unchecked(decode(steady(range(4)), 4, **ranks))
@@ -183,14 +196,18 @@ def test_prompts_that_nothing_counted_and_hits_that_nothing_told_are_unchecked()
     assert unchecked(prefill(replies([0], tokens=1), samples)) == set()
 
 
-@pytest.mark.parametrize("forced", [200, None])
-def test_a_capped_reply_is_not_the_load_that_was_asked_for(forced):
-    asked = {"max_tokens": 200, "intended_output_tokens": forced, "finish_reason": "length"}
-    assert verdict(closed_loop(replies([0, 1000], **asked), 1)) == suspect("early_stop")
+@pytest.mark.parametrize(
+    ("forced", "reason"),
+    [(200, "length"), (None, "length"), (None, "MAX_OUTPUT_TOKENS"), (200, "stop"), (200, None)],
+)
+def test_a_capped_reply_is_not_the_load_that_was_asked_for(forced, reason):
+    asked = {"max_tokens": 200, "intended_output_tokens": forced, "finish_reason": reason}
+    assert verdict(closed_loop(replies([0, 1000, 2000], **asked), 1)) == suspect("early_stop")
 
 
 def test_a_reply_that_the_model_ended_is_said_only_if_its_length_was_forced():
-    rows = replies([0, 1000], max_tokens=200, finish_reason="stop")
+    ending = {"max_tokens": 200, "finish_reason": "stop"}
+    rows = replies([0, 1000], **ending) + replies([2000], tokens=70, **ending)
     assert verdict(closed_loop(rows, 1)) == valid()
     forced = [row | {"intended_output_tokens": 200} for row in rows]
     assert verdict(closed_loop(forced, 1)) == valid("early_stop")

@@ -55,7 +55,9 @@ def test_its_interval_holds_the_truth_under_noise():
 
 
 def test_a_window_that_cannot_support_it_gives_none():
-    assert decode(steady([0], step_ms=500), 1, window_ms=(1050, 2150)).at_context is None
+    cell = decode(steady([0], step_ms=500), 1, window_ms=(1050, 2150))
+    assert cell.at_context is cell.margin is None
+    assert "imprecise" in unchecked(cell)
 
 
 def test_a_wide_interval_is_imprecise():
@@ -126,6 +128,16 @@ def test_streams_in_step_have_a_sure_rate_however_long_their_prefill(rounds):
     assert cell.total_tok_s == pytest.approx(400 / 1.48)
     assert cell.steady.margin < 0.01
     assert verdict(cell) == valid()
+
+
+@pytest.mark.parametrize("until_ms", [1, 4000, 8000])
+def test_the_luck_of_a_few_reply_lengths_is_no_fault_of_the_server(until_ms):
+    for seed in range(10):
+        random = np.random.default_rng(seed)
+        rows = closed_streams(8, until_ms, lambda r=random: r.integers(50, 301), ttft_ms=1000)
+        cell = closed_loop(rows, 8)
+        assert cell.status == "valid"
+        assert "imprecise" in unchecked(cell) or holds(cell.steady, 8 * 175 / 4.48)
 
 
 def test_the_luck_of_arrivals_widens_an_open_loop_s_interval_and_is_no_fault():

@@ -171,8 +171,11 @@ class _DecodeWindow:
             return None
 
         has_several_caches = self._observation.conditions.deployment.has_several_caches
-        # Some servers leave the count out where it is 0.
-        if firsts.gather(lambda batch: batch.has("cached_tokens")).any():
+        has_count = firsts.gather(lambda batch: batch.has("cached_tokens"))
+        if has_count.any():
+            # A reply that ended without the count had none cached. One that was cut does not tell.
+            tells = has_count | firsts.gather(lambda batch: batch.equals("outcome", "completed"))
+            sizes = sizes[tells]
             hits: int | None = int(firsts.column("cached_tokens").sum())
         else:
             opened_ns = self._window.start_ns + _EDGE_SAMPLE_NS

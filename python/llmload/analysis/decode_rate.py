@@ -5,7 +5,7 @@ import numpy as np
 from llmload.analysis import thresholds
 from llmload.analysis.decode_window import Stretch
 from llmload.analysis.evidence import spread_error
-from llmload.analysis.facts import Drift, Precision
+from llmload.analysis.facts import Drift, Precision, Unknown
 from llmload.analysis.interval import rate_within
 from llmload.analysis.pace import Pace, PaceFit, parts_for
 from llmload.analysis.verdict import Summary
@@ -26,7 +26,7 @@ def add_rates(
     total_tok_s = cell.output_tokens / (counted.length_ns / 1e9)
     pace = _pace(records, stretch, step_ns)
     if not pace.waits_ns.any():
-        cell.set_total(Rate(total_tok_s))
+        _set_total_alone(summary, total_tok_s)
         return
 
     fit = PaceFit(pace)
@@ -36,7 +36,7 @@ def add_rates(
     if first_half and second_half:
         summary.facts.append(Drift(second_half / first_half - 1))
     if fit.margin is None:
-        cell.set_total(Rate(total_tok_s))
+        _set_total_alone(summary, total_tok_s)
         return
 
     misplaced = spread_error(stretch.estimates) * _INTERVAL_DEVIATIONS / thresholds.SURE_DEVIATIONS
@@ -49,6 +49,12 @@ def add_rates(
     at_context = fit.at_context(cell.context or 0, streams)
     if at_context:
         cell.set_at_context(_widened(at_context, precision))
+
+
+def _set_total_alone(summary: Summary, tok_s: float) -> None:
+    summary.cell.set_total(Rate(tok_s))
+    why = "The window held too few chunks for an interval. Give a longer --duration."
+    summary.facts.append(Unknown(Precision, why))
 
 
 def _pace(records: Records, stretch: Stretch, step_ns: float) -> Pace:

@@ -37,8 +37,17 @@ class ShortReplies(Struct):
     #: The lengths of one of them.
     asked: int = 0
     got: int = 0
-    #: Those that the server ended for their length, under the one that was asked for.
-    capped: int = 0
+    #: Those that the server says ended at a limit, though it was under the one asked for.
+    at_a_limit: int = 0
+    #: The longest of them, and how many were just that long.
+    longest: int = 0
+    at_the_longest: int = 0
+
+    @property
+    def were_capped(self) -> bool:
+        """Whatever the server calls it, a model does not end reply after reply at one length."""
+        piled_up = max(thresholds.CAPPED_REPLIES, thresholds.CAPPED_SHARE * self.count)
+        return self.at_the_longest >= piled_up or self.at_a_limit > 0
 
 
 class Repetition(Struct):
@@ -86,6 +95,8 @@ class Hidden(Struct):
     tokens: int = 0
     #: Whether the server did not say how many.
     is_guess: bool = False
+    #: Whether they were made inside the time that is taken for prefill.
+    delay_prefill: bool = False
 
 
 class Chunks(Struct):

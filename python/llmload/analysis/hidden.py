@@ -71,7 +71,9 @@ def _hides_tokens(batch: Batch, calibration: Calibration) -> Mask:
     had_the_time = silent_ns >= thresholds.HIDDEN_WAIT_SHARE * extra * chunk_gap_ns
     usual_bytes = calibration.bytes_per_token or thresholds.USUAL_TOKEN_BYTES
     lacks_text = batch["text_bytes"] < thresholds.HIDDEN_TEXT_SHARE * usual_bytes * tokens
-    return np.asarray(suspected & had_the_time & lacks_text)
+    usual_tokens = (calibration.tokens_per_chunk or 1) * batch.chunks
+    is_unusual = tokens > thresholds.HIDDEN_CHUNK_RATIO * usual_tokens
+    return np.asarray(suspected & had_the_time & lacks_text & is_unusual)
 
 
 def _with_streamed(batch: Batch, streamed: Ints, is_guess: Mask) -> Batch:

@@ -26,6 +26,7 @@ _STOPPED_IN_WARMUP = "It was stopped before any request after the warm-up had en
 _LONG_WAIT_S = 2.0
 #: A random schedule hardly ever has a gap as long as this many of its mean ones.
 _SURELY_UNSENT = 10
+_TOO_SHORT = "The load was too short to give its rate an interval. Send more requests."
 _OPEN_REQUESTS_LOST = "The requests that were open when llmload was stopped have no records."
 
 
@@ -58,6 +59,8 @@ def summarise_load(observation: Observation) -> Summary:
         # An open loop's rate is its schedule's, so its interval only shows the luck of arrivals.
         if steady and steady.margin is not None:
             summary.facts.append(Precision(steady.margin, "Run the load for longer."))
+        else:
+            summary.facts.append(Unknown(Precision, _TOO_SHORT))
         summary.facts.append(IdleStreams(tally.send_lag_ns / schedule.streams / 1e9))
     else:
         sending = _sending(observation, tally)

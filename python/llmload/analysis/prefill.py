@@ -8,7 +8,14 @@ from llmload.analysis import counters, thresholds
 from llmload.analysis.checks.answers import NEVER_STORED
 from llmload.analysis.client import add_client_use
 from llmload.analysis.distribution import percentiles_of
-from llmload.analysis.facts import Estimates, ForeignRequests, Precision, Unknown, WarmSamples
+from llmload.analysis.facts import (
+    Estimates,
+    ForeignRequests,
+    Hidden,
+    Precision,
+    Unknown,
+    WarmSamples,
+)
 from llmload.analysis.gpus import add_gpu_figures
 from llmload.analysis.interval import median_rate
 from llmload.analysis.requests import RequestTally
@@ -74,6 +81,7 @@ def summarise_prefill(observation: Observation) -> Summary:
     cell.failed_requests = tally.errors.count
     tally.set_columns(cell)
 
+    _note_tokens_before_the_first_chunk(completed, tally.hidden)
     add_client_use(summary, observation.course.meter)
     summary.facts.append(Estimates(has_uncounted_prompts=not counted.all()))
     if is_only_jitter:
@@ -86,6 +94,16 @@ def summarise_prefill(observation: Observation) -> Summary:
         # The readings before and after a round are of an idle GPU.
         add_gpu_figures(summary, rounds[-1][1:-1], observation.conditions)
     return summary
+
+
+def _note_tokens_before_the_first_chunk(completed: Records, hidden: Hidden) -> None:
+    """A server that refuses a reply of one token may make several before it shows any."""
+    tokens = completed.column("output_tokens")
+    came_at_once = completed.gather(lambda batch: batch.chunks <= 1)
+    unseen = np.where(came_at_once, (tokens - 1).clip(min=0), completed.column("hidden_tokens"))
+    # One more may be an end token that was counted.
+    hidden.delay_prefill = bool(np.median(unseen) >= thresholds.UNSEEN_TOKENS)
+    hidden.tokens = int(unseen.sum()) if hidden.delay_prefill else 0
 
 
 def _cached_tokens(completed: Records, rounds: _Rounds) -> Floats | None:

@@ -19,8 +19,8 @@ from llmload.model.cell import Cell, FinishCount
 from llmload.model.observation import Conditions
 from llmload.model.records import Batch, Ints, Mask
 
-#: What servers call the end of a reply that reached its limit.
-_AT_THE_LIMIT = ("length", "max_tokens", "MAX_TOKENS")
+#: In the reason for the end of a reply that reached a limit, such as `length` or `MAX_TOKENS`.
+_AT_A_LIMIT = "(?i)length|max|limit"
 _NO_REASON = "none"
 #: A server that gives each reply a reason of its own must not fill the cell's row.
 _MOST_FINISH_REASONS = 16
@@ -102,7 +102,7 @@ class RequestTally:
             self.wrong_prompts.counted = int(counted[wrong[0]])
 
     def _add_reply_lengths(self, batch: Batch) -> None:
-        at_the_limit = np.any([batch.equals("finish_reason", one) for one in _AT_THE_LIMIT], axis=0)
+        at_the_limit = batch.matches("finish_reason", _AT_A_LIMIT)
         forced = batch["intended_output_tokens"]
         asked = np.maximum(forced, batch["max_tokens"] * at_the_limit)
         got = batch["output_tokens"]
@@ -113,11 +113,15 @@ class RequestTally:
         share = np.where(is_ours, thresholds.RECOUNTED_LENGTH_SHARE, thresholds.FULL_LENGTH_SHARE)
         is_short = batch.equals("outcome", "completed") & is_known & (got < share * asked)
         short = np.flatnonzero(is_short)
-        self.short_replies.capped += int((is_short & at_the_limit).sum())
+        self.short_replies.at_a_limit += int((is_short & at_the_limit).sum())
         if len(short):
-            self.short_replies.count += len(short)
-            self.short_replies.asked = int(asked[short[0]])
-            self.short_replies.got = int(got[short[0]])
+            known = self.short_replies
+            known.count += len(short)
+            known.asked = int(asked[short[0]])
+            known.got = int(got[short[0]])
+            if got[short].max() > known.longest:
+                known.longest, known.at_the_longest = int(got[short].max()), 0
+            known.at_the_longest += int((got[short] == known.longest).sum())
 
     def _add_repetition(self, batch: Batch) -> None:
         scores = np.asarray(batch.arrow["repetition"].drop_null())

@@ -51,8 +51,13 @@ def steady_rate(observation: Observation, tally: LoadTally) -> Rate | None:
     margin = relative_margin(sums.tokens)
     if isinstance(schedule, ClosedLoop):
         # Streams that move in step make slices differ by what they hold, which is no noise.
-        by_parts = sums.closed_loop_margin(min(schedule.streams, tally.all_ends.count))
+        streams = min(schedule.streams, tally.all_ends.count)
+        by_parts = sums.closed_loop_margin(streams, per_token=True)
         margin = by_parts if by_parts is None or margin is None else min(margin, by_parts)
+        of_the_server = sums.closed_loop_margin(streams, per_token=False) or 0
+        if margin and of_the_server <= thresholds.IMPRECISE < margin:
+            # The replies were too few for their lengths to even out, by no fault of the server.
+            return None
     return rate_within(float(sums.tokens.sum()) / span.length_ns * 1e9, margin)
 
 
@@ -78,8 +83,11 @@ def _closed_loop_span(records: Records, tally: LoadTally, streams: int) -> _Span
         np.maximum.at(last_ends_ns, batch["stream"], ends_ns)
         first_end_ns = int(ends_ns[ends_ns >= tally.start_ns].min(initial=first_end_ns))
     end_ns = int(last_ends_ns[last_ends_ns > 0].min())
-    # With one round of requests, that round is all there is.
-    return _first_long_enough([first_end_ns, tally.start_ns], end_ns, tally)
+    # A single round will do if its streams ended together, so that it has no drain.
+    drain_ns = tally.all_ends.last_ns - end_ns
+    is_whole_round = drain_ns <= thresholds.DRAIN_LOSS * (end_ns - tally.start_ns)
+    starts_ns = [first_end_ns, tally.start_ns] if is_whole_round else [first_end_ns]
+    return _first_long_enough(starts_ns, end_ns, tally)
 
 
 def _open_loop_span(tally: LoadTally) -> _Span | None:
@@ -97,8 +105,8 @@ class _Sums:
         self._requests_seen = 0
         #: By slice of time: all tokens; and those after a request's first chunk, with their waits.
         self.tokens, self._paced_tokens, self._paced_ns = np.zeros((3, _SLICES))
-        #: By group of requests: their tokens, and the time in which their streams did not decode.
-        self._reply_tokens, self._idle_ns = np.zeros((2, _SLICES))
+        #: By group of requests: how many, their tokens, and the time that they did not decode.
+        self._replies, self._reply_tokens, self._idle_ns = np.zeros((3, _SLICES))
 
     def add(self, batch: Batch) -> None:
         inside = self._span.holds(batch.times)
@@ -113,15 +121,20 @@ class _Sums:
         began_inside = self._span.holds(batch["first_token_ns"])
         groups = (numbers * _SLICES // self._requests % _SLICES)[began_inside]
         idle_ns = batch["first_token_ns"] - batch["due_ns"] + self._think_ns * (batch["turn"] > 1)
+        self._replies += np.bincount(groups, minlength=_SLICES)
         self._reply_tokens += np.bincount(groups, batch["output_tokens"][began_inside], _SLICES)
         self._idle_ns += np.bincount(groups, idle_ns[began_inside], _SLICES)
 
-    def closed_loop_margin(self, streams: int) -> float | None:
-        """A stream either decodes or waits for a reply to start. Each part has its own noise."""
+    def closed_loop_margin(self, streams: int, *, per_token: bool) -> float | None:
+        """A stream either decodes or waits for a reply to start. Each part has its own noise.
+
+        Waits taken `per_token` include the luck of the replies' lengths.
+        """
+        waits_ns = ratios(self._idle_ns, self._reply_tokens if per_token else self._replies)
         decoding_share = min(1.0, self._paced_ns.sum() / streams / self._span.length_ns)
         parts = (
             (decoding_share, relative_margin(ratios(self._paced_ns, self._paced_tokens))),
-            (1 - decoding_share, relative_margin(ratios(self._idle_ns, self._reply_tokens))),
+            (1 - decoding_share, relative_margin(waits_ns)),
         )
         # A part whose noise cannot be told is wholly uncertain, so it must be a small one.
         if any(margin is None and share > thresholds.DRAIN_LOSS for share, margin in parts):

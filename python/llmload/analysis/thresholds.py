@@ -60,8 +60,12 @@ SPREAD_ERROR = 0.01
 
 #: A count may hold this many tokens that no chunk showed, such as an end token.
 UNSEEN_TOKENS = 2
-#: A reply hid tokens if it was silent for this share of the time that they would take...
+#: A reply hid tokens if it was silent for this share of the time that they would take
 HIDDEN_WAIT_SHARE = 0.5
+#: (a probe, which has no other reason to wait, for this share)...
+HIDDEN_PROBE_WAIT_SHARE = 0.75
+#: ...holds this many times the probes' tokens in a chunk...
+HIDDEN_CHUNK_RATIO = 1.25
 #: ...and has under this share of the text that its count would fill.
 HIDDEN_TEXT_SHARE = 0.6
 USUAL_TOKEN_BYTES = 4.0
@@ -110,6 +114,9 @@ SPECULATIVE_TOKENS_PER_CHUNK = 1.5
 FULL_LENGTH_SHARE = 0.98
 #: Or under this share, where `--tokenizer` counted it.
 RECOUNTED_LENGTH_SHARE = 0.9
+#: Short replies show a cap if this many of them, and this share, are as long as the longest.
+CAPPED_REPLIES = 3
+CAPPED_SHARE = 0.3
 #: The change between a window's halves that counts as drift. Growing contexts give a few percent.
 DRIFT = 0.1
 #: An open loop kept its schedule if it sent at this share of the offered rate.

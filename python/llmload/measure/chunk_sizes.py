@@ -6,9 +6,6 @@ from llmload.analysis import thresholds
 from llmload.measure.probe import Probe
 from llmload.model.observation import Calibration
 
-#: A probe hid its extra tokens if it was silent for this share of the time that they would take.
-_HIDDEN_WAIT_SHARE = 0.75
-
 
 def with_chunk_sizes(calibration: Calibration, short: Probe, long: Probe) -> Calibration:
     """Both had the same prompt, and `long` has at least one chunk."""
@@ -44,5 +41,7 @@ def _unsaid_hidden_tokens(short: Probe, long: Probe) -> int:
     chunk_gap_ns = long.streaming_ns / (len(long.chunk_ns) - 1)
     more_than_short = extra - (short.output_tokens - len(short.chunk_ns))
     longer_silent_ns = long.silent_ns - short.silent_ns
-    had_the_time = longer_silent_ns >= _HIDDEN_WAIT_SHARE * more_than_short * chunk_gap_ns
+    had_the_time = (
+        longer_silent_ns >= thresholds.HIDDEN_PROBE_WAIT_SHARE * more_than_short * chunk_gap_ns
+    )
     return extra if had_the_time and more_than_short > 0 else 0

@@ -34,6 +34,12 @@ class Batch:
 
         return np.asarray(pc.equal(self.arrow[name], value).fill_null(False), np.bool_)
 
+    def matches(self, name: str, pattern: str) -> Mask:
+        import pyarrow.compute as pc
+
+        found = pc.match_substring_regex(self.arrow[name], pattern)
+        return np.asarray(found.fill_null(False), np.bool_)
+
     def where(self, mask: Mask) -> "Batch":
         return self if mask.all() else Batch(self.arrow.filter(mask))
 

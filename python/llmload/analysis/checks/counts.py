@@ -82,6 +82,11 @@ def _unproven(estimates: Estimates, calibration: Calibration) -> Answer:
 def hidden_tokens(hidden: Hidden, decoding: Decoding | None) -> Answer:
     if not hidden.tokens:
         return PASSED
+    if hidden.delay_prefill:
+        return Failed(
+            f"The server made {show_count(hidden.tokens, 'token')} before it showed any, so the "
+            "samples include decode. Have it stream its reasoning, and each token as it comes."
+        )
     evidence = (
         f"The server counted {show_count(hidden.tokens, 'token')} that it never streamed, "
         "such as reasoning"

@@ -81,7 +81,7 @@ def early_stop(short: ShortReplies, decoding: Decoding | None) -> Answer:
         f"{short.asked:,} tokens"
     )
     left_streams_idle = decoding is not None and decoding.is_too_few
-    if short.capped:
+    if short.were_capped:
         return Failed(
             f"{evidence}: the server caps a reply's length, so the load was not the one asked for. "
             "Raise its cap or its context size, or lower --max-tokens.",
