@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -93,11 +94,19 @@ def _read_chat(fields: Fields) -> Example | None:
 def _read_turns(fields: Fields) -> Example | None:
     if "turns" not in fields.row.values:
         return None
-    # A column of this name may only count them.
-    if not isinstance(nested(fields.peek("turns")), list) and fields.present(PROMPT_NAMES):
+    if not fields.present(PROMPT_NAMES):
+        items = _take_list(fields, ("turns",))
+        return None if items is None else _example(fields, read_turns(fields, items))
+    # Beside a prompt, a column of this name may only count them, or hold something else.
+    listed = nested(fields.peek("turns"))
+    turns = []
+    if isinstance(listed, list):
+        with fields.if_readable():
+            turns = read_turns(fields, listed)
+    if not turns:
         return None
-    items = _take_list(fields, ("turns",))
-    return None if items is None else _example(fields, read_turns(fields, items))
+    fields.used.add("turns")
+    return _example(fields, turns)
 
 
 def _read_prompt(fields: Fields) -> Example | None:
@@ -105,23 +114,33 @@ def _read_prompt(fields: Fields) -> Example | None:
     if not names:
         return None
     for name in names:
-        items = fields.peek(name)
+        value = items = fields.peek(name)
         if isinstance(items, str) and _MESSAGES_AS_TEXT.match(items):
             items = nested(items)
-        if isinstance(items, list) and is_message(items[0]):
+        if isinstance(items, list) and items and is_message(items[0]):
+            with fields.if_readable() if isinstance(value, str) else nullcontext():
+                fields.used.add(name)
+                return _chat(fields, items)
+        if isinstance(value, list) and isinstance(value[0], str) and name == names[0]:
             fields.used.add(name)
-            return _chat(fields, items)
-        if isinstance(items, list) and isinstance(items[0], str) and name == names[0]:
-            fields.used.add(name)
-            return _example(fields, read_turns(fields, items))
+            return _example(fields, read_turns(fields, value))
     text = user_message(fields)
-    history = nested(fields.take(_HISTORY_NAMES)) or []
     if not text:
+        fields.take(_HISTORY_NAMES)
         return _example(fields, [])
-    if not isinstance(history, list):
-        text = f"{as_text(history)}\n\n{text}"
-        history = []
-    return _example(fields, [[*read_history(fields, history), {"role": "user", "content": text}]])
+    return _example(fields, [_after_its_history(fields, text)])
+
+
+def _after_its_history(fields: Fields, text: str) -> list[JsonObject]:
+    earlier: list[JsonObject] = []
+    if fields.present(_HISTORY_NAMES):
+        with fields.if_readable():
+            history = nested(fields.take(_HISTORY_NAMES)) or []
+            if isinstance(history, list):
+                earlier = read_history(fields, history)
+            else:
+                text = f"{as_text(history)}\n\n{text}"
+    return [*earlier, {"role": "user", "content": text}]
 
 
 def _read_one_message(fields: Fields) -> Example | None:

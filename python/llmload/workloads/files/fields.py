@@ -4,11 +4,12 @@ import ast
 import json
 import re
 import warnings
-from collections.abc import Collection
-from contextlib import suppress
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from enum import Enum
 
+from llmload.base.errors import UsageError
 from llmload.workloads.files.row import QUOTED_CHARS, Row, is_null, plain_name
 
 #: Python's own parser needs about a hundred times a text's size.
@@ -52,6 +53,15 @@ class Fields:
             if self.peek(name) is not None:
                 return self.peek(name)
         return None
+
+    @contextmanager
+    def if_readable(self) -> Iterator[None]:
+        """For a field that the row can do without. If the block refuses it, it stays unused."""
+        before = set(self.used), set(self.omissions), list(self.unused_inside)
+        try:
+            yield
+        except UsageError:
+            self.used, self.omissions, self.unused_inside = before
 
     def leave_inside(self, outer: str, name: str) -> None:
         self.unused_inside.append(f"{name[:QUOTED_CHARS]} (in {outer})")

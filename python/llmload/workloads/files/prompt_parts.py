@@ -44,8 +44,12 @@ def user_message(fields: Fields) -> str:
     asking = [name for name in PROMPT_NAMES if name in parts]
     if not asking:
         return ""
-    if not isinstance(fields.peek(asking[0]), str):
-        raise fields.row.place.error("the prompt is not text")
+    while not isinstance(fields.peek(asking[0]), str):
+        # Such as the number of a `problem`, beside its `text`. It stays unused.
+        name = asking.pop(0)
+        if name == "prompt" or not asking:
+            raise fields.row.place.error("the prompt is not text")
+        del parts[name]
     if len(parts) > 1:
         parts = {name: parts[name] for name in parts if not _is_copy(name, parts, asking[0])}
     fields.used.update(parts)
