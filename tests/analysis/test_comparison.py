@@ -1,14 +1,11 @@
 """The outcomes of made-up cells and searches, and how often the gate is right."""
 
-import re
-
 import numpy as np
 import pytest
 from llmload.analysis.comparison.figures import figures_of
 from llmload.analysis.comparison.gate import Gate, Side, compare_runs
 from llmload.model.cell import Finding, Place, Rate
 from llmload.model.info import CapacityInfo, EngineInfo, Hardware, ModelInfo, RunInfo, SearchResult
-from support import TESTS
 from support.observations import (
     closed_loop,
     decode,
@@ -151,9 +148,9 @@ def suspect(*codes, **more):
     return made_up(status="suspect", codes=codes, **more)
 
 
-def with_errors(failed):
+def with_errors(failed, tok_s=100):
     counts = {"failed_requests": failed, "completed_requests": 199 - failed}
-    return suspect("request_errors", **counts) if failed else made_up(**counts)
+    return suspect("request_errors", tok_s=tok_s, **counts) if failed else made_up(**counts)
 
 
 @pytest.mark.parametrize(
@@ -162,7 +159,8 @@ def with_errors(failed):
         (made_up(), suspect("imprecise", tok_s=50), "inconclusive"),
         (made_up(), suspect("client_lag", "unsteady"), "inconclusive"),
         (suspect("imprecise"), suspect("client_lag"), "inconclusive"),
-        (made_up(codes=["throttled"]), suspect("throttled", "imprecise"), "inconclusive"),
+        (made_up(), suspect("throttled", "imprecise", suspect_for=["imprecise"]), "inconclusive"),
+        (made_up(), suspect("unsteady", suspect_for=["unsteady"]), "worse"),
         (made_up(), suspect("throttled", "imprecise"), "worse"),
         (made_up(), suspect("imprecise", "preempted"), "worse"),
         (suspect("imprecise"), made_up(None, status="failed"), "worse"),
@@ -178,11 +176,16 @@ def test_a_cell_that_is_not_valid_in_both_goes_by_its_status_and_errors(before, 
     assert change(before, after).outcome == outcome
 
 
-def test_a_finding_that_never_makes_a_cell_suspect_leaves_it_only_imprecise():
-    table = (TESTS.parent / "docs" / "findings.md").read_text()
-    harmless = re.findall(r"^\| `(\w+)` \|.*\| no \|", table, re.MULTILINE)
-    assert "unsteady" in harmless
-    assert change(made_up(), suspect("imprecise", *harmless)).outcome == "inconclusive"
+def test_like_errors_in_both_runs_are_inconclusive_and_hide_no_loss():
+    runs = [with_errors(20)], [with_errors(20)]
+    found = compared(*runs)
+    assert (found.failures, found.outcome) == ([], "inconclusive")
+    assert compared(*runs, strict=True).failures == [
+        "Inconclusive: 8K × 1 has 10.0% errors in B, against 10.0%, "
+        "and with errors in both its speed is in doubt."
+    ]
+    slower = compared([with_errors(20)], [with_errors(20, tok_s=50)])
+    assert slower.failures == ["8K × 1 is 50.0% slower in B."]
 
 
 def test_a_run_that_is_only_imprecise_does_not_fail_the_gate():
@@ -260,7 +263,16 @@ MATRIX = [
 DRAWS = 200
 
 
-def drawn_matrix(random, margin, slowed=()):
+def fitted(total, at_context, mean_context=9000, margin=0.02, **more):
+    """The rate at its labelled context has twice the total's margin."""
+    _, low, high = Rate.within(at_context, 2 * margin)
+    more |= {"total_tok_s_at_context_low": low, "total_tok_s_at_context_high": high}
+    return made_up(
+        total, margin, total_tok_s_at_context=at_context, mean_context=mean_context, **more
+    )
+
+
+def drawn_matrix(random, margin, slowed=(), *, has_fits=False):
     """Each speed errs as its margin says. A start's TTFT errs by 15%, a step and a hiccup."""
     figures = []
     for place in MATRIX:
@@ -269,8 +281,21 @@ def drawn_matrix(random, margin, slowed=()):
         if place.phase == "decode":
             start_ms = 5 * place.concurrency * random.lognormal(0, 0.15)
             ttft_ms = start_ms + random.uniform(0, min(20, start_ms)) + random.exponential(2)
-        figures.append(made_up(100 / time, margin, place=place, ttft_ms=ttft_ms))
+        columns = {"margin": margin, "place": place, "ttft_ms": ttft_ms}
+        if has_fits and place.phase == "decode":
+            at_context = 105 / time * random.lognormal(0, 3**0.5 * margin / 1.96)
+            figures.append(fitted(100 / time, at_context, place.context + 1500 / time, **columns))
+        else:
+            figures.append(made_up(100 / time, **columns))
     return figures
+
+
+def drawn_comparisons(margin, slowed, *, strict=False, has_fits=False):
+    random = np.random.default_rng(0)
+    for _ in range(DRAWS):
+        places = [MATRIX[index] for index in random.permutation(len(MATRIX))[:slowed]]
+        runs = (drawn_matrix(random, margin, slow, has_fits=has_fits) for slow in ((), places))
+        yield compared(*runs, strict=strict)
 
 
 @pytest.mark.parametrize(
@@ -279,18 +304,59 @@ def drawn_matrix(random, margin, slowed=()):
         (0.02, 0, False, "passed"),
         (0.02, 1, False, "failed"),
         (0.02, 33, False, "failed"),
+        (0.05, 33, False, "failed"),
         (0.01, 0, True, "passed"),
         (0.1, 0, False, "inconclusive"),
     ],
 )
 def test_the_gate_is_right_19_times_in_20_on_a_whole_matrix(margin, slowed, strict, outcome):
-    random = np.random.default_rng(0)
-    right = 0
-    for _ in range(DRAWS):
-        places = [MATRIX[index] for index in random.permutation(len(MATRIX))[:slowed]]
-        runs = drawn_matrix(random, margin), drawn_matrix(random, margin, places)
-        right += compared(*runs, strict=strict).outcome == outcome
-    assert right >= 0.95 * DRAWS
+    found = drawn_comparisons(margin, slowed, strict=strict)
+    assert sum(one.outcome == outcome for one in found) >= 0.95 * DRAWS
+
+
+@pytest.mark.parametrize("slowed", [0, 1, 33])
+def test_it_exits_rightly_as_often_where_rates_at_context_are_twice_as_noisy(slowed):
+    found = drawn_comparisons(0.0199, slowed, has_fits=True)
+    assert sum(bool(one.failures) == bool(slowed) for one in found) >= 0.95 * DRAWS
+
+
+@pytest.mark.parametrize(
+    ("margin", "tok_s", "changed", "outcome"),
+    [
+        (0.033, 92.8, 33, "failed"),
+        (0.05, 90, 33, "failed"),
+        (0.1, 82, 33, "failed"),
+        (0.033, 92.8, 8, "failed"),
+        (0.033, 92.8, 1, "inconclusive"),
+        (0.37, 80, 33, "inconclusive"),
+    ],
+)
+def test_the_more_cells_show_a_loss_the_less_each_must_show(margin, tok_s, changed, outcome):
+    before = [made_up(100, margin, place=place) for place in MATRIX]
+    after = [made_up(tok_s, margin, place=place) for place in MATRIX[:changed]] + before[changed:]
+    assert compared(before, after).outcome == outcome
+
+
+def test_gains_are_no_evidence_of_a_loss():
+    before = [made_up(100, 0.033, place=place) for place in MATRIX]
+    after = [made_up(92.8 if place == MATRIX[0] else 120, 0.033, place=place) for place in MATRIX]
+    assert compared(before, after).outcome == "inconclusive"
+
+
+@pytest.mark.parametrize(
+    ("after", "metric", "outcome"),
+    [
+        (fitted(100, 102), "total_tok_s", "same"),
+        (fitted(90, 101), "total_tok_s", "worse"),
+        (fitted(90, 101, mean_context=8500), "total_tok_s", "worse"),
+        (fitted(90, 101, mean_context=12_000), "total_tok_s_at_context", "inconclusive"),
+        (fitted(100, 101, mean_context=8500), "total_tok_s_at_context", "inconclusive"),
+        (fitted(100, 85), "total_tok_s_at_context", "worse"),
+    ],
+)
+def test_the_total_speaks_only_where_context_cannot_explain_it(after, metric, outcome):
+    found = change(fitted(100, 105), after)
+    assert (found.speed.metric, found.outcome) == (metric, outcome)
 
 
 def search(best, first_failing, limited_by="objective", by="concurrency", steps=(), **more):

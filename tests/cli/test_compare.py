@@ -58,6 +58,19 @@ def test_nothing_to_compare_never_passes():
     assert gate(stored("c"), stored("d")).returncode == 1
 
 
+def test_records_that_cannot_be_read_are_done_without():
+    load = Place("load", concurrency=2).cell("valid")
+    load.set_total(Rate.within(100, 0.005))
+    runs = [stored(name, load) for name in "abc"]
+    Path("a/requests").mkdir(exist_ok=True)
+    Path("a/requests/load-2.arrow").write_text("version https://git-lfs.github.com/spec/v1\n")
+    found = llmload.compare(*runs, fail_on_regression="5%")
+    (warning,) = found.warnings
+    assert found.outcome == "passed"
+    assert "without the requests of 1 cell" in warning
+    assert "load-2.arrow cannot be read" in warning
+
+
 @pytest.fixture
 def three_runs():
     unlike = {"version": "2", "command": "serve m --tp=2 --eager", "max_tokens": 512}

@@ -1,4 +1,4 @@
-"""Why a stored cell is suspect. Its row lists its findings, and not which of them made it so."""
+"""Why a stored cell is suspect."""
 
 from collections.abc import Set
 
@@ -7,25 +7,21 @@ from llmload.model.cell import Cell
 IMPRECISE = frozenset({"imprecise"})
 #: Findings about the measurement, which say nothing of the server.
 OF_THE_MEASUREMENT = IMPRECISE | {"client_lag"}
-_NEVER_SUSPECT = frozenset(
-    {
-        "cache_cold",
-        "overloaded",
-        "rate_not_reached",
-        "replicas",
-        "restarts",
-        "stream_interval",
-        "unsteady",
-    }
-)
-#: These tell of a habit that a valid cell can have too.
-_SOMETIMES_SUSPECT = frozenset(
-    {"early_stop", "estimated_tokens", "hidden_tokens", "looping_output", "throttled"}
+#: These never made a cell suspect before rows had `suspect_for`. A new finding does not go here.
+_HARMLESS_IN_OLDER_ROWS = frozenset(
+    {"cache_cold", "overloaded", "rate_not_reached", "restarts", "stream_interval", "unsteady"}
 )
 
 
-def is_suspect_only_for(cell: Cell, codes: Set[str], beside: Cell | None = None) -> bool:
-    """A habit is taken for harmless if the cell `beside`, of another run, shows it too."""
-    habits = _SOMETIMES_SUSPECT & set(beside.codes if beside else [])
-    grave = set(cell.codes) - _NEVER_SUSPECT - habits
-    return cell.status == "suspect" and bool(grave) and grave <= codes
+def suspect_for(cell: Cell) -> set[str]:
+    """The codes of the findings that made it suspect. Empty for any other status."""
+    if cell.status != "suspect":
+        return set()
+    if cell.suspect_for is None:
+        return set(cell.codes) - _HARMLESS_IN_OLDER_ROWS
+    return set(cell.suspect_for)
+
+
+def is_suspect_only_for(cell: Cell, codes: Set[str]) -> bool:
+    causes = suspect_for(cell)
+    return bool(causes) and causes <= codes

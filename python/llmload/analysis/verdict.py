@@ -54,6 +54,7 @@ def give_verdict(summary: Summary) -> Cell:
     cell.status = "valid"
     cell.findings = []
     cell.unchecked = []
+    cell.suspect_for = []
     for check in CHECKS:
         answer = _run(check, facts)
         if isinstance(answer, NotRun):
@@ -62,6 +63,7 @@ def give_verdict(summary: Summary) -> Cell:
             cell.findings.append(Finding(check.__name__, answer.message))
             if answer.suspect:
                 cell.status = "suspect"
+                cell.suspect_for.append(check.__name__)
     if summary.why_unmeasured:
         cell.status = "failed"
         if "request_errors" not in cell.codes:

@@ -7,12 +7,14 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 
 from llmload.analysis.comparison.change import DEFAULT_THRESHOLD
-from llmload.analysis.comparison.figures import figures_of
+from llmload.analysis.comparison.figures import Figures, figures_of
 from llmload.analysis.comparison.gate import Gate, Side, compare_runs, outcome_of_all
 from llmload.api.signatures import explains_mistakes
-from llmload.base.errors import UsageError
+from llmload.base.errors import LlmloadError, UsageError
+from llmload.base.units import show_count
+from llmload.model.records import Records
 from llmload.model.settings.results import COMPARISON_FORMATS, CompareSettings
-from llmload.reports.comparison_data import ComparedPair, as_table, run_label
+from llmload.reports.comparison_data import ComparedPair, as_table, run_label, warnings_of_all
 from llmload.reports.comparison_report import render_comparison
 from llmload.reports.differences import differences
 from llmload.reports.formats import choose_format, save_report
@@ -31,7 +33,7 @@ class Comparison:
     changes: pa.Table
     #: Why the gate failed, or that there was nothing to compare.
     failures: list[str]
-    #: Of runs that were measured by unlike methods.
+    #: Of runs that were measured by unlike methods, or whose records cannot be read.
     warnings: list[str]
     #: In the format that was asked for.
     report: str = field(repr=False)
@@ -45,12 +47,23 @@ class Comparison:
 
 
 def _side(run: Run) -> Side:
-    figures = [
-        figures_of(cell, reader.read_records(CellFiles(run.path, cell.cell_id)))
-        for cell in cells_of(run)
-        if not cell.earlier_try
-    ]
-    return Side(str(run.path), info_of(run), figures)
+    figures: list[Figures] = []
+    unread = []
+    for cell in cells_of(run):
+        if cell.earlier_try:
+            continue
+        try:
+            figures.append(figures_of(cell, reader.read_records(CellFiles(run.path, cell.cell_id))))
+        except LlmloadError as error:
+            unread.append(error)
+            figures.append(figures_of(cell, Records(lambda: iter(()))))
+    warning = None
+    if unread:
+        warning = (
+            f"{run.path} is compared without the requests of {show_count(len(unread), 'cell')}, "
+            f"so some margins are assumed: {unread[0]}"
+        )
+    return Side(str(run.path), info_of(run), figures, warning)
 
 
 def _gate(settings: CompareSettings) -> Gate:
@@ -74,6 +87,7 @@ def perform_compare(runs: Sequence[_RunOrPath], settings: CompareSettings) -> Co
             label=run_label(position),
             change=compare_runs(baseline, other, _gate(settings)),
             differences=differences(baseline.info, other.info),
+            warnings_of_runs=[side.warning for side in (baseline, other) if side.warning],
         )
         for position, other in enumerate(others, start=1)
     ]
@@ -83,7 +97,7 @@ def perform_compare(runs: Sequence[_RunOrPath], settings: CompareSettings) -> Co
     return Comparison(
         changes=as_table(pairs),
         failures=[failure for pair in pairs for failure in pair.change.failures],
-        warnings=[warning for pair in pairs for warning in pair.warnings],
+        warnings=warnings_of_all(pairs),
         report=report,
         outcome=outcome_of_all(pair.change for pair in pairs),
     )

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from llmload.analysis.checks import CHECKS
+from llmload.analysis.suspicion import suspect_for
 from llmload.model.cell import MEASURED, Cell
 from llmload.model.info import RunInfo
 from llmload.model.objectives import parse_objective
@@ -37,7 +38,6 @@ _EDGE_STEPS = 2
 _EDGE_SHARE = 1 / 50
 #: The warm-up of a search by concurrency that was given none.
 _FIRST_WAVE_S = 1e-6
-_NEVER_SUSPECT = ("cache_cold",)
 
 
 def observation_of(cell: Cell, files: CellFiles, info: RunInfo) -> Observation | None:
@@ -132,7 +132,8 @@ def keep_what_was_found(judged: Cell, stored: Cell) -> Cell:
     kept = [finding for finding in stored.findings if finding.code in not_run]
     order = {check.__name__: place for place, check in enumerate(CHECKS)}
     judged.findings = sorted(judged.findings + kept, key=lambda one: order.get(one.code, -1))
-    may_have_undermined = any(finding.code not in _NEVER_SUSPECT for finding in kept)
-    if may_have_undermined and stored.status == "suspect" and judged.status == "valid":
+    causes = {*(judged.suspect_for or []), *(suspect_for(stored) & not_run)}
+    judged.suspect_for = [code for code in judged.codes if code in causes]
+    if causes and judged.status == "valid":
         judged.status = "suspect"
     return judged

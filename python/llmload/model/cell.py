@@ -234,6 +234,8 @@ class Cell(Struct, kw_only=True):
     #: Of the requests that completed, the commonest first.
     finish_reasons: list[FinishCount] | None = None
     earlier_try: int | None = None
+    #: The codes of the findings that undermine its figures. Read it through `analysis.suspicion`.
+    suspect_for: list[str] | None = None
 
     @property
     def place(self) -> Place:

@@ -45,14 +45,23 @@ class ComparedPair:
     label: str
     change: RunChange
     differences: list[Difference]
+    warnings_of_runs: list[str]
 
     @property
     def warnings(self) -> list[str]:
         unlike = ", ".join(one.name.lower() for one in self.differences if one.is_of_method)
         if not unlike:
-            return []
+            return self.warnings_of_runs
         runs = f"{self.change.a} and {self.change.b}"
-        return [f"{runs} were measured by unlike methods ({unlike}), so compare them with care."]
+        of_methods = (
+            f"{runs} were measured by unlike methods ({unlike}), so compare them with care."
+        )
+        return [*self.warnings_of_runs, of_methods]
+
+
+def warnings_of_all(pairs: Sequence[ComparedPair]) -> list[str]:
+    """The baseline's are said once."""
+    return list(dict.fromkeys(warning for pair in pairs for warning in pair.warnings))
 
 
 def _figure(change: Change, prefix: str = "") -> _Row:

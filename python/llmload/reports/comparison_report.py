@@ -10,7 +10,7 @@ from llmload.analysis.comparison.gate import ANSWER, RunChange
 from llmload.base.units import MISSING, show_count, show_ms, show_number, show_percent, show_size
 from llmload.model.info import RunInfo
 from llmload.reports import sections
-from llmload.reports.comparison_data import ComparedPair, as_json
+from llmload.reports.comparison_data import ComparedPair, as_json, warnings_of_all
 from llmload.reports.document import Block, Document, Matrix, Note, Section, Table, Tile
 from llmload.reports.formats import render_document
 
@@ -160,6 +160,6 @@ def render_comparison(baseline: RunInfo, pairs: Sequence[ComparedPair], form: st
         title="Comparison",
         subtitles=[f"A = {pairs[0].change.a}", " · ".join(sections.subtitles(baseline))],
         sections=[part(pair) for pair in pairs for part in parts],
-        warnings=[warning for pair in pairs for warning in pair.warnings],
+        warnings=warnings_of_all(pairs),
     )
     return render_document(document, form)

@@ -14,11 +14,13 @@ def as_json(run: Run) -> str:
     return json.dumps({**run.info, "cells": run.cells.to_pylist()}, indent=2) + "\n"
 
 
-def _list_as_text(items: list[dict[str, object]]) -> str:
-    are_findings = all(item.keys() == {"code", "message"} for item in items)
-    if are_findings:
-        return "; ".join(f"{item['code']}: {item['message']}" for item in items)
-    return json.dumps(items)
+def _list_as_text(items: list[object]) -> str:
+    findings = [
+        f"{item['code']}: {item['message']}"
+        for item in items
+        if isinstance(item, dict) and item.keys() == {"code", "message"}
+    ]
+    return "; ".join(findings) if len(findings) == len(items) else json.dumps(items)
 
 
 def _field(value: object) -> object:

@@ -11,9 +11,9 @@ from llmload.analysis.comparison.change import (
     change_in_errors,
     change_of,
 )
-from llmload.analysis.comparison.figures import Figures, are_prefills_alike
-from llmload.analysis.suspicion import OF_THE_MEASUREMENT, is_suspect_only_for
-from llmload.model.cell import SKIPPED, Cell, Place, Status
+from llmload.analysis.comparison.figures import AT_CONTEXT, Figures, are_prefills_alike
+from llmload.analysis.suspicion import OF_THE_MEASUREMENT, is_suspect_only_for, suspect_for
+from llmload.model.cell import MEASURED, SKIPPED, Cell, Place, Status
 
 #: Of the speed alone. `lost` is a cell that was valid, and is not now.
 Verdict = Literal["faster", "slower", "same", "inconclusive", "lost", "not_judged"]
@@ -21,6 +21,8 @@ Verdict = Literal["faster", "slower", "same", "inconclusive", "lost", "not_judge
 #: A TTFT can seldom be judged as finely as a speed. One that stays inside its noise makes its cell
 #: inconclusive only if it rose by this much, beyond jitter.
 _WORRYING_TTFT_RISE = {"decode": 1.0, "load": 0.25}
+#: Mean contexts this close move a total by less than this.
+_LIKE_CONTEXTS = 0.02
 _GRAVEST_FIRST: tuple[Outcome, ...] = ("worse", "inconclusive", "better", "same")
 
 
@@ -46,6 +48,12 @@ class CellChange:
     def are_both_valid(self) -> bool:
         return self.status_a == self.status_b == "valid"
 
+    @property
+    def has_errors_in_both(self) -> bool:
+        """And yet was measured in both."""
+        are_measured = self.status_a in MEASURED and self.status_b in MEASURED
+        return are_measured and bool(self.errors.a and self.errors.b)
+
     def without_a_say(self) -> "CellChange":
         speed, ttft, errors = (
             replace(change, outcome=None) for change in (self.speed, self.ttft, self.errors)
@@ -57,6 +65,19 @@ def gravest(outcomes: Iterable[Outcome | None]) -> Outcome | None:
     return min(filter(None, outcomes), key=_GRAVEST_FIRST.index, default=None)
 
 
+def _does_the_total_tell_more(at_context: Change, total: Change, a: Cell, b: Cell) -> bool:
+    """A rate at the labelled context comes from a fit, and has about twice the total's margin."""
+    if at_context.outcome != "inconclusive" or not (a.mean_context and b.mean_context):
+        return False
+    growth = b.mean_context / a.mean_context - 1
+    are_alike = abs(growth) <= _LIKE_CONTEXTS
+    if total.is_proven:
+        # A shorter context cannot explain a loss, nor a longer one a gain.
+        return are_alike or growth * (total.size or 0) > 0
+    do_both_show_a_loss = max(at_context.high or 0, total.high or 0) < 0
+    return are_alike and (total.noise or 0) < (at_context.noise or 0) and not do_both_show_a_loss
+
+
 def _speed(place: Place, a: Figures | None, b: Figures | None, rule: Rule) -> Change:
     of_a = a.speeds if a else {}
     of_b = b.speeds if b else {}
@@ -64,10 +85,13 @@ def _speed(place: Place, a: Figures | None, b: Figures | None, rule: Rule) -> Ch
     first, *others = (change_of(one, of_a.get(one), of_b.get(one), rule) for one in metrics)
     if a and b and first.outcome == "inconclusive" and are_prefills_alike(a.cell, b.cell):
         return replace(first, outcome=None)
+    if a and b and others and first.metric == AT_CONTEXT:
+        total = others[-1]
+        return total if _does_the_total_tell_more(first, total, a.cell, b.cell) else first
     if place.concurrency is not None:
         return first
     # An open loop's queue is noisy, so its speed from end to end speaks only if it proves a change.
-    proven = [change for change in others if change.outcome in ("worse", "better")]
+    proven = [change for change in others if change.is_proven]
     outcome = gravest(change.outcome for change in (first, *proven))
     return next(change for change in (first, *proven) if change.outcome == outcome)
 
@@ -101,7 +125,7 @@ def _errors_in_words(errors: Change) -> str:
 
 
 def _by_figures(found: CellChange) -> CellChange:
-    """For a cell that is valid in both runs, and so had no request fail."""
+    """By its speed and its TTFT."""
     speed = found.speed
     outcome = gravest([speed.outcome, found.ttft.outcome])
     verdict: Verdict = "same" if speed.outcome == "same" else "inconclusive"
@@ -114,11 +138,11 @@ def _by_figures(found: CellChange) -> CellChange:
     return replace(found, verdict=verdict, outcome=outcome, reason=reason)
 
 
-def _is_sound(cell: Cell | None, other: Cell | None) -> bool:
+def _is_sound(cell: Cell | None) -> bool:
     """Whether nothing was found against the server."""
     if cell is None:
         return False
-    return cell.status == "valid" or is_suspect_only_for(cell, OF_THE_MEASUREMENT, beside=other)
+    return cell.status == "valid" or is_suspect_only_for(cell, OF_THE_MEASUREMENT)
 
 
 def _by_status(found: CellChange, a: Cell | None, b: Cell | None) -> CellChange:
@@ -133,12 +157,12 @@ def _by_status(found: CellChange, a: Cell | None, b: Cell | None) -> CellChange:
         return found
     was = a.status.replace("_", " ")
     # A cell that was only imprecise at least had a figure.
-    has_lost = a.status == "valid" or (_is_sound(a, b) and found.status_b != "suspect")
-    if b and _is_sound(a, b) and _is_sound(b, a):
-        codes = ", ".join(sorted(OF_THE_MEASUREMENT & {*a.codes, *b.codes}))
+    has_lost = a.status == "valid" or (_is_sound(a) and found.status_b != "suspect")
+    if b and _is_sound(a) and _is_sound(b):
+        codes = ", ".join(sorted(suspect_for(a) | suspect_for(b)))
         reason = f"was not measured well enough to judge {{run}} ({codes})"
         return decided("inconclusive", reason, "inconclusive")
-    if has_lost and not _is_sound(b, a):
+    if has_lost and not _is_sound(b):
         cause = f", with {errors.b:.1%} errors" if errors.b else ""
         return decided("worse", f"was {was}, and in {{run}} is now {found.fate}{cause}", "lost")
     if errors.outcome == "worse":
@@ -147,7 +171,18 @@ def _by_status(found: CellChange, a: Cell | None, b: Cell | None) -> CellChange:
         return decided("better", _errors_in_words(errors))
     if a.status in (*SKIPPED, "failed") and found.status_b == "valid":
         return decided("better", f"was {was}, and in {{run}} is now valid")
+    if found.has_errors_in_both:
+        reason = f"{_errors_in_words(errors)}, and with errors in both its speed is in doubt"
+        return decided("inconclusive", reason)
     return decided("inconclusive", f"was {was}, and in {{run}} is {found.fate}")
+
+
+def _is_slower_with_like_errors(found: CellChange, a: Cell, b: Cell) -> bool:
+    """Errors that both runs have alike must not hide a loss."""
+    if not found.has_errors_in_both or found.errors.is_proven:
+        return False
+    is_worse = "worse" in (found.speed.outcome, found.ttft.outcome)
+    return is_worse and suspect_for(a) == suspect_for(b) == {"request_errors"}
 
 
 def _compare(place: Place, a: Figures | None, b: Figures | None, rule: Rule) -> CellChange:
@@ -159,9 +194,16 @@ def _compare(place: Place, a: Figures | None, b: Figures | None, rule: Rule) -> 
         ttft=_ttft(place, a, b, rule),
         errors=change_in_errors(a.failures if a else None, b.failures if b else None, rule),
     )
-    if found.are_both_valid:
+    if found.are_both_valid or (a and b and _is_slower_with_like_errors(found, a.cell, b.cell)):
         return _by_figures(found)
     return _by_status(found, a.cell if a else None, b.cell if b else None)
+
+
+def _count(changes: Iterable[CellChange], outcome: Outcome) -> int:
+    """Of the cells in which a figure has it."""
+    return sum(
+        outcome in (one.speed.outcome, one.ttft.outcome, one.errors.outcome) for one in changes
+    )
 
 
 def compare_cells(
@@ -170,5 +212,14 @@ def compare_cells(
     a = {figures.cell.place: figures for figures in first}
     b = {figures.cell.place: figures for figures in second}
     in_both = sum(bool(a[place].speeds and b[place].speeds) for place in a.keys() & b.keys())
-    rule = Rule.among(in_both, threshold)
-    return [_compare(place, a.get(place), b.get(place), rule) for place in a | b]
+    rule = Rule(threshold, in_both, worse=in_both, better=in_both)
+    # From the most lenient rule down, to the first that finds as many changes as it presumes.
+    while True:
+        changes = [_compare(place, a.get(place), b.get(place), rule) for place in a | b]
+        borne_out = rule._replace(
+            worse=min(rule.worse, _count(changes, "worse")),
+            better=min(rule.better, _count(changes, "better")),
+        )
+        if borne_out == rule:
+            return changes
+        rule = borne_out

@@ -19,15 +19,24 @@ Z_95 = NormalDist().inv_cdf(1 - _TAIL)
 _ERROR_TOLERANCE = 0.01
 
 
-class Rule(NamedTuple):
-    threshold: float
-    #: How many times its noise a change must be, to be real.
-    widening: float
+def _widening(found: int, cells: int) -> float:
+    return NormalDist().inv_cdf(1 - _TAIL * max(found, 1) / max(cells, found, 1)) / Z_95
 
-    @classmethod
-    def among(cls, cells: int, threshold: float) -> "Rule":
-        """Each cell is another chance of a false alarm, so they share that of one (Bonferroni)."""
-        return cls(threshold, NormalDist().inv_cdf(1 - _TAIL / max(cells, 1)) / Z_95)
+
+class Rule(NamedTuple):
+    """Each cell is another chance of a false alarm; but the more cells show a change in one
+    direction, the less each of them must show (Benjamini and Hochberg).
+    """
+
+    threshold: float
+    cells: int
+    #: How many of them are taken to be worse, and better.
+    worse: int
+    better: int
+
+    def widening(self, gain: float) -> float:
+        """How many times its noise a change must be, to be real."""
+        return _widening(self.better if gain > 0 else self.worse, self.cells)
 
 
 class Estimate(NamedTuple):
@@ -67,6 +76,10 @@ class Change:
     def is_beyond_noise(self) -> bool:
         return (self.low or 0) > 0 or (self.high or 0) < 0
 
+    @property
+    def is_proven(self) -> bool:
+        return self.outcome in ("worse", "better")
+
 
 class _Interval(NamedTuple):
     low: float
@@ -105,7 +118,7 @@ def change_of(
 
     size = b.value / a.value - 1
     gain = -size if is_time else size
-    outcome = _outcome(gain, interval(1), interval(rule.widening), rule.threshold)
+    outcome = _outcome(gain, interval(1), interval(rule.widening(gain)), rule.threshold)
     return Change(metric, a.value, b.value, size, *interval(1), outcome)
 
 
@@ -136,5 +149,6 @@ def change_in_errors(a: Failures | None, b: Failures | None, rule: Rule) -> Chan
         (a_under, a_over), (b_under, b_over) = a.reach(z), b.reach(z)
         return _Interval(size - math.hypot(b_under, a_over), size + math.hypot(b_over, a_under))
 
-    outcome = _outcome(-size, interval(Z_95), interval(Z_95 * rule.widening), _ERROR_TOLERANCE)
+    widened = interval(Z_95 * rule.widening(-size))
+    outcome = _outcome(-size, interval(Z_95), widened, _ERROR_TOLERANCE)
     return Change("errors", a.share, b.share, size, *interval(Z_95), outcome)

@@ -14,6 +14,7 @@ from llmload.base import limits
 from llmload.model.cell import Cell
 from llmload.model.records import Batch, Floats, Ints, Records, ratios
 
+AT_CONTEXT = "total_tok_s_at_context"
 #: The margins assumed for a figure that has no interval of its own.
 _ASSUMED_MARGIN = 0.03
 _ASSUMED_PREFILL_MARGIN = 0.05
@@ -52,7 +53,7 @@ def figures_of(cell: Cell, records: Records) -> Figures:
     if cell.phase == "prefill":
         return Figures(cell, _prefill_speeds(cell))
     rates = {
-        "total_tok_s_at_context": cell.at_context,
+        AT_CONTEXT: cell.at_context,
         "steady_tok_s": cell.steady,
         "total_tok_s": cell.total,
     }

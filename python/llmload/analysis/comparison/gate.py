@@ -21,6 +21,8 @@ class Side(NamedTuple):
     name: str
     info: RunInfo
     figures: Sequence[Figures]
+    #: If some of its files could not be read.
+    warning: str | None = None
 
 
 class Gate(NamedTuple):
@@ -55,7 +57,7 @@ class RunChange:
         if self.gate.share is None:
             return any(one.speed.size is not None for one in self.cells)
         return any(
-            one.verdict != "not_judged" or one.errors.outcome in ("better", "worse")
+            one.verdict != "not_judged" or one.errors.is_proven or one.has_errors_in_both
             for one in self.cells
         )
 
@@ -71,10 +73,14 @@ class RunChange:
         return self._regressions + [f"Inconclusive: {doubt}" for doubt in doubts]
 
     def _is_only_near_the_threshold(self, change: CellChange) -> bool:
-        """Such a cell was measured well enough to show a loss of twice the threshold."""
+        """Such a cell was measured well enough to show a loss of twice the threshold.
+
+        A loss past the threshold is then also past its own noise, and is never excused.
+        """
         speed = change.speed
         is_precise = speed.outcome is not None and (speed.noise or 0) <= self.gate.threshold
-        return is_precise and change.ttft.outcome != "inconclusive"
+        has_lost_more = (speed.size or 0) < -self.gate.threshold
+        return is_precise and not has_lost_more and change.ttft.outcome != "inconclusive"
 
     @property
     def outcome(self) -> GateOutcome:
