@@ -123,6 +123,16 @@ def test_a_load_s_ttft_is_judged_as_finely_as_its_records_allow(spread, factor, 
     assert change(with_ttfts(ttfts_ms), with_ttfts(ttfts_ms * factor)).outcome == outcome
 
 
+def test_a_minority_that_waits_far_longer_is_a_loss():
+    ttfts_ms = 50 * np.random.default_rng(1).lognormal(0, 0.2, 60)
+    stuck = np.where(np.arange(60) % 4, ttfts_ms, 3000)
+    found = change(with_ttfts(ttfts_ms), with_ttfts(stuck))
+    assert (found.outcome, found.ttft.metric) == ("worse", "ttft_p90_ms")
+    assert "TTFT p90 of 3,000.0 ms" in found.reason
+    hiccup = np.where(np.arange(60) > 2, ttfts_ms, 3000)
+    assert change(with_ttfts(ttfts_ms), with_ttfts(hiccup)).outcome == "same"
+
+
 def test_the_interval_of_a_ttft_allows_for_a_queue_that_comes_and_goes():
     random = np.random.default_rng(2)
     held = 0

@@ -25,7 +25,8 @@ _COLUMNS = {
     **dict.fromkeys(["status_a", "status_b", "verdict", "metric"], _TEXT),
     **dict.fromkeys(["a", "b", "change", "noise", "low", "high"], _NUMBER),
     **dict.fromkeys(
-        ["outcome", "reason", "speed_outcome", "ttft_outcome", "errors_outcome"], _TEXT
+        ["outcome", "reason", "speed_outcome", "ttft_outcome", "errors_outcome", "ttft_metric"],
+        _TEXT,
     ),
     **{f"{figure}_{name}": _NUMBER for figure in ("ttft", "errors") for name in _FIGURE_COLUMNS},
 }
@@ -88,6 +89,7 @@ def _cell_row(change: CellChange, run: str) -> _Row:
         "ttft_outcome": change.ttft.outcome,
         "errors_outcome": change.errors.outcome,
         **_figure(change.speed),
+        "ttft_metric": change.ttft.metric,
         **_figure(change.ttft, "ttft_"),
         **_figure(change.errors, "errors_"),
     }

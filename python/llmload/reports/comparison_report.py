@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from llmload.analysis.comparison.cells import CellChange
+from llmload.analysis.comparison.cells import CellChange, is_of_the_tail
 from llmload.analysis.comparison.change import Change, Outcome
 from llmload.analysis.comparison.gate import ANSWER, RunChange
 from llmload.base.units import MISSING, show_count, show_ms, show_number, show_percent, show_size
@@ -137,8 +137,11 @@ def _speeds(pair: ComparedPair) -> Section:
 
 def _ttfts(pair: ComparedPair) -> Section:
     cells = [cell for cell in pair.change.cells if cell.ttft.size is not None]
-    named = [(cell.place.label, cell.ttft, _of_figure(cell, cell.ttft)) for cell in cells]
-    caption = "The median; in an open loop, from the due time."
+    named = []
+    for cell in cells:
+        figure = ", p90" if is_of_the_tail(cell.ttft) else ""
+        named.append((cell.place.label + figure, cell.ttft, _of_figure(cell, cell.ttft)))
+    caption = "The median, unless it says p90; in an open loop, from the due time."
     return Section(f"TTFT in {pair.label}", _figure_table(pair, named, show_ms), caption)
 
 

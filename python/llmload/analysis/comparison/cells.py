@@ -21,6 +21,8 @@ Verdict = Literal["faster", "slower", "same", "inconclusive", "lost", "not_judge
 #: A TTFT can seldom be judged as finely as a speed. One that stays inside its noise makes its cell
 #: inconclusive only if it rose by this much, beyond jitter.
 _WORRYING_TTFT_RISE = {"decode": 1.0, "load": 0.25}
+#: A tail rests on few requests, and one hiccup can hold them all. It must surely rise this much.
+_TELLING_TAIL_RISE = 1.0
 #: Mean contexts this close move a total by less than this.
 _LIKE_CONTEXTS = 0.02
 _GRAVEST_FIRST: tuple[Outcome, ...] = ("worse", "inconclusive", "better", "same")
@@ -97,6 +99,17 @@ def _speed(place: Place, a: Figures | None, b: Figures | None, rule: Rule) -> Ch
 
 
 def _ttft(place: Place, a: Figures | None, b: Figures | None, rule: Rule) -> Change:
+    """The median's change, unless only the tail shows a loss."""
+    of_median = _median_ttft(place, a, b, rule)
+    if of_median.outcome == "worse" or not (a and b):
+        return of_median
+    metric = "ttft_from_due_p90_ms" if place.concurrency is None else "ttft_p90_ms"
+    of_tail = change_of(metric, a.ttft_tail, b.ttft_tail, rule, is_time=True)
+    is_worse = of_tail.outcome == "worse" and (of_tail.low or 0) > _TELLING_TAIL_RISE
+    return of_tail if is_worse else of_median
+
+
+def _median_ttft(place: Place, a: Figures | None, b: Figures | None, rule: Rule) -> Change:
     of_a = a.ttft if a else None
     of_b = b.ttft if b else None
     metric = "ttft_from_due_p50_ms" if place.concurrency is None else "ttft_ms"
@@ -105,6 +118,10 @@ def _ttft(place: Place, a: Figures | None, b: Figures | None, rule: Rule) -> Cha
         return change
     rise = (of_b.value - min(of_a.jitter, of_b.jitter)) / of_a.value - 1
     return change if rise > _WORRYING_TTFT_RISE[place.phase] else replace(change, outcome=None)
+
+
+def is_of_the_tail(ttft: Change) -> bool:
+    return ttft.metric.endswith("p90_ms")
 
 
 def _speed_in_words(speed: Change) -> str:
@@ -117,7 +134,8 @@ def _speed_in_words(speed: Change) -> str:
 
 def _ttft_in_words(ttft: Change) -> str:
     doubt = ", which may be noise" if ttft.outcome == "inconclusive" else ""
-    return f"has a TTFT of {ttft.b:,.1f} ms in {{run}}, against {ttft.a:,.1f} ms{doubt}"
+    name = "TTFT p90" if is_of_the_tail(ttft) else "TTFT"
+    return f"has a {name} of {ttft.b:,.1f} ms in {{run}}, against {ttft.a:,.1f} ms{doubt}"
 
 
 def _errors_in_words(errors: Change) -> str:

@@ -26,6 +26,9 @@ _DRIFT_MS = 2.0
 _PREFILL_DRIFT_MS = 0.5
 #: Even the whole range of fewer values misses their median over 5 times in 100.
 _FEWEST_FOR_AN_INTERVAL = 6
+_TAIL_SHARE = 0.9
+#: With fewer requests, the tail is one of them.
+_FEWEST_FOR_A_TAIL = 20
 
 
 @dataclass
@@ -35,6 +38,8 @@ class Figures:
     speeds: dict[str, Estimate] = field(default_factory=dict)
     #: The median, in milliseconds. A prefill has none here, as its speed says the same.
     ttft: Estimate | None = None
+    #: The p90 of a load with enough requests. A median misses a minority that waits.
+    ttft_tail: Estimate | None = None
 
     @property
     def failures(self) -> Failures | None:
@@ -69,14 +74,14 @@ def figures_of(cell: Cell, records: Records) -> Figures:
         lambda batch: batch["due_ns"] + batch["held_ns"] >= (cell.window_start_ns or 0)
     )
     if cell.concurrency is None:
-        return Figures(cell, _open_loop_speeds(cell, measured), _load_ttft(cell, measured))
+        return Figures(cell, _open_loop_speeds(cell, measured), *_load_ttfts(cell, measured))
     if cell.total_tok_s:
         # How long the drain takes is luck, and the total's own interval may not know of that.
         margin = max(_margin(cell.margin), _lost_to_the_drain(cell, measured))
         speeds["total_tok_s"] = Estimate.within(cell.total_tok_s, margin)
     each = _end_to_end_speeds(measured)
     speeds = {metric: speed._replace(by_request=each) for metric, speed in speeds.items()}
-    return Figures(cell, speeds, _load_ttft(cell, measured))
+    return Figures(cell, speeds, *_load_ttfts(cell, measured))
 
 
 def _margin(own: float | None) -> float:
@@ -176,16 +181,26 @@ def _median_of_load(figure: float, each: ByRequest, assumed_margin: float) -> Es
     return _median(figure, each.values, assumed_margin)._replace(by_request=each)
 
 
-def _load_ttft(cell: Cell, measured: Records) -> Estimate | None:
-    """In an open loop a user waits from the due time, whenever the request left."""
+def _tail(values: Floats) -> Estimate | None:
+    """Its interval is found as a median's is."""
+    if len(values) < _FEWEST_FOR_A_TAIL:
+        return None
+    margin = Z_95 * math.sqrt(_TAIL_SHARE * (1 - _TAIL_SHARE) / len(values))
+    shares = [_TAIL_SHARE - margin, _TAIL_SHARE, min(_TAIL_SHARE + margin, 1)]
+    low, tail, high = map(float, np.quantile(values, shares))
+    return Estimate(tail, math.log(tail / low), math.log(high / tail), _REQUEST_JITTER_MS)
+
+
+def _load_ttfts(cell: Cell, measured: Records) -> tuple[Estimate | None, Estimate | None]:
+    """The median and the tail. In an open loop a user waits from the due time."""
     is_open_loop = cell.concurrency is None
     ttft_ms = cell.latency("ttft_from_due").p50 if is_open_loop else cell.ttft_ms
     if not ttft_ms:
-        return None
+        return None, None
     since = "due_ns" if is_open_loop else "sent_ns"
     each = _by_request(measured, lambda batch: _ttft_ms(batch, since))
     estimate = _median_of_load(ttft_ms, each, _ASSUMED_TTFT_MARGIN)
-    return estimate._replace(jitter=max(_DRIFT_MS, _jitter_ms(cell)))
+    return estimate._replace(jitter=max(_DRIFT_MS, _jitter_ms(cell))), _tail(each.values)
 
 
 def _waits_ns(batch: Batch) -> Ints:
