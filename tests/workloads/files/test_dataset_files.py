@@ -90,6 +90,7 @@ def test_a_long_array_on_one_line_is_read_piece_by_piece():
         ('[{"prompt": "a"}, {"prompt": 5}]', "line 1, row 2: the prompt is not text"),
         ("id,prompt\n1,a,b\n", "line 2: it has 3 fields"),
         ('id,prompt\n1,"a\n2,b\n', "line 2: its quotes"),
+        ('Text\n"Hello" she said\n', "'Text' on line 1 was read as a CSV heading"),
         ("prompt,Prompt\na,b\n", "line 1: two columns"),
         ('{"url": "/v1/embeddings", "body": {"input": "a"}}', "line 1.*embeddings"),
         ('{"messages": [{"role": "usr", "content": "a"}]}', "line 1.*'usr'"),

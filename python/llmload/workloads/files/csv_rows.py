@@ -113,7 +113,14 @@ def _filled_records(
             first_line = lines.number + 1
             lines.row_chars = 0
     except csv.Error as error:
-        raise Place(source, first_line).error(f"its quotes do not match ({error})") from None
+        problem = f"its quotes do not match ({error})"
+        if header.delimiter != _NO_DELIMITER:
+            raise Place(source, first_line).error(problem) from None
+        way_out = (
+            f"{header.spelled[0]!r} on line {header.place.line} was read as a CSV heading. "
+            "If each line is a prompt as it stands, remove that line"
+        )
+        raise Place(source, first_line).error(problem, way_out) from None
 
 
 def _check_surplus(place: Place, fields: list[str], header: Header, padding: Padding) -> None:
