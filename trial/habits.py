@@ -178,6 +178,13 @@ FAULTS = (
     _habit("join", _always("join", 2, 3, 5), _FINAL_USAGE, settles="count chunks"),
     _habit("falling-acceptance-uncounted", *_FALLING, _FINAL_USAGE, settles="count drafts"),
     _habit("hidden-reasoning", _HIDDEN, settles="thinking"),
+    _habit(
+        "hidden-reasoning-in-large-chunks",
+        _HIDDEN,
+        _always("stream-interval", 2, 4),
+        _FINAL_USAGE,
+        settles="thinking count chunks",
+    ),
     _habit("hidden-reasoning-told", _HIDDEN, _always("reasoning-tokens"), settles="thinking"),
     _habit("pauses", _always("pauses", 100, 300)),
     _habit("freeze", _freeze),

@@ -280,6 +280,10 @@ def test_with_no_count_of_hits_the_wait_shows_a_cold_cache(cold_ttft_s, expected
     assert verdict(decode(steady([0], sent_ms=-400), 1, cold_ttft_s=cold_ttft_s)) == expected
 
 
+def test_the_wait_for_one_slow_step_shows_no_cold_cache():
+    assert verdict(decode(steady([0], step_ms=200, sent_ms=-130), 1, cold_ttft_s=0.23)) == valid()
+
+
 def test_an_estimate_with_no_calibration_is_suspect():
     assert verdict(decode(steady([0], counted_by="chunks"), 1)) == suspect("estimated_tokens")
 

@@ -152,6 +152,42 @@ def test_nor_do_chunks_that_are_as_large_as_on_the_idle_server():
     assert closed_loop([row], 1, calibration=calibration).itl_ms == pytest.approx(10)
 
 
+def test_hidden_tokens_before_large_chunks_leave_those_their_size():
+    row = thinking_first(100) | {"output_tokens": 400, "chunk_tokens": [4] * 100}
+    calibration = Calibration(tokens_per_chunk=3, bytes_per_token=5, hidden_tokens=100)
+    window = decode([row], 1, window_ms=(2503, 3503), calibration=calibration)
+    assert verdict(window) == suspect("hidden_tokens")
+    assert window.total_tok_s == pytest.approx(150)
+
+
+def test_a_reply_that_is_only_a_summary_of_its_reasoning_proves_no_rate():
+    rows = with_text(ended(range(4), step_ms=200, tokens=10), bytes_per_token=1.2)
+    calibration = Calibration(tokens_per_chunk=1.5, bytes_per_token=5, names_hidden_tokens=True)
+    assert "hidden_tokens" in decode(rows, 4, calibration=calibration).suspect_for
+
+
+def test_a_trend_that_only_the_text_shows_is_not_taken_for_the_server_s():
+    (row,) = ended([0], tokens=12, step_ms=100)
+    row["chunk_tokens"] = np.diff(np.round(np.linspace(13, 11, 110).cumsum()), prepend=0).astype(
+        int
+    )
+    whole_reply = {"window_ms": (103, 11_003)}
+    by_text = decode([row], 1, **whole_reply)
+    assert by_text.total_tok_s == pytest.approx(120, rel=0.005)
+    assert by_text.at_context is None
+    assert decode([row | {"counted_by": "running"}], 1, **whole_reply).at_context.tok_s > 126
+
+
+@pytest.mark.parametrize(
+    ("second_ms", "expected", "is_unchecked"),
+    [(1020, valid(), False), (1300, valid(), True), (3000, suspect("imprecise"), False)],
+)
+def test_two_prefill_samples_are_no_surer_than_they_agree(second_ms, expected, is_unchecked):
+    cell = prefill(replies([0, 5000], ttft_ms=lambda sent: second_ms if sent else 1000, tokens=1))
+    assert verdict(cell) == expected
+    assert ("imprecise" in unchecked(cell)) == is_unchecked
+
+
 def test_a_prefill_whose_first_chunk_came_after_several_tokens_includes_decode():
     late = record(0, [300], tokens=16, outcome="completed", counted_by="total", text_bytes=0)
     assert "hidden_tokens" in prefill([late]).codes

@@ -117,7 +117,8 @@ class _DecodeWindow:
         has_started = (first_tokens_ns > 0) & (first_tokens_ns <= self._window.end_ns)
         streams_started = len(np.unique(self._records.column("stream")[has_started]))
         never_started = self._streams - streams_started
-        self._facts.append(Decoding(self._streams, active / self._streams, never_started))
+        is_sized = bool(self._stop.drain_s)
+        self._facts.append(Decoding(self._streams, active / self._streams, never_started, is_sized))
         self._facts.append(CountedShare(self._counted.share))
 
         ends_ns = self._records.gather(lambda batch: batch.completed()["end_ns"])
@@ -187,7 +188,8 @@ class _DecodeWindow:
             return ColdStart(cached_share < least, cached_share)
 
         cold_ttft_s = self._stop.cold_ttft_s or 0
-        if cold_ttft_s <= thresholds.TELLING_PREFILL_S:
+        # Even a cached prompt waits for one step.
+        if cold_ttft_s - self._step_ns / 1e9 <= thresholds.TELLING_PREFILL_S:
             return Unknown(ColdStart, _MAY_BE_COLD) if has_several_caches else None
         nearly_cold_s = (1 - thresholds.COLD_SHARE / 2) * cold_ttft_s
         return ColdStart(bool(ttft_ms.min() / 1e3 > nearly_cold_s))

@@ -1,5 +1,7 @@
 """A decode cell's rates and their intervals, from the chunks in counted time."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from llmload.analysis import thresholds
@@ -10,7 +12,7 @@ from llmload.analysis.interval import rate_within
 from llmload.analysis.pace import Pace, PaceFit, parts_for
 from llmload.analysis.verdict import Summary
 from llmload.model.cell import Rate
-from llmload.model.records import Records, median, ratios
+from llmload.model.records import Batch, Floats, Ints, Records, median, ratios
 
 #: The deviations in half a 95% interval.
 _INTERVAL_DEVIATIONS = 2
@@ -24,7 +26,7 @@ def add_rates(
     counted = stretch.counted
     cell.output_tokens = stretch.estimates.figure_tokens
     total_tok_s = cell.output_tokens / (counted.length_ns / 1e9)
-    pace = _pace(records, stretch, step_ns)
+    pace = _pace(records, stretch, step_ns, lambda batch: batch.tokens)
     if not pace.waits_ns.any():
         _set_total_alone(summary, total_tok_s)
         return
@@ -32,9 +34,12 @@ def add_rates(
     fit = PaceFit(pace)
     streams = float(counted.mean_decoding()[0])
     cell.mean_context = fit.mean_context
-    first_half, second_half = (median(half) for half in np.split(fit.speeds, 2))
-    if first_half and second_half:
-        summary.facts.append(Drift(second_half / first_half - 1))
+    # Where a count was spread by text, a change of text looks like one of speed. So a trend
+    # counts only if it is also there with the count spread evenly.
+    fits = [fit]
+    if stretch.estimates.has_uneven_chunks:
+        fits.append(PaceFit(_pace(records, stretch, step_ns, _spread_evenly)))
+    summary.facts.append(Drift(min(map(_drift, fits), key=abs)))
     if fit.margin is None:
         _set_total_alone(summary, total_tok_s)
         return
@@ -46,9 +51,30 @@ def add_rates(
     total = _widened(rate_within(total_tok_s, fit.margin + at_the_edges + misplaced), precision)
     cell.set_total(total)
     summary.facts.append(Precision(total.margin or 0, "Give a longer --duration."))
-    at_context = fit.at_context(cell.context or 0, streams)
+    at_context = _if_agreed([one.at_context(cell.context or 0, streams) for one in fits])
     if at_context:
         cell.set_at_context(_widened(at_context, precision))
+
+
+def _spread_evenly(batch: Batch) -> Floats:
+    sizes = ratios(batch["output_tokens"] - batch["hidden_tokens"], batch.chunks)
+    was_spread = ~batch.equals("counted_by", "running")
+    return np.where(was_spread[batch.owners], sizes[batch.owners], batch.tokens)
+
+
+def _drift(fit: PaceFit) -> float:
+    first_half, second_half = (median(half) for half in np.split(fit.speeds, 2))
+    return second_half / first_half - 1 if first_half and second_half else 0.0
+
+
+def _if_agreed(rates: list[Rate | None]) -> Rate | None:
+    """The first, if the others are as good as the same."""
+    first, *others = rates
+    if first is None:
+        return None
+    tolerance = thresholds.COUNT_TOLERANCE * first.tok_s
+    agree = all(other and abs(other.tok_s - first.tok_s) <= tolerance for other in others)
+    return first if agree else None
 
 
 def _set_total_alone(summary: Summary, tok_s: float) -> None:
@@ -57,7 +83,9 @@ def _set_total_alone(summary: Summary, tok_s: float) -> None:
     summary.facts.append(Unknown(Precision, why))
 
 
-def _pace(records: Records, stretch: Stretch, step_ns: float) -> Pace:
+def _pace(
+    records: Records, stretch: Stretch, step_ns: float, tokens_of: Callable[[Batch], Ints | Floats]
+) -> Pace:
     counted = stretch.counted
     parts = parts_for(counted.length_ns, step_ns)
     tokens, waits_ns, contexts = np.zeros((3, parts))
@@ -65,9 +93,10 @@ def _pace(records: Records, stretch: Stretch, step_ns: float) -> Pace:
         has_gap = counted.holds(batch.times) & batch.follows
         elapsed_ns = counted.elapsed_ns(batch.times[has_gap])
         places = (elapsed_ns * parts // (counted.length_ns + 1)).astype(np.int64)
-        tokens += np.bincount(places, batch.tokens[has_gap], parts)
+        chunk_tokens = tokens_of(batch)
+        tokens += np.bincount(places, chunk_tokens[has_gap], parts)
         waits_ns += np.bincount(places, batch.gaps[has_gap], parts)
-        contexts += np.bincount(places, (batch.tokens * batch.contexts)[has_gap], parts)
+        contexts += np.bincount(places, (chunk_tokens * batch.contexts)[has_gap], parts)
     # A slice in which fewer streams decode gives fewer tokens, as if each had waited longer.
     decoding = counted.mean_decoding(thresholds.SLICES)
     scarcity = np.nan_to_num(ratios(np.full(len(decoding), decoding.mean()), decoding))

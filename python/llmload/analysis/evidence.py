@@ -29,6 +29,7 @@ def add_evidence(estimates: Estimates, batch: Batch, in_figure: Mask | None = No
     movable = np.minimum(thresholds.TOKEN_LENGTH_SPREAD**2 * streamed, streamed - batch.chunks)
     was_spread = ~uncounted & ~batch.equals("counted_by", "running")
     variances = movable.clip(min=0) * share_inside * (1 - share_inside)
+    estimates.has_uneven_chunks |= bool((movable[was_spread] > thresholds.UNSEEN_TOKENS).any())
     estimates.spread_variance += float(variances[was_spread].sum())
 
 

@@ -82,6 +82,8 @@ class Estimates(Struct):
     tokenizer_tokens: int = 0
     #: Of the figure's tokens, through counts of whole replies that lie only partly in it.
     spread_variance: float = 0.0
+    #: Whether such counts gave chunks more than a token each, by the length of their text.
+    has_uneven_chunks: bool = False
     uncounted: Replies = field(default_factory=Replies)
     counted: Replies = field(default_factory=Replies)
     has_uncounted_prompts: bool = False
@@ -126,6 +128,8 @@ class Decoding(Struct, frozen=True):
     #: The mean share of them that was decoding.
     share: float
     never_started: int = 0
+    #: Whether llmload chose the length of the replies, and not `--max-tokens`.
+    has_sized_replies: bool = False
 
     @property
     def is_too_few(self) -> bool:

@@ -26,11 +26,17 @@ def with_hidden_tokens_first(records: Records, calibration: Calibration | None) 
 
 
 def _unspread(batch: Batch, calibration: Calibration) -> Batch:
-    """With no running count, each chunk is taken for one token."""
+    """With no running count, each chunk is taken to hold what it did in the probes."""
     hides = _hides_tokens(batch, calibration)
     if not hides.any():
         return batch
-    streamed = np.where(hides[batch.owners], 1, batch.tokens)
+    sizes = np.minimum(
+        calibration.tokens_per_chunk or 1, ratios(batch["output_tokens"], batch.chunks)
+    )
+    size = sizes.clip(min=1)[batch.owners]
+    places = np.arange(len(batch.times)) - (np.cumsum(batch.chunks) - batch.chunks)[batch.owners]
+    usual = (np.floor((places + 1) * size) - np.floor(places * size)).astype(np.int64)
+    streamed = np.where(hides[batch.owners], usual, batch.tokens)
     return _with_streamed(batch, streamed, is_guess=hides)
 
 
@@ -57,23 +63,27 @@ def _without_late_jumps(batch: Batch) -> Batch:
 
 
 def _hides_tokens(batch: Batch, calibration: Calibration) -> Mask:
-    """Unless the probes showed that the server hides tokens, a reply must also lack text."""
+    """Unless the probes showed that the server hides tokens unsaid, a reply must lack text."""
     tokens = batch["output_tokens"]
     extra = tokens - batch.chunks
     has_extra = extra > np.maximum(thresholds.COUNT_TOLERANCE * tokens, thresholds.UNSEEN_TOKENS)
     suspected = has_extra & batch.equals("counted_by", "total") & ~batch.has("hidden_tokens")
-    if not suspected.any() or calibration.hidden_tokens:
+    hid_in_the_probes = calibration.hidden_tokens and not calibration.names_hidden_tokens
+    if not suspected.any() or hid_in_the_probes:
         return np.asarray(suspected)
 
     streaming_ns = batch.per_request(batch.gaps)
     chunk_gap_ns = np.nan_to_num(ratios(streaming_ns, batch.chunks - 1))
+    usual_size = calibration.tokens_per_chunk or 1
+    missing_chunks = tokens / usual_size - batch.chunks
     silent_ns = batch["end_ns"] - batch["sent_ns"] - streaming_ns
-    had_the_time = silent_ns >= thresholds.HIDDEN_WAIT_SHARE * extra * chunk_gap_ns
+    had_the_time = silent_ns >= thresholds.HIDDEN_WAIT_SHARE * missing_chunks * chunk_gap_ns
     usual_bytes = calibration.bytes_per_token or thresholds.USUAL_TOKEN_BYTES
     lacks_text = batch["text_bytes"] < thresholds.HIDDEN_TEXT_SHARE * usual_bytes * tokens
-    usual_tokens = (calibration.tokens_per_chunk or 1) * batch.chunks
-    is_unusual = tokens > thresholds.HIDDEN_CHUNK_RATIO * usual_tokens
-    return np.asarray(suspected & had_the_time & lacks_text & is_unusual)
+    is_unusual = tokens > thresholds.HIDDEN_CHUNK_RATIO * usual_size * batch.chunks
+    # Where reasoning is known to be withheld, a summary of it may have filled the silence.
+    may_have_hidden = had_the_time | calibration.names_hidden_tokens
+    return np.asarray(suspected & may_have_hidden & lacks_text & is_unusual)
 
 
 def _with_streamed(batch: Batch, streamed: Ints, is_guess: Mask) -> Batch:

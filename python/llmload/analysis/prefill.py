@@ -29,6 +29,7 @@ from llmload.model.server import Sample
 _Rounds = list[list[Sample]]
 #: A round has one reading of the counters before it, and one after.
 _READINGS_IN_A_ROUND = 2
+_MORE_SAMPLES = "A higher --concurrency gives more samples."
 _TOO_QUICK = (
     "The prompt took so little time that its samples show the jitter of a request, and give no "
     "interval for the speed of prefill. A longer context does."
@@ -62,15 +63,18 @@ def summarise_prefill(observation: Observation) -> Summary:
     cached = _cached_tokens(completed, rounds)
     computed = sizes if cached is None else np.maximum(sizes - cached, 1)
 
-    rate = median_rate(computed / ttft_ms * 1e3)
+    speeds = computed / ttft_ms * 1e3
+    rate = median_rate(speeds)
     if rate.high and not counted.all():
         # Nothing told us how many tokens the server's chat template adds.
         rate = rate._replace(
             high=rate.high * (1 + thresholds.TEMPLATE_TOKENS / max(int(sizes.min()), 1))
         )
+    precision = _precision(rate, speeds)
     is_only_jitter = (
         np.median(ttft_ms) < thresholds.JITTERY_TTFT_MS
-        and (rate.margin or 0) > thresholds.IMPRECISE
+        and isinstance(precision, Precision)
+        and precision.margin > thresholds.IMPRECISE
     )
     cell.set_total(Rate(rate.tok_s) if is_only_jitter else rate)
     cell.token_basis = "usage" if counted.all() else "estimate"
@@ -84,16 +88,25 @@ def summarise_prefill(observation: Observation) -> Summary:
     _note_tokens_before_the_first_chunk(completed, tally.hidden)
     add_client_use(summary, observation.course.meter)
     summary.facts.append(Estimates(has_uncounted_prompts=not counted.all()))
-    if is_only_jitter:
-        summary.facts.append(Unknown(Precision, _TOO_QUICK))
-    elif rate.margin is not None:
-        summary.facts.append(Precision(rate.margin, "A higher --concurrency gives more samples."))
+    summary.facts.append(Unknown(Precision, _TOO_QUICK) if is_only_jitter else precision)
     summary.facts.append(_warm_samples(observation, cached, sizes, tally))
     summary.facts.append(_foreign_requests(observation, rounds))
     if rounds:
         # The readings before and after a round are of an idle GPU.
         add_gpu_figures(summary, rounds[-1][1:-1], observation.conditions)
     return summary
+
+
+def _precision(rate: Rate, speeds: Floats) -> Precision | Unknown | None:
+    """Two samples give no interval, but the rate is no surer than they agree."""
+    if rate.margin is not None:
+        return Precision(rate.margin, _MORE_SAMPLES)
+    apart = float(np.ptp(speeds)) / 2 / rate.tok_s
+    if apart > thresholds.IMPRECISE:
+        return Precision(apart, _MORE_SAMPLES)
+    if apart > thresholds.PAIR_APART:
+        return Unknown(Precision, f"Two samples disagree, and give no interval. {_MORE_SAMPLES}")
+    return None
 
 
 def _note_tokens_before_the_first_chunk(completed: Records, hidden: Hidden) -> None:

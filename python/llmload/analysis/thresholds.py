@@ -19,6 +19,8 @@ LEAST_MARGIN = 0.001
 IMPRECISE = 0.2
 #: Under this, a few milliseconds of scheduling make a prefill's samples differ by that much.
 JITTERY_TTFT_MS = 20.0
+#: Two prefill samples give no interval. That is said if they lie this far from their middle.
+PAIR_APART = 0.05
 
 #: A window of fewer steps than this cannot be cut at whole ones, and its count is luck.
 FEWEST_STEPS = 2
@@ -60,14 +62,16 @@ SPREAD_ERROR = 0.01
 
 #: A count may hold this many tokens that no chunk showed, such as an end token.
 UNSEEN_TOKENS = 2
-#: A reply hid tokens if it was silent for this share of the time that they would take
+#: A reply hid tokens if it was silent for this share of the time that they would take...
 HIDDEN_WAIT_SHARE = 0.5
-#: (a probe, which has no other reason to wait, for this share)...
-HIDDEN_PROBE_WAIT_SHARE = 0.75
 #: ...holds this many times the probes' tokens in a chunk...
 HIDDEN_CHUNK_RATIO = 1.25
 #: ...and has under this share of the text that its count would fill.
 HIDDEN_TEXT_SHARE = 0.6
+#: A probe's silence is proof if it explains this share of the tokens beyond one a chunk...
+HIDDEN_PROBE_WAIT_SHARE = 0.75
+#: ...or this share of them all.
+HIDDEN_BEYOND_DOUBT = 0.25
 USUAL_TOKEN_BYTES = 4.0
 
 #: A prompt's size may be off by the larger of these, where it cannot be counted beforehand.

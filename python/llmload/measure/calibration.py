@@ -14,7 +14,11 @@ from llmload.workloads.prompts.writer import Prompt, PromptWriter, TokenCounter
 
 #: The first probe asks for each of these in turn, as a server may refuse a short reply.
 _THROWAWAY_LENGTHS = (8, 32, 256, 2048)
+#: The probe for the size of chunks has this many tokens. A slow server gets fewer, to save time.
 _LONG_REPLY_TOKENS = 256
+_SLOW_REPLY_TOKENS = 64
+_LONG_REPLY_S = 10.0
+_NOTICEABLE_S = 3.0
 _ASSUMED_LIMIT = 8192
 #: A probe that is too long for an unknown limit shrinks by this factor, down to this size.
 _SHRINKING = 4
@@ -47,7 +51,7 @@ def calibrate(rig: Rig, listen: Listener) -> bool:
         template_tokens=rig.maker.prompts.overhead, prompts_calibrated=rig.maker.prompts.calibrated
     )
     if probe.counted_by == "total":
-        _learn_chunk_sizes(rig, throwaway, probe)
+        _learn_chunk_sizes(rig, throwaway, probe, listen)
     return probe.outcome == "completed"
 
 
@@ -148,10 +152,21 @@ def _size_prompts(prompts: PromptWriter, count: TokenCounter, most_units: int) -
             return
 
 
-def _learn_chunk_sizes(rig: Rig, text: str, short: Probe) -> None:
+def _learn_chunk_sizes(rig: Rig, text: str, first: Probe, listen: Listener) -> None:
     """For a server that counts a reply only at its end, which a reply that we cut never reaches."""
-    limit = rig.server.context_limit or _ASSUMED_LIMIT
-    for reply_tokens in _shrinking(min(_LONG_REPLY_TOKENS, limit // 4)):
+    # The first probe's time includes the server's start-up. A gateway would replay an equal body.
+    short = _send(rig, text, max(first.output_tokens, _THROWAWAY_LENGTHS[0]) + 1)
+    if short.counted_by != "total" or not short.was_accepted:
+        short = first
+    token_s = (short.streaming_ns or short.length_ns) / max(short.output_tokens, 1) / 1e9
+    wanted = _LONG_REPLY_TOKENS
+    if not short.lacks_text and wanted * token_s > _LONG_REPLY_S:
+        wanted = max(round(_LONG_REPLY_S / token_s), _SLOW_REPLY_TOKENS)
+    wanted = min(wanted, (rig.server.context_limit or _ASSUMED_LIMIT) // 4)
+    if wanted * token_s > _NOTICEABLE_S:
+        listen(Remark(f"Reading a reply of {wanted} tokens, to learn how this server counts."))
+
+    for reply_tokens in _shrinking(wanted):
         long = _send(rig, text, reply_tokens)
         if not long.was_refused:
             break

@@ -25,6 +25,7 @@ class Probe(msgspec.Struct):
     start_ns: int
     end_ns: int
     chunk_ns: list[int]
+    chunk_tokens: list[int]
     output_tokens: int
     hidden_tokens: int | None
     text_bytes: int
@@ -43,9 +44,17 @@ class Probe(msgspec.Struct):
         return self.chunk_ns[-1] - self.chunk_ns[0] if self.chunk_ns else 0
 
     @property
-    def silent_ns(self) -> int:
-        """Before its first chunk, and after its last."""
-        return self.end_ns - self.start_ns - self.streaming_ns
+    def length_ns(self) -> int:
+        return self.end_ns - self.start_ns
+
+    @property
+    def bytes_per_token(self) -> float:
+        return self.text_bytes / max(self.output_tokens, 1)
+
+    @property
+    def lacks_text(self) -> bool:
+        """A token that is streamed has at least one byte."""
+        return self.bytes_per_token < 1
 
 
 def send(rig: Rig, turn: Turn, *, whole: bool = True) -> Probe:

@@ -32,6 +32,8 @@ class Calibration(Struct, frozen=True, kw_only=True):
     #: There too: the time that one of them took, and how many more were counted and never streamed.
     token_s: float | None = None
     hidden_tokens: int = 0
+    #: Whether its usage told of reasoning that was not streamed.
+    names_hidden_tokens: bool = False
 
 
 class Conditions(Struct, frozen=True, kw_only=True):

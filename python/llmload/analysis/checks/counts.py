@@ -98,7 +98,8 @@ def hidden_tokens(hidden: Hidden, decoding: Decoding | None) -> Answer:
             suspect=False,
         )
     return Failed(
-        f"{evidence}. It does not say how many, so there is no speed between tokens. {remedy}",
+        f"{evidence}. It does not say how many or when, so there is no speed between tokens. "
+        + remedy,
         # A whole reply's count is right all the same. That of a window is not.
         suspect=decoding is not None,
     )

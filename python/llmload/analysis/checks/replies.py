@@ -89,6 +89,7 @@ def early_stop(short: ShortReplies, decoding: Decoding | None) -> Answer:
             suspect=decoding is None or left_streams_idle,
         )
     return Failed(
-        f"{evidence}: the server ignores the forced length. Try --endpoint completions.",
+        f"{evidence}: the server ignores the forced length. Try --endpoint completions; "
+        "if that ignores it too, ask for shorter replies.",
         suspect=left_streams_idle,
     )

@@ -48,7 +48,7 @@ def queued(decoding: Decoding) -> Answer:
     remedy = "Lower the concurrency, or raise the server's sequence limit or KV cache."
     if decoding.never_started:
         evidence += f", and {decoding.never_started} never started"
-    else:
+    elif not decoding.has_sized_replies:
         remedy += " If requests end within the window, raise --max-tokens."
     return Failed(f"{evidence}, so the whole window counts. {remedy}")
 
@@ -56,9 +56,10 @@ def queued(decoding: Decoding) -> Answer:
 def restarts(counted: CountedShare, decoding: Decoding) -> Answer:
     if counted.share >= thresholds.COUNTED_SHARE or decoding.has_queued:
         return PASSED
+    remedy = "" if decoding.has_sized_replies else " Raise --max-tokens."
     return Failed(
         f"Requests restarted so often that nearly all were decoding for only {counted.share:.0%} "
-        "of the window, so all of it counts. Raise --max-tokens.",
+        f"of the window, so all of it counts.{remedy}",
         suspect=False,
     )
 

@@ -42,20 +42,20 @@ fn with_short_ends(total: i64, chunk_bytes: &[u32]) -> Option<Vec<i32>> {
 }
 
 /// At least 1 each. The running sum is what is rounded, so that errors do not add up.
-fn in_proportion(total: i64, chunk_bytes: &[u32]) -> Vec<i32> {
-    let all_bytes: f64 = chunk_bytes.iter().copied().map(f64::from).sum();
-    let mut chunks_left = chunk_bytes.len() as i64;
-    let mut bytes_so_far = 0.0;
+pub fn in_proportion(total: i64, weights: &[u32]) -> Vec<i32> {
+    let all_weight: f64 = weights.iter().copied().map(f64::from).sum();
+    let mut chunks_left = weights.len() as i64;
+    let mut weight_so_far = 0.0;
     let mut given = 0;
-    let share = |&bytes: &u32| {
+    let share = |&weight: &u32| {
         chunks_left -= 1;
-        bytes_so_far += f64::from(bytes);
-        let due = (total as f64 * bytes_so_far / all_bytes).round() as i64;
+        weight_so_far += f64::from(weight);
+        let due = (total as f64 * weight_so_far / all_weight).round() as i64;
         let share = due.clamp(given + 1, total - chunks_left) - given;
         given += share;
         share as i32
     };
-    chunk_bytes.iter().map(share).collect()
+    weights.iter().map(share).collect()
 }
 
 #[cfg(test)]

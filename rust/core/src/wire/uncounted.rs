@@ -34,6 +34,12 @@ pub fn spread_total(
     };
     seen.chunk_ns = chunk_ns;
     seen.counted_by = CountedBy::Total;
+    if let Some((hidden, shares)) = reasoning.under_summary(total, chunks) {
+        put_in_first_chunk(hidden, shares, seen);
+        // Even if it is none, so that the judge knows the reply's want of text to be explained.
+        seen.hidden_tokens = Some(hidden);
+        return;
+    }
     let shares = spread::by_text(total - i64::from(hidden), &chunk_bytes);
     put_in_first_chunk(hidden, shares, seen);
 }

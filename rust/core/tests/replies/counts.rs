@@ -185,6 +185,27 @@ fn a_summary_stands_for_only_its_own_tokens() {
 }
 
 #[test]
+fn reasoning_is_given_the_time_in_which_its_summary_came() {
+    let summary = delta(r#""reasoning":" plan""#);
+    for (reasoning, hidden) in [(40, 0), (100, 60)] {
+        // A token takes 20 ms, and a chunk of the summary comes with every tenth.
+        let summaries = (0..4).map(|chunk| (1 + 10 * chunk, summary.clone()));
+        let answer = (41..=60).map(|step| (step, content(WORD)));
+        let ending = [FINISH.to_owned(), with_reasoning(reasoning + 20, reasoning)];
+        let reads = [(0, HEAD.to_owned())]
+            .into_iter()
+            .chain(summaries)
+            .chain(answer)
+            .chain(ending.map(|event| (60, event)))
+            .map(|(step, event)| (step * 20_000_000, event));
+        let seen = read_timed(reads, 1.0);
+        assert_eq!(seen.hidden_tokens, Some(hidden as i32));
+        let expected = [vec![1 + hidden], vec![10; 4], vec![1; 19]].concat();
+        assert_eq!(tokens(&seen), expected);
+    }
+}
+
+#[test]
 fn usage_is_read_wherever_it_lies_and_whatever_its_names() {
     let counts = [
         r#""prompt_tokens":9,"completion_tokens":2,"prompt_cache_hit_tokens":6,"prompt_cache_miss_tokens":3"#,
