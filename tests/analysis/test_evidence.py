@@ -249,6 +249,19 @@ def test_a_reply_that_the_model_ended_is_said_only_if_its_length_was_forced():
     assert verdict(closed_loop(forced, 1)) == valid("early_stop")
 
 
+def test_a_short_reply_with_no_count_and_no_reason_may_have_hidden_its_rest():
+    short = replies([0, 1000], intended_output_tokens=70, counted_by="tokenizer")
+    assert verdict(closed_loop(short, 1)) == suspect("early_stop")
+    stopped = [row | {"finish_reason": "stop"} for row in short]
+    assert verdict(closed_loop(stopped, 1)) == valid("early_stop")
+
+
+def test_half_of_the_streams_going_silent_is_seen_with_no_counter():
+    times_ms = [*range(100, 300, 20), 11_100]
+    silent = record(1, times_ms, tokens=50, counted_by="total", outcome="completed")
+    assert "silent_streams" in decode([*ended([0]), silent], 2).suspect_for
+
+
 def test_reconnects_and_finish_reasons_are_counted():
     rows = replies(np.arange(9) * 1000, finish_reason="length", reconnects=0)
     rows += replies([9000], reconnects=2)

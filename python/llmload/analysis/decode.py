@@ -207,11 +207,14 @@ class _DecodeWindow:
         self._cell.server_tok_s = _server_rate(in_window, self._counted)
 
     def _add_pauses(self, in_window: Sequence[Sample]) -> None:
-        pauses = Pauses(self._records, self._counted, self._step_ns)
+        usual_gap_ns = self._usual_gap_ns()
+        # The step is a mean of each reply, which its own silence lengthens.
+        step_ns = min(self._step_ns, usual_gap_ns or self._step_ns)
+        pauses = Pauses(self._records, self._counted, step_ns)
         silence = pauses.silence(self._streams, in_window)
         self._facts.append(silence)
         if not silence.silent_streams:
-            self._facts.append(pauses.stall(self._usual_gap_ns()))
+            self._facts.append(pauses.stall(usual_gap_ns))
 
     def _usual_gap_ns(self) -> float:
         """The median between arrivals, which pauses leave alone as they do not the mean."""

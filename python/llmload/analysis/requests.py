@@ -114,6 +114,8 @@ class RequestTally:
         is_short = batch.equals("outcome", "completed") & is_known & (got < share * asked)
         short = np.flatnonzero(is_short)
         self.short_replies.at_a_limit += int((is_short & at_the_limit).sum())
+        is_unexplained = is_short & is_ours & ~batch.has("finish_reason")
+        self.short_replies.unexplained += int(is_unexplained.sum())
         if len(short):
             known = self.short_replies
             known.count += len(short)

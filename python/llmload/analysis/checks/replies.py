@@ -81,6 +81,11 @@ def early_stop(short: ShortReplies, decoding: Decoding | None) -> Answer:
         f"{short.asked:,} tokens"
     )
     left_streams_idle = decoding is not None and decoding.is_too_few
+    if short.unexplained:
+        return Failed(
+            f"{evidence}, by the tokenizer. The server gave no count and no reason, so it may have "
+            "made tokens that it did not stream. Use a gateway that passes stream_options on."
+        )
     if short.were_capped:
         return Failed(
             f"{evidence}: the server caps a reply's length, so the load was not the one asked for. "
