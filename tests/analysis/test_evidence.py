@@ -262,6 +262,17 @@ def test_half_of_the_streams_going_silent_is_seen_with_no_counter():
     assert "silent_streams" in decode([*ended([0]), silent], 2).suspect_for
 
 
+def test_a_silence_is_seen_where_chunks_are_few_and_large():
+    rows = steady([0], step_ms=200, tokens=10) + steady([1], step_ms=200, until_ms=1200, tokens=10)
+    assert "silent_streams" in decode(rows, 2, window_ms=(1003, 4003)).suspect_for
+
+
+def test_a_large_chunk_after_the_warm_up_counts_only_for_its_time_after_it():
+    rows = [record(0, range(500, 2001, 500), tokens=25, outcome="completed")]
+    rows.append(record(0, range(2500, 4001, 500), tokens=25, sent_ms=2000, outcome="completed"))
+    assert closed_loop(rows, 1, warmup_ms=900).total_tok_s == pytest.approx(50, rel=0.01)
+
+
 def test_reconnects_and_finish_reasons_are_counted():
     rows = replies(np.arange(9) * 1000, finish_reason="length", reconnects=0)
     rows += replies([9000], reconnects=2)

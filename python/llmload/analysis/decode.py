@@ -103,7 +103,7 @@ class _DecodeWindow:
         self._add_server_side(in_window)
         if tally.hidden.is_guess and self._cell.token_basis == "usage":
             self._cell.token_basis = "estimate"
-        self._add_pauses(in_window)
+        self._add_pauses(in_window, max(tally.chunks.tokens / tally.chunks.count, 1))
         add_gpu_figures(self._summary, in_window, self._observation.conditions)
 
     def _add_streams(self, has_short_replies: bool) -> None:
@@ -206,11 +206,11 @@ class _DecodeWindow:
         self._cell.acceptance = counters.acceptance(in_window)
         self._cell.server_tok_s = _server_rate(in_window, self._counted)
 
-    def _add_pauses(self, in_window: Sequence[Sample]) -> None:
+    def _add_pauses(self, in_window: Sequence[Sample], tokens_per_chunk: float) -> None:
         usual_gap_ns = self._usual_gap_ns()
         # The step is a mean of each reply, which its own silence lengthens.
         step_ns = min(self._step_ns, usual_gap_ns or self._step_ns)
-        pauses = Pauses(self._records, self._counted, step_ns)
+        pauses = Pauses(self._records, self._counted, step_ns, tokens_per_chunk)
         silence = pauses.silence(self._streams, in_window)
         self._facts.append(silence)
         if not silence.silent_streams:

@@ -94,12 +94,15 @@ class Work:
 
     def add(self, completed: Batch) -> None:
         came_after = completed.times > self._start_ns
-        tokens_after = completed.per_request(completed.tokens * came_after)
+        gaps_after = np.minimum(completed.gaps, completed.times - self._start_ns).clip(min=0)
+        # Some tokens of a large chunk that came just after the warm-up were made in it.
+        share_made_after = np.nan_to_num(ratios(gaps_after, completed.gaps), nan=1) * came_after
+        made_after = np.ceil(completed.tokens * share_made_after).astype(np.int64)
+        tokens_after = completed.per_request(made_after)
         tokens = completed["output_tokens"]
         ended_after = completed["end_ns"] > self._start_ns
         share_after = np.where(tokens > 0, ratios(tokens_after, tokens), ended_after)
         prefilled_after = completed["first_token_ns"] > self._start_ns
-        gaps_after = np.minimum(completed.gaps, completed.times - self._start_ns)[came_after]
 
         self.requests += float(share_after.sum())
         self.prompt_tokens += int(completed.prompt_sizes[prefilled_after].sum())

@@ -22,16 +22,20 @@ class _Wait(NamedTuple):
 
 
 class Pauses:
-    def __init__(self, records: Records, counted: CountedTime, step_ns: float) -> None:
+    def __init__(
+        self, records: Records, counted: CountedTime, gap_ns: float, tokens_per_chunk: float
+    ) -> None:
         self._counted = counted
-        self._long_ns = max(thresholds.SILENT_GAPS * step_ns, thresholds.SILENT_S * 1e9)
+        gaps = max(thresholds.SILENT_TOKENS / tokens_per_chunk, thresholds.SILENT_GAPS)
+        self._long_ns = max(gaps * gap_ns, thresholds.SILENT_S * 1e9)
         self._bin_ns = (counted.end_ns - counted.start_ns) // _BINS + 1
-        #: The chunks of all streams in each short stretch of the window.
-        self._arrivals = np.zeros(_BINS + 1, np.int64)
+        #: The tokens of all streams in each short stretch of the window.
+        self._arrivals = np.zeros(_BINS + 1)
         self._long_waits: list[_Wait] = []
         for batch in records:
-            inside = batch.times[counted.in_window(batch.times)]
-            self._arrivals += np.bincount(self._bin_of(inside), minlength=_BINS + 1)
+            inside = counted.in_window(batch.times)
+            bins = self._bin_of(batch.times[inside])
+            self._arrivals += np.bincount(bins, batch.tokens[inside], _BINS + 1)
             self._long_waits += self._long_waits_in(batch)
 
     def _bin_of(self, times: Ints) -> Ints:
@@ -60,7 +64,7 @@ class Pauses:
             end_ns = wait.until_ns - trim_ns
             at_start, at_end = arrived_by_bin[self._bin_of(np.array([start_ns, end_ns]))]
             went_on = max(at_end - at_start, _counter_rise(samples, start_ns, end_ns))
-            if went_on >= thresholds.SILENT_GAPS / 2:
+            if went_on >= thresholds.SILENT_TOKENS / 2:
                 silent.append(wait)
         longest_ns = max((wait.until_ns - wait.since_ns for wait in silent), default=0)
         return Silence(streams, len({wait.stream for wait in silent}), longest_ns / 1e9)

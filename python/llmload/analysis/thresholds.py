@@ -26,7 +26,9 @@ PAIR_APART = 0.05
 FEWEST_STEPS = 2
 
 #: A parser may hold back a few tokens, such as the pieces of an emoji; not this many.
-SILENT_GAPS = 20
+SILENT_TOKENS = 20
+#: Where a chunk holds several tokens, a silence must also last this many usual gaps.
+SILENT_GAPS = 4
 #: A shorter silence can be the scheduler or the network.
 SILENT_S = 0.3
 #: Every stream has paused if none gets a chunk for this many usual gaps, and this long.
