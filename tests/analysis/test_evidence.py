@@ -195,6 +195,39 @@ def test_a_prefill_whose_first_chunk_came_after_several_tokens_includes_decode()
     assert verdict(prefill(replies([0], tokens=16))) == valid()
 
 
+def test_so_does_one_whose_tokens_came_together_or_never_with_no_count():
+    asked = {"max_tokens": 3, "outcome": "completed", "counted_by": "tokenizer"}
+    together = record(0, [300] * 3, **asked)
+    never = record(0, [], end_ms=300, finish_reason="length", **asked)
+    only_the_last = record(0, [300], **asked | {"max_tokens": 150})
+    for row in (together, never, only_the_last):
+        assert verdict(prefill([row])) == suspect("hidden_tokens")
+    assert verdict(prefill([record(0, [300, 320, 340], **asked)])) == valid()
+
+
+@pytest.mark.parametrize(
+    ("size", "expected"), [(1024, valid()), (512, suspect("estimated_tokens"))]
+)
+def test_a_template_that_nobody_counted_must_be_small_beside_the_prompt(size, expected):
+    sizes = {"prompt_tokens": None, "intended_prompt_tokens": size}
+    rows = replies([0, 2000, 4000], ttft_ms=lambda _: 1000, tokens=1, **sizes)
+    cell = prefill(rows, calibration=Calibration(leaves_out_template=True))
+    assert verdict(cell) == expected
+    assert cell.total_tok_s_low <= size < cell.total_tok_s < size + 32 <= cell.total_tok_s_high
+
+
+def test_hidden_tokens_that_were_made_in_the_warm_up_stay_there():
+    first = thinking_first(50, hidden_tokens=50) | {"chunk_tokens": [51] + [1] * 99}
+    cell = closed_loop([first, *replies([2980])], 1, warmup_ms=900)
+    assert cell.total_tok_s == pytest.approx(50, rel=0.01)
+
+
+def test_no_token_was_made_before_its_request_was_sent():
+    (row,) = replies([1000], tokens=10)
+    row |= {"chunk_tokens": [91] + [1] * 9, "output_tokens": 100, "hidden_tokens": 90}
+    assert closed_loop([row], 1, warmup_ms=900).output_tokens == 100
+
+
 def test_one_replica_s_counters_are_not_used():
     deployment = Deployment(replicas=2, caches=2, why_no_counters="They are of one replica.")
     rows = steady(range(8), cached_tokens=0)

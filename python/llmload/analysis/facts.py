@@ -89,6 +89,8 @@ class Estimates(Struct):
     uncounted: Replies = field(default_factory=Replies)
     counted: Replies = field(default_factory=Replies)
     has_uncounted_prompts: bool = False
+    #: How far, as a share, a chat template that nobody counted can put a prefill's speed off.
+    template_error: float = 0.0
     #: Measured by an llmload that cut every reply at the window's end.
     predates_draining: bool = False
 

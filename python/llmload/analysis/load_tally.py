@@ -93,12 +93,8 @@ class Work:
         self.contexts = 0.0
 
     def add(self, completed: Batch) -> None:
-        came_after = completed.times > self._start_ns
         gaps_after = np.minimum(completed.gaps, completed.times - self._start_ns).clip(min=0)
-        # Some tokens of a large chunk that came just after the warm-up were made in it.
-        share_made_after = np.nan_to_num(ratios(gaps_after, completed.gaps), nan=1) * came_after
-        made_after = np.ceil(completed.tokens * share_made_after).astype(np.int64)
-        tokens_after = completed.per_request(made_after)
+        tokens_after = completed.per_request(self._made_after(completed))
         tokens = completed["output_tokens"]
         ended_after = completed["end_ns"] > self._start_ns
         share_after = np.where(tokens > 0, ratios(tokens_after, tokens), ended_after)
@@ -109,6 +105,18 @@ class Work:
         self.output_tokens += int(tokens_after.sum())
         self.decoding_ns += int(gaps_after.sum())
         self.contexts += float(tokens_after @ (completed.prompt_sizes + tokens - tokens_after / 2))
+
+    def _made_after(self, completed: Batch) -> Ints:
+        """Of each chunk's tokens. Some in a large one just after the warm-up were made in it."""
+        since_ns = (completed.times - self._start_ns).clip(min=0)
+        # A first chunk, which may stand for hidden tokens, was made at its reply's pace, and no
+        # sooner than it was asked for.
+        token_ns = np.nan_to_num(completed.token_gap_ns())[completed.owners]
+        since_sent_ns = completed.times - completed["sent_ns"][completed.owners]
+        first_ns = np.minimum((completed.tokens - 1) * token_ns, since_sent_ns)
+        making_ns = np.where(completed.follows, completed.gaps, first_ns)
+        shares = (since_ns / making_ns.clip(min=1)).clip(max=1)
+        return np.asarray(np.ceil(completed.tokens * shares), np.int64)
 
 
 class Moments:

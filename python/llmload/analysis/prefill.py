@@ -18,11 +18,11 @@ from llmload.analysis.facts import (
 )
 from llmload.analysis.gpus import add_gpu_figures
 from llmload.analysis.interval import median_rate
-from llmload.analysis.requests import RequestTally
+from llmload.analysis.requests import AT_A_LIMIT, RequestTally
 from llmload.analysis.verdict import NO_TOKEN_ARRIVED, Summary
 from llmload.model.cell import Rate
 from llmload.model.observation import Observation
-from llmload.model.records import Floats, Ints, Records
+from llmload.model.records import Batch, Floats, Ints, Records
 from llmload.model.server import Sample
 
 #: The server's samples around each round of warming.
@@ -63,13 +63,17 @@ def summarise_prefill(observation: Observation) -> Summary:
     cached = _cached_tokens(completed, rounds)
     computed = sizes if cached is None else np.maximum(sizes - cached, 1)
 
-    speeds = computed / ttft_ms * 1e3
+    calibration = observation.conditions.calibration
+    # A template that nobody counted is taken for half of the longest, and may be that much off.
+    template = (
+        thresholds.TEMPLATE_TOKENS / 2 if calibration and calibration.leaves_out_template else 0
+    )
+    template_error = template / (max(int(sizes.min()), 1) + template)
+
+    speeds = (computed + template) / ttft_ms * 1e3
     rate = median_rate(speeds)
-    if rate.high and not counted.all():
-        # Nothing told us how many tokens the server's chat template adds.
-        rate = rate._replace(
-            high=rate.high * (1 + thresholds.TEMPLATE_TOKENS / max(int(sizes.min()), 1))
-        )
+    if rate.low and rate.high:
+        rate = Rate(rate.tok_s, rate.low * (1 - template_error), rate.high * (1 + template_error))
     precision = _precision(rate, speeds)
     is_only_jitter = (
         np.median(ttft_ms) < thresholds.JITTERY_TTFT_MS
@@ -87,7 +91,9 @@ def summarise_prefill(observation: Observation) -> Summary:
 
     _note_tokens_before_the_first_chunk(completed, tally.hidden)
     add_client_use(summary, observation.course.meter)
-    summary.facts.append(Estimates(has_uncounted_prompts=not counted.all()))
+    summary.facts.append(
+        Estimates(has_uncounted_prompts=not counted.all(), template_error=template_error)
+    )
     summary.facts.append(Unknown(Precision, _TOO_QUICK) if is_only_jitter else precision)
     summary.facts.append(_warm_samples(observation, cached, sizes, tally))
     summary.facts.append(_foreign_requests(observation, rounds))
@@ -111,12 +117,21 @@ def _precision(rate: Rate, speeds: Floats) -> Precision | Unknown | None:
 
 def _note_tokens_before_the_first_chunk(completed: Records, hidden: Hidden) -> None:
     """A server that refuses a reply of one token may make several before it shows any."""
-    tokens = completed.column("output_tokens")
-    came_at_once = completed.gather(lambda batch: batch.chunks <= 1)
-    unseen = np.where(came_at_once, (tokens - 1).clip(min=0), completed.column("hidden_tokens"))
+    unseen = completed.gather(_made_before_the_first_arrival)
     # One more may be an end token that was counted.
     hidden.delay_prefill = bool(np.median(unseen) >= thresholds.UNSEEN_TOKENS)
     hidden.tokens = int(unseen.sum()) if hidden.delay_prefill else 0
+
+
+def _made_before_the_first_arrival(batch: Batch) -> Floats:
+    tokens = batch["output_tokens"]
+    # With no count from the server, a reply that shows little of its length may have hidden it.
+    is_counted = batch.equals("counted_by", "running") | batch.equals("counted_by", "total")
+    may_be_whole = ~batch.has("finish_reason") | batch.matches("finish_reason", AT_A_LIMIT)
+    may_hide = ~is_counted & may_be_whole & (2 * tokens < batch["max_tokens"])
+    made = np.where(may_hide, batch["max_tokens"], tokens)
+    came_later = batch.times > batch["first_token_ns"][batch.owners]
+    return np.asarray(made - batch.per_request(batch.tokens * came_later) - 1).clip(min=0)
 
 
 def _cached_tokens(completed: Records, rounds: _Rounds) -> Floats | None:

@@ -20,7 +20,7 @@ from llmload.model.observation import Conditions
 from llmload.model.records import Batch, Ints, Mask
 
 #: In the reason for the end of a reply that reached a limit, such as `length` or `MAX_TOKENS`.
-_AT_A_LIMIT = "(?i)length|max|limit"
+AT_A_LIMIT = "(?i)length|max|limit"
 _NO_REASON = "none"
 #: A server that gives each reply a reason of its own must not fill the cell's row.
 _MOST_FINISH_REASONS = 16
@@ -102,7 +102,7 @@ class RequestTally:
             self.wrong_prompts.counted = int(counted[wrong[0]])
 
     def _add_reply_lengths(self, batch: Batch) -> None:
-        at_the_limit = batch.matches("finish_reason", _AT_A_LIMIT)
+        at_the_limit = batch.matches("finish_reason", AT_A_LIMIT)
         forced = batch["intended_output_tokens"]
         asked = np.maximum(forced, batch["max_tokens"] * at_the_limit)
         got = batch["output_tokens"]

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 
+from llmload.analysis import thresholds
 from llmload.base.errors import LlmloadError, ServerUnreachable
 from llmload.measure.chunk_sizes import with_chunk_sizes
 from llmload.measure.probe import Probe, send
@@ -26,6 +27,10 @@ _SMALLEST_PROBE = 16
 _BAD_REQUEST = ("http_400", "http_422")
 #: A gateway may pass on its server's complaint about a field as a fault of its own.
 _MAY_BE_A_FIELD = (*_BAD_REQUEST, "http_500")
+_TEMPLATE_UNCOUNTED = (
+    "The server counts no prompts, so their sizes leave out its chat template. "
+    f"Prefill speeds take that to be {thresholds.TEMPLATE_TOKENS // 2} tokens."
+)
 
 
 def calibrate(rig: Rig, listen: Listener) -> bool:
@@ -46,10 +51,15 @@ def calibrate(rig: Rig, listen: Listener) -> bool:
         listen(Remark(f"The first request failed: {probe.error}"))
     rig.server.inspect_after_a_request()
 
-    _learn_prompt_sizes(rig, throwaway, probe.prompt_tokens, listen)
+    _learn_prompt_sizes(rig, throwaway, probe.prompt_tokens)
+    counts_alone = bool(rig.local_counter) and not probe.prompt_tokens
     rig.calibration = Calibration(
-        template_tokens=rig.maker.prompts.overhead, prompts_calibrated=rig.maker.prompts.calibrated
+        template_tokens=rig.maker.prompts.overhead,
+        prompts_calibrated=rig.maker.prompts.calibrated,
+        leaves_out_template=counts_alone and rig.maker.api.has_template,
     )
+    if rig.calibration.leaves_out_template:
+        listen(ReportNote(_TEMPLATE_UNCOUNTED))
     if probe.counted_by == "total":
         _learn_chunk_sizes(rig, throwaway, probe, listen)
     return probe.outcome == "completed"
@@ -105,7 +115,7 @@ def _stop_if_unusable(rig: Rig, probe: Probe) -> None:
         raise client.unreachable(path, kind, error)
 
 
-def _learn_prompt_sizes(rig: Rig, text: str, size_in_usage: int | None, listen: Listener) -> None:
+def _learn_prompt_sizes(rig: Rig, text: str, size_in_usage: int | None) -> None:
     """`text` has been sent, and `size_in_usage` is what the reply said of it."""
     prompts = rig.maker.prompts
     limit = rig.server.context_limit or _ASSUMED_LIMIT
@@ -131,10 +141,6 @@ def _learn_prompt_sizes(rig: Rig, text: str, size_in_usage: int | None, listen: 
 
     prompts.counter = count
     _size_prompts(prompts, count, limit)
-    if rig.local_counter and not size_in_usage and rig.maker.api.has_template:
-        listen(
-            ReportNote("The server counts no prompts, so their sizes leave out its chat template.")
-        )
 
 
 def _shrinking(size: int) -> list[int]:

@@ -25,6 +25,8 @@ class Calibration(Struct, frozen=True, kw_only=True):
     template_tokens: int = 0
     #: Whether anything counted a prompt, so that sizes are more than a guess.
     prompts_calibrated: bool = True
+    #: Whether only a local tokenizer did, which cannot see the chat template.
+    leaves_out_template: bool = False
     #: Where the server gives no running count: the tokens in a chunk of a reply that completed...
     tokens_per_chunk: float | None = None
     #: ...and the text in each of those tokens.

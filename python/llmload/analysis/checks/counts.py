@@ -18,7 +18,7 @@ def estimated_tokens(
     estimates: Estimates, calibration: Calibration | None, counts: TokenCounts | None
 ) -> Answer:
     if estimates.has_uncounted_prompts:
-        return _uncounted_prompts(calibration)
+        return _uncounted_prompts(estimates, calibration)
     if counts and counts.agree_closely:
         return PASSED
     if estimates.replies:
@@ -32,9 +32,14 @@ def estimated_tokens(
     )
 
 
-def _uncounted_prompts(calibration: Calibration | None) -> Answer:
+def _uncounted_prompts(estimates: Estimates, calibration: Calibration | None) -> Answer:
     if calibration is None:
         return NotRun(NEVER_STORED)
+    if estimates.template_error > thresholds.COUNT_TOLERANCE:
+        return Failed(
+            "Nothing counted the chat template, which can put the speed of so short a prompt "
+            f"{estimates.template_error:.0%} off. Use a longer context, or --endpoint completions."
+        )
     if calibration.prompts_calibrated:
         return PASSED
     return Failed("The server never counted a prompt, so its size is a guess. Give --tokenizer.")
