@@ -75,9 +75,15 @@ class Truth:
     def counted_time(self, window: Span, streams: int) -> list[Span]:
         start_ns, end_ns = window
         needed = math.ceil(round(_DECODING_SHARE * streams, 6))
+        # A request that ends is replaced. One that is not was cut, though it may have been frozen.
+        replaced_until_ns = max([start_ns, *(one.received_ns for one in self.received_in(window))])
+        decoded = [
+            (first_ns, last_ns if last_ns <= replaced_until_ns else end_ns)
+            for first_ns, last_ns in self._decoding.values()
+        ]
         changes = sorted(
             (min(max(moment_ns, start_ns), end_ns), change)
-            for first_ns, last_ns in self._decoding.values()
+            for first_ns, last_ns in decoded
             for moment_ns, change in ((first_ns, 1), (last_ns, -1))
         )
         spans = []

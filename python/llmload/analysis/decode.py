@@ -8,14 +8,15 @@ import numpy as np
 from llmload.analysis import counters, thresholds
 from llmload.analysis.checks.answers import NEVER_STORED
 from llmload.analysis.client import add_client_use
-from llmload.analysis.counted_time import CountedTime
+from llmload.analysis.counted_time import CountedTime, settling_ns
 from llmload.analysis.decode_rate import add_rates
 from llmload.analysis.decode_window import choose_stretch
 from llmload.analysis.distribution import Distribution, percentiles_of
 from llmload.analysis.evidence import token_basis
-from llmload.analysis.facts import BrokenSteps, ColdStart, CountedShare, Decoding, Unknown
+from llmload.analysis.facts import BrokenSteps, Chunks, ColdStart, CountedShare, Decoding, Unknown
 from llmload.analysis.gaps import Gaps
 from llmload.analysis.gpus import add_gpu_figures
+from llmload.analysis.large_chunks import tokens_made_in
 from llmload.analysis.requests import RequestTally
 from llmload.analysis.silence import Pauses
 from llmload.analysis.verdict import NO_TOKEN_ARRIVED, Summary
@@ -26,8 +27,6 @@ from llmload.model.spec import HoldWindow
 
 #: The sample that is asked for as the window opens or closes leaves this soon after.
 _EDGE_SAMPLE_NS = 100_000_000
-#: Two samples are both in counted time if this much of the time between them is.
-_ALL_COUNTED = 0.999
 _MAY_BE_COLD = (
     "Each replica or rank has its own cache, and none said that it held the prompts, so decode "
     "TTFT may include prefill. Turn on the count of cached tokens in the usage."
@@ -95,12 +94,13 @@ class _DecodeWindow:
             in_window = [sample for sample in in_window if sample.sent_ns <= last_ns]
 
         self._add_streams(has_short_replies=tally.short_replies.count > 0)
+        self._cell.output_tokens = self._tokens_in_counted_time(tally.chunks)
         add_rates(self._summary, self._records, self._stretch, self._step_ns, self._stopped_at)
         self._add_gaps()
         if not tally.hidden.is_guess:
             self._add_speed_of_a_request()
         self._add_first_requests()
-        self._add_server_side(in_window)
+        self._add_server_side(in_window, tally)
         if tally.hidden.is_guess and self._cell.token_basis == "usage":
             self._cell.token_basis = "estimate"
         self._add_pauses(in_window, max(tally.chunks.tokens / tally.chunks.count, 1))
@@ -123,6 +123,15 @@ class _DecodeWindow:
 
         ends_ns = self._records.gather(lambda batch: batch.completed()["end_ns"])
         self._cell.completed_requests = int(self._counted.in_window(ends_ns).sum())
+
+    def _tokens_in_counted_time(self, chunks: Chunks) -> int:
+        arrived = self._stretch.estimates.figure_tokens
+        if chunks.tokens <= thresholds.GROUPED_TOKENS * chunks.count:
+            return arrived
+        settled_ns = settling_ns(self._step_ns)
+        made = tokens_made_in(self._records, self._counted, settled_ns, self._streams)
+        # The count of arrivals is exact, so an estimate replaces it only where that matters.
+        return round(made) if abs(made - arrived) > thresholds.EDGE_ERROR * arrived else arrived
 
     def _add_gaps(self) -> None:
         window = self._window
@@ -194,13 +203,14 @@ class _DecodeWindow:
         nearly_cold_s = (1 - thresholds.COLD_SHARE / 2) * cold_ttft_s
         return ColdStart(bool(ttft_ms.min() / 1e3 > nearly_cold_s))
 
-    def _add_server_side(self, in_window: Sequence[Sample]) -> None:
+    def _add_server_side(self, in_window: Sequence[Sample], tally: RequestTally) -> None:
         spans = counters.live_spans(in_window)
         counts = counters.add_token_counts(self._summary, self._observation, spans, self._step_ns)
         estimates = self._stretch.estimates
         estimates.predates_draining = self._stop.drain_s is None
         self._facts.append(estimates)
         self._cell.token_basis = token_basis(estimates, counts)
+        self._facts.append(tally.short_replies_given(counts))
         self._facts.append(counters.foreign_requests(self._observation, in_window))
         self._facts.append(counters.preemptions(self._observation))
         self._cell.acceptance = counters.acceptance(in_window)
@@ -233,7 +243,7 @@ def _server_rate(samples: Sequence[Sample], counted: CountedTime) -> float | Non
             moments = np.array([span.first.middle_ns, span.last.middle_ns])
             (in_window_ns,) = np.diff(moments.clip(counted.start_ns, counted.end_ns))
             (counted_ns,) = np.diff(counted.elapsed_ns(moments))
-            if in_window_ns and counted_ns >= _ALL_COUNTED * in_window_ns:
+            if in_window_ns and counted_ns >= thresholds.ALL_COUNTED * in_window_ns:
                 tokens += span.tokens
                 length_ns += span.last.middle_ns - span.first.middle_ns
     return tokens / length_ns * 1e9 if length_ns else None

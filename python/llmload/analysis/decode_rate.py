@@ -21,11 +21,10 @@ _INTERVAL_DEVIATIONS = 2
 def add_rates(
     summary: Summary, records: Records, stretch: Stretch, step_ns: float, precision: float | None
 ) -> None:
-    """`precision` is the one that ended the window early, if one did."""
+    """From the cell's tokens. `precision` is the one that ended the window early, if one did."""
     cell = summary.cell
     counted = stretch.counted
-    cell.output_tokens = stretch.estimates.figure_tokens
-    total_tok_s = cell.output_tokens / (counted.length_ns / 1e9)
+    total_tok_s = (cell.output_tokens or 0) / (counted.length_ns / 1e9)
     pace = _pace(records, stretch, step_ns, lambda batch: batch.tokens)
     if not pace.waits_ns.any():
         _set_total_alone(summary, total_tok_s)

@@ -188,6 +188,7 @@ def _add_server_side(summary: Summary, observation: Observation, tally: LoadTall
         counts = counters.add_token_counts(summary, observation, spans, step_ns)
         summary.facts.append(counters.foreign_requests(observation, samples))
     summary.cell.token_basis = token_basis(tally.estimates, counts)
+    summary.facts.append(tally.requests.short_replies_given(counts))
     summary.facts.append(counters.preemptions(observation))
 
     after_warmup = [sample for sample in samples if sample.received_ns >= tally.start_ns]

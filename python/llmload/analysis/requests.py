@@ -11,6 +11,7 @@ from llmload.analysis.facts import (
     Hidden,
     Repetition,
     ShortReplies,
+    TokenCounts,
     Unknown,
     WrongPrompts,
 )
@@ -45,6 +46,8 @@ class RequestTally:
         self.errors = Errors()
         self.wrong_prompts = WrongPrompts()
         self.short_replies = ShortReplies()
+        #: With those that nothing counted, for when the server's counter bears the estimates out.
+        self._short_by_estimate = ShortReplies()
         self.repetition = Repetition()
         self.hidden = Hidden()
         self.chunks = Chunks()
@@ -71,6 +74,9 @@ class RequestTally:
         self._add_endings(batch)
         self._add_hidden_tokens(batch)
         self._add_chunks(batch)
+
+    def short_replies_given(self, counts: TokenCounts | None) -> ShortReplies:
+        return self._short_by_estimate if counts and counts.agree_closely else self.short_replies
 
     def set_columns(self, cell: Cell) -> None:
         cell.reconnects = self._reconnects
@@ -102,28 +108,12 @@ class RequestTally:
             self.wrong_prompts.counted = int(counted[wrong[0]])
 
     def _add_reply_lengths(self, batch: Batch) -> None:
-        at_the_limit = batch.matches("finish_reason", AT_A_LIMIT)
-        forced = batch["intended_output_tokens"]
-        asked = np.maximum(forced, batch["max_tokens"] * at_the_limit)
-        got = batch["output_tokens"]
         # A reply in chunks of several tokens only looks short if nothing counted them.
-        is_known = ~(at_the_limit & batch.equals("counted_by", "chunks"))
-        # A tokenizer cuts a text up otherwise than the model that wrote it did.
-        is_ours = batch.equals("counted_by", "tokenizer")
-        share = np.where(is_ours, thresholds.RECOUNTED_LENGTH_SHARE, thresholds.FULL_LENGTH_SHARE)
-        is_short = batch.equals("outcome", "completed") & is_known & (got < share * asked)
-        short = np.flatnonzero(is_short)
-        self.short_replies.at_a_limit += int((is_short & at_the_limit).sum())
-        is_unexplained = is_short & is_ours & ~batch.has("finish_reason")
-        self.short_replies.unexplained += int(is_unexplained.sum())
-        if len(short):
-            known = self.short_replies
-            known.count += len(short)
-            known.asked = int(asked[short[0]])
-            known.got = int(got[short[0]])
-            if got[short].max() > known.longest:
-                known.longest, known.at_the_longest = int(got[short].max()), 0
-            known.at_the_longest += int((got[short] == known.longest).sum())
+        is_estimate = batch.matches("finish_reason", AT_A_LIMIT) & batch.equals(
+            "counted_by", "chunks"
+        )
+        _add_short_replies(self.short_replies, batch, ~is_estimate)
+        _add_short_replies(self._short_by_estimate, batch, np.ones(len(batch), np.bool_))
 
     def _add_repetition(self, batch: Batch) -> None:
         scores = np.asarray(batch.arrow["repetition"].drop_null())
@@ -151,6 +141,27 @@ class RequestTally:
             self.chunks.bursts += len(bursts)
             self.chunks.burst_tokens += int(bursts.sum())
             self.chunks.large_chunk_tokens += int(bursts[is_one_chunk].sum())
+
+
+def _add_short_replies(known: ShortReplies, batch: Batch, among: Mask) -> None:
+    at_the_limit = batch.matches("finish_reason", AT_A_LIMIT)
+    asked = np.maximum(batch["intended_output_tokens"], batch["max_tokens"] * at_the_limit)
+    got = batch["output_tokens"]
+    # A tokenizer cuts a text up otherwise than the model that wrote it did.
+    is_ours = batch.equals("counted_by", "tokenizer")
+    share = np.where(is_ours, thresholds.RECOUNTED_LENGTH_SHARE, thresholds.FULL_LENGTH_SHARE)
+    is_short = batch.equals("outcome", "completed") & among & (got < share * asked)
+    short = np.flatnonzero(is_short)
+    if not len(short):
+        return
+    known.count += len(short)
+    known.at_a_limit += int((is_short & at_the_limit).sum())
+    known.unexplained += int((is_short & is_ours & ~batch.has("finish_reason")).sum())
+    known.asked = int(asked[short[0]])
+    known.got = int(got[short[0]])
+    if got[short].max() > known.longest:
+        known.longest, known.at_the_longest = int(got[short].max()), 0
+    known.at_the_longest += int((got[short] == known.longest).sum())
 
 
 def _bursts(batch: Batch, speculative: bool) -> tuple[Ints, Mask]:

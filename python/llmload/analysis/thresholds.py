@@ -4,6 +4,10 @@
 DECODING_SHARE = 0.95
 #: With less counted time than this share of the window, what is left is not typical of it.
 COUNTED_SHARE = 0.5
+#: A stretch is wholly in counted time if this much of it is.
+ALL_COUNTED = 0.999
+#: Large chunks are shared across the edges of counted time if that moves the total this much.
+EDGE_ERROR = 0.005
 #: Few enough that each is long against the wobble of step times; enough for a t interval.
 SLICES = 10
 FINE_SLICES = 40

@@ -18,7 +18,7 @@ class Summary:
     """A cell with its figures and no verdict yet, and the facts for one."""
 
     cell: Cell
-    #: At most one of each type. None is passed over.
+    #: A later one replaces an earlier one of its type. None is passed over.
     facts: list[object] = field(default_factory=list)
     #: Set if nothing was measured. It is shown only if no request failed.
     why_unmeasured: str | None = None

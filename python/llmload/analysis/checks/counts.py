@@ -85,17 +85,16 @@ def _unproven(estimates: Estimates, calibration: Calibration) -> Answer:
 
 
 def hidden_tokens(hidden: Hidden, decoding: Decoding | None) -> Answer:
-    if not hidden.tokens:
+    if not (hidden.tokens or hidden.is_guess):
         return PASSED
     if hidden.delay_prefill:
         return Failed(
             f"The server made {show_count(hidden.tokens, 'token')} before it showed any, so the "
             "samples include decode. Have it stream its reasoning, and each token as it comes."
         )
-    evidence = (
-        f"The server counted {show_count(hidden.tokens, 'token')} that it never streamed, "
-        "such as reasoning"
-    )
+    # The probes may have shown it, though a guess from them finds none in this cell's replies.
+    tokens = show_count(hidden.tokens, "token") if hidden.tokens else "tokens"
+    evidence = f"The server counted {tokens} that it never streamed, such as reasoning"
     remedy = "Have it stream its reasoning, or turn that off in --extra-body."
     if not hidden.is_guess:
         return Failed(
