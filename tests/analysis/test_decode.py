@@ -60,6 +60,16 @@ def test_a_chunk_is_not_a_token():
     assert verdict(cell) == valid()
 
 
+@pytest.mark.parametrize("start_ms", [1003, 1250, 1500, 1777])
+def test_a_large_chunk_counts_for_the_part_of_its_wait_that_was_in_the_window(start_ms):
+    rows = [
+        record(stream, np.arange(100 + offset_ms, 6000, 700), tokens=35, end_ms=6000)
+        for stream, offset_ms in enumerate([0, 130, 390])
+    ]
+    cell = decode(rows, 3, window_ms=(start_ms, start_ms + 3200))
+    assert cell.total_tok_s == pytest.approx(150, rel=0.005)
+
+
 def restarting(streams, tokens, pause_ms, **more):
     period_ms = 20 * (tokens - 1) + pause_ms
     rows = []

@@ -160,6 +160,13 @@ def test_hidden_tokens_before_large_chunks_leave_those_their_size():
     assert window.total_tok_s == pytest.approx(150)
 
 
+def test_tokens_that_the_probes_saw_hidden_are_not_lost_in_a_guess_of_large_chunks():
+    row = thinking_first(100) | {"chunk_tokens": [2] * 100}
+    calibration = Calibration(tokens_per_chunk=3, bytes_per_token=5, hidden_tokens=100)
+    window = decode([row], 1, window_ms=(2503, 3503), calibration=calibration)
+    assert verdict(window) == suspect("hidden_tokens")
+
+
 def test_a_reply_that_is_only_a_summary_of_its_reasoning_proves_no_rate():
     rows = with_text(ended(range(4), step_ms=200, tokens=10), bytes_per_token=1.2)
     calibration = Calibration(tokens_per_chunk=1.5, bytes_per_token=5, names_hidden_tokens=True)
@@ -272,6 +279,15 @@ def test_prompts_that_nothing_counted_and_hits_that_nothing_told_are_unchecked()
 def test_a_capped_reply_is_not_the_load_that_was_asked_for(forced, reason):
     asked = {"max_tokens": 200, "intended_output_tokens": forced, "finish_reason": reason}
     assert verdict(closed_loop(replies([0, 1000, 2000], **asked), 1)) == suspect("early_stop")
+
+
+@pytest.mark.parametrize(("server_tok_s", "is_capped"), [(50, True), (200, False)])
+def test_the_counter_tells_a_capped_reply_from_one_in_large_chunks(server_tok_s, is_capped):
+    uncounted = {"max_tokens": 200, "finish_reason": "length", "counted_by": "chunks"}
+    rows = with_text(replies(np.arange(12) * 1000, **uncounted))
+    cell = closed_loop(rows, 1, samples=counter(server_tok_s), calibration=ONE_A_CHUNK)
+    assert cell.status == "suspect"
+    assert ("early_stop" in cell.suspect_for) == is_capped
 
 
 def test_a_reply_that_the_model_ended_is_said_only_if_its_length_was_forced():

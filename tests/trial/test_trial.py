@@ -46,7 +46,9 @@ def test_the_draws_have_every_habit_and_enough_trouble(seed):
 
 def test_decode_is_held_to_counted_time_and_to_the_speeds_that_were_set():
     # The second stream's request ends at 400 ms, and its next has a token at 600.
-    truth = Truth(steps([0, 1], 0, 400) + steps([0], 410, 590) + steps([0, 2], 600, 1100))
+    replacement = Request(2, 0, 401 * MS, prompt_tokens=512, cached_tokens=0, output_tokens=100)
+    decoded = steps([0, 1], 0, 400) + steps([0], 410, 590) + steps([0, 2], 600, 1100)
+    truth = Truth([*decoded, replacement])
     window = (105 * MS, 1000 * MS)
     assert truth.counted_time(window, 2) == [(105 * MS, 400 * MS), (600 * MS, 1000 * MS)]
     assert truth.counted_time((350 * MS, 650 * MS), 2) == [(350 * MS, 650 * MS)]
@@ -54,6 +56,13 @@ def test_decode_is_held_to_counted_time_and_to_the_speeds_that_were_set():
     right = answers.decode_answers(HEALTHY, truth, window, context=512, streams=2)
     assert right.really_tok_s == pytest.approx(400)
     assert right.noise_free_tok_s == pytest.approx({answers.TOTAL: 375, answers.AT_CONTEXT: 500})
+
+
+def test_a_request_that_froze_until_it_was_cut_is_in_counted_time():
+    truth = Truth(steps([0, 1], 0, 800) + steps([0], 810, 1100))
+    spans = truth.counted_time((0, 1000 * MS), 2)
+    assert spans == [(0, 1000 * MS)]
+    assert truth.generated_tok_s(spans) == pytest.approx(360)
 
 
 def test_replicas_add_up_for_the_time_that_each_worked():
