@@ -60,14 +60,16 @@ def test_a_chunk_is_not_a_token():
     assert verdict(cell) == valid()
 
 
-@pytest.mark.parametrize("start_ms", [1003, 1250, 1500, 1777])
-def test_a_large_chunk_counts_for_the_part_of_its_wait_that_was_in_the_window(start_ms):
-    rows = [
-        record(stream, np.arange(100 + offset_ms, 6000, 700), tokens=35, end_ms=6000)
-        for stream, offset_ms in enumerate([0, 130, 390])
+@pytest.mark.parametrize("arrival_ms", [100, 300], ids=["half in the pauses", "none in them"])
+def test_large_chunks_in_rhythm_with_restarts_count_for_when_they_were_made(arrival_ms):
+    steps_ms = np.array([200, 400, 600, 800])
+    restarts = [
+        record(0, sent + steps_ms, tokens=10, sent_ms=sent, outcome="completed", conversation=lap)
+        for lap, sent in enumerate(range(0, 12_000, 800), start=2)
     ]
-    cell = decode(rows, 3, window_ms=(start_ms, start_ms + 3200))
-    assert cell.total_tok_s == pytest.approx(150, rel=0.005)
+    long_reply = record(1, np.arange(arrival_ms, 12_000, 400), tokens=20)
+    cell = decode([*restarts, long_reply], 2)
+    assert cell.total_tok_s == pytest.approx(100, rel=0.005)
 
 
 def restarting(streams, tokens, pause_ms, **more):
