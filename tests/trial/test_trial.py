@@ -118,7 +118,6 @@ def test_a_draw_is_run_stored_and_judged_again(tmp_path):
     assert not any(str(tmp_path) in path.read_text() for path in folder.rglob("*.json"))
 
 
-@pytest.mark.skipif(not stored.STORED_SET.exists(), reason="make trial ARGS=--record makes it")
 def test_the_stored_draws_meet_the_three_targets(tmp_path):
     stored.unpack(stored.STORED_SET, tmp_path)
     scores = [score_folder(folder, rejudge=True) for folder in stored.draw_folders(tmp_path)]
