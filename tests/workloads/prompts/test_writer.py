@@ -66,7 +66,8 @@ def test_a_local_tokenizer_counts_for_a_server_that_cannot(fake):
     server = fake(PLAIN_ROUTES | {CHAT: generate})
     rig = set_up(CommonSettings(server.url, tokenizer="."))
     calibrate(rig, ignore)
-    assert len(server.bodies) == 3  # The throwaway, the shortest reply, and the tokens in a chunk.
+    # Every probe is the throwaway prompt: none is sent to learn a prompt's size.
+    assert len({body["messages"][0]["content"] for body in server.bodies}) == 1
     assert count(rig.maker.prompts.write("a", 5000, check=True).text) == 5000
 
 
