@@ -72,6 +72,26 @@ def test_large_chunks_in_rhythm_with_restarts_count_for_when_they_were_made(arri
     assert cell.total_tok_s == pytest.approx(100, rel=0.005)
 
 
+@pytest.mark.parametrize("apart_ms", [0.01, 0.05, 0.2])
+def test_speculative_steps_at_the_edges_of_counted_time_keep_their_tokens(apart_ms):
+    """Stream 0 restarts often. Each step gives 1 or 3 tokens, and reaches the streams in turn."""
+    steps_ms = np.arange(20, 12_000, 20)
+    sizes = np.array([1, 3] * 300)
+
+    def reply(stream, steps, **more):
+        tokens = sizes[steps + stream % 2]
+        counts = {"chunk_tokens": tokens.tolist(), "output_tokens": int(tokens.sum())}
+        return record(stream, steps_ms[steps] + stream * apart_ms, **counts, **more)
+
+    restarts = [
+        reply(0, np.arange(first, first + 9), sent_ms=20 * first, outcome="completed")
+        | {"conversation": 8 + first}
+        for first in range(0, 590, 10)
+    ]
+    others = [reply(stream, np.arange(len(steps_ms))) for stream in range(1, 8)]
+    assert decode([*restarts, *others], 8).total_tok_s == pytest.approx(800, rel=0.005)
+
+
 def restarting(streams, tokens, pause_ms, **more):
     period_ms = 20 * (tokens - 1) + pause_ms
     rows = []

@@ -33,8 +33,9 @@ def tokens_made_in(records: Records, counted: CountedTime, settling_ns: int, str
     for batch in records:
         waits = _waits(batch, counted, settling_ns)
         whole = _is_whole(waits)
-        whole_tokens += np.bincount(waits.streams[whole], waits.tokens[whole], streams)
-        whole_ns += np.bincount(waits.streams[whole], waits.length_ns[whole], streams)
+        shares = np.nan_to_num(ratios(waits.counted_ns, waits.length_ns), nan=1)
+        whole_tokens += np.bincount(waits.streams[whole], (shares * waits.tokens)[whole], streams)
+        whole_ns += np.bincount(waits.streams[whole], waits.counted_ns[whole], streams)
     paces = ratios(whole_tokens, whole_ns)
 
     total = float(whole_tokens.sum())
@@ -49,7 +50,7 @@ def tokens_made_in(records: Records, counted: CountedTime, settling_ns: int, str
 
 
 def _is_whole(waits: _Waits) -> Mask:
-    return waits.was_answered & (waits.counted_ns >= thresholds.ALL_COUNTED * waits.length_ns)
+    return waits.was_answered & (waits.counted_ns >= thresholds.WHOLE_WAIT * waits.length_ns)
 
 
 def _waits(batch: Batch, counted: CountedTime, settling_ns: int) -> _Waits:

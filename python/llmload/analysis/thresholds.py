@@ -8,6 +8,8 @@ COUNTED_SHARE = 0.5
 ALL_COUNTED = 0.999
 #: Large chunks are shared across the edges of counted time if that moves the total this much.
 EDGE_ERROR = 0.005
+#: A step reaches its streams one after another, so a wait at an edge may stick out this little.
+WHOLE_WAIT = 0.9
 #: Few enough that each is long against the wobble of step times; enough for a t interval.
 SLICES = 10
 FINE_SLICES = 40
