@@ -72,6 +72,23 @@ def test_large_chunks_in_rhythm_with_restarts_count_for_when_they_were_made(arri
     assert cell.total_tok_s == pytest.approx(100, rel=0.005)
 
 
+@pytest.mark.parametrize(("chunks", "is_proven"), [(4, False), (40, True)])
+def test_large_chunks_across_frequent_restarts_are_not_proven(chunks, is_proven):
+    """Four streams restart in turn, each in the middle of the others' waits for ten tokens."""
+    period_ms = 200 * (chunks - 1) + 40
+    rows = []
+    for stream in range(4):
+        first_sent_ms = stream * (period_ms // 4) - period_ms
+        for lap, sent_ms in enumerate(range(first_sent_ms, 12_000, period_ms)):
+            counts = {"chunk_tokens": [1] + [10] * (chunks - 1), "output_tokens": 10 * chunks - 9}
+            own = {"sent_ms": sent_ms, "outcome": "completed", "conversation": stream + 4 * lap}
+            rows.append(record(stream, sent_ms + 40 + 200 * np.arange(chunks), **counts, **own))
+    cell = decode(rows, 4)
+    assert ("estimated_tokens" not in cell.suspect_for) == is_proven
+    if is_proven:
+        assert cell.total_tok_s == pytest.approx(200, rel=0.005)
+
+
 @pytest.mark.parametrize("apart_ms", [0.01, 0.05, 0.2])
 def test_speculative_steps_at_the_edges_of_counted_time_keep_their_tokens(apart_ms):
     """Stream 0 restarts often. Each step gives 1 or 3 tokens, and reaches the streams in turn."""

@@ -130,8 +130,10 @@ class _DecodeWindow:
             return arrived
         settled_ns = settling_ns(self._step_ns)
         made = tokens_made_in(self._records, self._counted, settled_ns, self._streams)
+        self._stretch.estimates.edge_share = made.across_edges / max(made.tokens, 1)
         # The count of arrivals is exact, so an estimate replaces it only where that matters.
-        return round(made) if abs(made - arrived) > thresholds.EDGE_ERROR * arrived else arrived
+        matters = abs(made.tokens - arrived) > thresholds.EDGE_ERROR * arrived
+        return round(made.tokens) if matters else arrived
 
     def _add_gaps(self) -> None:
         window = self._window

@@ -86,6 +86,8 @@ class Estimates(Struct):
     spread_variance: float = 0.0
     #: Whether such counts gave chunks more than a token each, by the length of their text.
     has_uneven_chunks: bool = False
+    #: The share of the figure that was moved across the edges of counted time, by an assumed pace.
+    edge_share: float = 0.0
     uncounted: Replies = field(default_factory=Replies)
     counted: Replies = field(default_factory=Replies)
     has_uncounted_prompts: bool = False

@@ -24,18 +24,26 @@ class _Waits(NamedTuple):
     was_answered: Mask
 
 
-def tokens_made_in(records: Records, counted: CountedTime, settling_ns: int, streams: int) -> float:
+class Made(NamedTuple):
+    tokens: float
+    #: Of each chunk that lies across an edge, the tokens on its shorter side.
+    across_edges: float
+
+
+def tokens_made_in(records: Records, counted: CountedTime, settling_ns: int, streams: int) -> Made:
     """A wait that is counted only in part gets that part's worth, at its stream's usual pace.
 
     `settling_ns` is how far the edges of counted time lie after the chunks that set them.
     """
     whole_tokens, whole_ns = np.zeros((2, streams))
+    across_edges = 0.0
     for batch in records:
         waits = _waits(batch, counted, settling_ns)
         whole = _is_whole(waits)
         shares = np.nan_to_num(ratios(waits.counted_ns, waits.length_ns), nan=1)
         whole_tokens += np.bincount(waits.streams[whole], (shares * waits.tokens)[whole], streams)
         whole_ns += np.bincount(waits.streams[whole], waits.counted_ns[whole], streams)
+        across_edges += float(((1 - shares) * waits.tokens)[whole].sum())
     paces = ratios(whole_tokens, whole_ns)
 
     total = float(whole_tokens.sum())
@@ -44,9 +52,11 @@ def tokens_made_in(records: Records, counted: CountedTime, settling_ns: int, str
         pace = paces[waits.streams]
         pace = np.where(np.isnan(pace), ratios(waits.tokens, waits.length_ns), pace)
         in_part = ~_is_whole(waits) & (waits.counted_ns > 0)
-        total += float(np.minimum(waits.counted_ns * pace, waits.tokens)[in_part].sum())
+        inside = np.minimum(waits.counted_ns * pace, waits.tokens)[in_part]
+        total += float(inside.sum())
+        across_edges += float(np.minimum(inside, waits.tokens[in_part] - inside).sum())
         total += int(batch.tokens[~batch.follows & counted.holds(batch.times)].sum())
-    return total
+    return Made(total, across_edges)
 
 
 def _is_whole(waits: _Waits) -> Mask:

@@ -10,6 +10,8 @@ ALL_COUNTED = 0.999
 EDGE_ERROR = 0.005
 #: A step reaches its streams one after another, so a wait at an edge may stick out this little.
 WHOLE_WAIT = 0.9
+#: Steps beside a restart are slower than usual, so what is shared there can be this far off.
+EDGE_PACE_ERROR = 0.2
 #: Few enough that each is long against the wobble of step times; enough for a t interval.
 SLICES = 10
 FINE_SLICES = 40

@@ -19,6 +19,13 @@ def estimated_tokens(
 ) -> Answer:
     if estimates.has_uncounted_prompts:
         return _uncounted_prompts(estimates, calibration)
+    # The server's counter cannot tell on which side of a restart a token was made.
+    if estimates.edge_share * thresholds.EDGE_PACE_ERROR > thresholds.COUNT_TOLERANCE:
+        return Failed(
+            f"Chunks held many tokens and requests restarted often, so {estimates.edge_share:.0%} "
+            "of the tokens may have been made outside the counted time. Allow longer replies, or "
+            "have the server stream each token as it comes."
+        )
     if counts and counts.agree_closely:
         return PASSED
     if estimates.replies:
