@@ -84,7 +84,7 @@ def trace() -> None:
     """A trace of a million rows, replayed whole at 8,000 a second, against its first tenth"""
     with server("--pace", 1) as url, scratch() as folder:
         _write_trace(folder / "trace.jsonl", 1_000_000)
-        replay = [LLMLOAD, "run", url, "--trace", folder / "trace.jsonl"]
+        replay = [LLMLOAD, "run", url, "--trace", folder / "trace.jsonl", "--trace-unit", "ms"]
         tenth = measure(*replay, "--requests", 100_000, "--out", folder / "tenth")
         whole = measure(*replay, "--out", folder / "whole")
         replayed = llmload.load(folder / "whole").cells["completed_requests"][0].as_py()

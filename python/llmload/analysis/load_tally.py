@@ -108,6 +108,8 @@ class Work:
 
     def _made_after(self, completed: Batch) -> Ints:
         """Of each chunk's tokens. Some in a large one just after the warm-up were made in it."""
+        if (completed["sent_ns"] > self._start_ns).all():
+            return completed.tokens
         since_ns = (completed.times - self._start_ns).clip(min=0)
         # A first chunk, which may stand for hidden tokens, was made at its reply's pace, and no
         # sooner than it was asked for.

@@ -32,7 +32,9 @@ class Batch:
     def equals(self, name: str, value: str) -> Mask:
         import pyarrow.compute as pc
 
-        return np.asarray(pc.equal(self.arrow[name], value).fill_null(False), np.bool_)
+        # Left to infer the type, pyarrow takes some thirty times as long.
+        is_equal = pc.equal(self.arrow[name], pa.scalar(value, pa.string()))
+        return np.asarray(is_equal.fill_null(False), np.bool_)
 
     def matches(self, name: str, pattern: str) -> Mask:
         import pyarrow.compute as pc

@@ -89,6 +89,7 @@ def test_a_bailian_trace_is_in_seconds_and_blocks_of_16(sim):
         ([0.5, 1.25, 2], 512, BAILIAN, {"block_tokens": 512}),
         ([0.5, 1.25, 2], 16, {}, {"trace_unit": "s", "block_tokens": 16}),
         ([0, 1000.5, 2000], 512, {}, {}),
+        ([0, 20.5, 41.25], 512, {}, {}),
     ],
 )
 def test_rows_that_speak_against_a_default_need_its_flag(times, block_tokens, marks, flags):

@@ -8,8 +8,10 @@ from llmload.workloads.files.traces import NS_PER_UNIT, USUAL_BLOCK_TOKENS, Trac
 
 #: Times since 1970 in seconds, from 2001 to 2096.
 _UNIX_SECONDS = (1e9, 4e9)
-#: Gaps under this with fractions look like seconds; whole gaps over it look like milliseconds.
-_TELLING_GAP = 100
+#: Times with fractions that lie closer than this would, as milliseconds, be 100 requests a second.
+_GAP_LIKE_SECONDS = 10
+#: Whole times that lie further apart than this would, as seconds, be under a request a minute.
+_GAP_LIKE_MS = 100
 _BLOCK_SIZES = [2**power for power in range(3, 15)]
 #: Ids may cover only a prompt's start. So many different counts do not fit a larger size by chance.
 _TELLING_ID_COUNTS = 3
@@ -51,13 +53,14 @@ def _unit_doubt(trace: Trace, sample: Sequence[TraceRow]) -> tuple[str, str] | N
     is_unix_s = earliest <= trace.first_time < latest
     is_unix_ms = earliest <= trace.first_time / 1000 < latest
     if trace.unit == "ms":
-        if is_unix_s or (trace.has_fractions and 0 < mean_gap < _TELLING_GAP and not is_unix_ms):
+        is_dense = trace.has_fractions and 0 < mean_gap < _GAP_LIKE_SECONDS
+        if is_unix_s or (is_dense and not is_unix_ms):
             cause = "its timestamps look like seconds, not milliseconds"
             return cause, "--trace-unit s (or ms, if they are that)"
         return None
     # BurstGPT's own times are whole seconds, and may be far apart.
     lacks_fractions = trace.format == "Bailian" and not trace.has_fractions
-    if is_unix_ms or (lacks_fractions and mean_gap >= _TELLING_GAP and not is_unix_s):
+    if is_unix_ms or (lacks_fractions and mean_gap >= _GAP_LIKE_MS and not is_unix_s):
         cause = "its timestamps look like milliseconds, not seconds"
         return cause, "--trace-unit ms (or s, if they are that)"
     return None
