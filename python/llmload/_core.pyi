@@ -1,13 +1,15 @@
 from collections.abc import Callable, Sequence
-from typing import final
+from typing import TypeAlias, final
 
 import pyarrow as pa
 
 __all__ = [
     "VERSION",
+    "Block",
     "Client",
     "CoreError",
     "Driver",
+    "Prose",
     "TransportError",
     "no_records",
     "now_ns",
@@ -21,6 +23,19 @@ class CoreError(Exception): ...
 class TransportError(Exception): ...
 
 @final
+class Prose:
+    def __new__(cls, vocabulary: str, seed: int) -> Prose: ...
+    def block(
+        self, tag_key: int, passage_key: int, units: int, variants: int | None, is_trimmed: bool
+    ) -> Block: ...
+
+@final
+class Block:
+    def text(self, conversation: int) -> str: ...
+
+_Piece: TypeAlias = str | Block | int | tuple[str, ...]
+
+@final
 class Client:
     def __new__(cls, spec: str) -> Client: ...
     def fetch(
@@ -32,11 +47,11 @@ class Driver:
     def __new__(cls, client: Client, load: str) -> Driver: ...
     def submit(
         self,
+        turns: Sequence[tuple[str, list[_Piece], int, int | None, int | None, int | None, int]],
         offset_ns: int | None,
-        turns: Sequence[tuple[str, list[str], int, int | None, int | None, int | None, int]],
-        routing_key: int | None = None,
-        tag_words: Sequence[str] | None = None,
-    ) -> None: ...
+        routing_key: int | None,
+        copies: int,
+    ) -> int: ...
     def close(self) -> None: ...
     def begin(self) -> None: ...
     def set_workers(self, workers: int) -> None: ...

@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support import COMMAND, cli, jsonl, refusal
+from support import COMMAND, cli, free_port, jsonl, refusal
 
 
 @pytest.mark.parametrize("heavy", ["numpy", "pyarrow", "llmload._core"])
@@ -14,6 +14,14 @@ def test_help_imports_nothing_heavy(heavy):
     imports = cli("--help", env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
     assert "click" in imports
     assert heavy not in imports
+
+
+def test_run_imports_neither_numpy_nor_pyarrow_before_its_first_probe():
+    unreachable = f"http://127.0.0.1:{free_port()}"
+    imports = cli("run", unreachable, env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
+    assert "llmload.measure.probe" in imports
+    assert "numpy" not in imports
+    assert "pyarrow" not in imports
 
 
 @pytest.mark.timeout(600)

@@ -5,10 +5,9 @@ import sys
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-import psutil
 import pytest
 from llmload.net.address import Address
-from llmload.observe import listeners
+from llmload.observe import listeners, ports
 from llmload.observe.process import find_process
 from support import free_port, tool
 
@@ -80,12 +79,11 @@ def container():
 
 def as_another_user(monkeypatch):
     """Root's sockets show no process, and its files are closed."""
-    connections = [one._replace(pid=None) for one in psutil.net_connections("tcp")]
 
     def closed(_):
         raise PermissionError
 
-    monkeypatch.setattr(psutil, "net_connections", lambda _: connections)
+    monkeypatch.setattr(ports, "open_files", closed)
     monkeypatch.setattr(listeners, "open_files", closed)
 
 

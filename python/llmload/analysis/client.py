@@ -6,26 +6,34 @@ from llmload.analysis.verdict import Summary
 from llmload.model.observation import Meter, MeterSpan
 
 
-def use_between(first: Meter, last: Meter) -> ClientUse:
+def _use_between(first: Meter, last: Meter) -> ClientUse:
     elapsed_ns = max(last.now_ns - first.now_ns, 1)
     stamped_reads = last.stamped_reads - first.stamped_reads
     read_wait_ns = last.read_wait_ns - first.read_wait_ns
     return ClientUse(
         seconds=elapsed_ns / 1e9,
-        cpu_share=(last.cpu_ns - first.cpu_ns) / elapsed_ns / last.workers,
+        cpu_share=last.cpu_share_since(first),
         stalled_s=(last.stalled_ns - first.stalled_ns) / 1e9,
         read_wait_ms=read_wait_ns / stamped_reads / 1e6 if stamped_reads else None,
         workers=last.workers,
     )
 
 
+def _io_of(meter: Meter) -> str | None:
+    """None in a run that did not store it."""
+    if meter.ring_workers:
+        return "mixed" if meter.polling_workers else "io_uring"
+    return "epoll" if meter.polling_workers else None
+
+
 def add_client_use(summary: Summary, meter: MeterSpan | None) -> None:
     if meter is None:
         summary.facts.append(Unknown(ClientUse, NEVER_STORED))
         return
-    use = use_between(meter.first, meter.last)
+    use = _use_between(meter.first, meter.last)
     summary.facts.append(use)
     summary.cell.client_cpu = use.cpu_share
     summary.cell.client_stalled_s = use.stalled_s
     summary.cell.client_read_wait_ms = use.read_wait_ms
     summary.cell.client_workers = use.workers
+    summary.cell.client_io = _io_of(meter.last)

@@ -2,18 +2,19 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from llmload.base.errors import LlmloadError, WriteError
-from llmload.experiments.bench import Experiment
 from llmload.model.events import Event, Listener, ReportNote, RunBegan, ignore
 from llmload.model.info import timestamp
 from llmload.model.settings.common import CommonSettings, Progress
 from llmload.observe.provenance import add_meta
-from llmload.reports.formats import write_reports
 from llmload.reports.progress import StderrProgress
-from llmload.store.run import Run
-from llmload.store.writer import RunWriter
+
+if TYPE_CHECKING:
+    from llmload.experiments.bench import Experiment
+    from llmload.store.run import Run
+    from llmload.store.writer import RunWriter
 
 OwnSettings = TypeVar("OwnSettings", bound=CommonSettings)
 
@@ -44,7 +45,7 @@ def listener_for(progress: Progress) -> Iterator[Listener]:
         yield ignore
 
 
-def conduct(make: Callable[[OwnSettings, Listener], Experiment], settings: OwnSettings) -> Run:
+def conduct(make: Callable[[OwnSettings, Listener], "Experiment"], settings: OwnSettings) -> "Run":
     with listener_for(settings.progress) as listen:
         note_taker = _NoteTaker(listen)
         experiment = make(settings, note_taker)
@@ -53,11 +54,13 @@ def conduct(make: Callable[[OwnSettings, Listener], Experiment], settings: OwnSe
             listen(RunBegan(writer.path, experiment.way_on(writer)))
             with _running(writer, note_taker.notes, experiment.way_on(writer)):
                 experiment.measure_all(writer)
+    from llmload.store.run import Run
+
     return Run(writer.path)
 
 
 @contextmanager
-def _running(writer: RunWriter, notes: list[str], way_on: str) -> Iterator[None]:
+def _running(writer: "RunWriter", notes: list[str], way_on: str) -> Iterator[None]:
     """However the block ends, run.json says how, and the reports are written."""
 
     def save(state: str) -> None:
@@ -66,6 +69,8 @@ def _running(writer: RunWriter, notes: list[str], way_on: str) -> Iterator[None]
         writer.info.add_notes(*notes)
         writer.save_info()
         if state != "running":
+            from llmload.reports.formats import write_reports
+
             write_reports(writer.path)
 
     try:

@@ -1,81 +1,11 @@
-"""The commands that send load."""
+"""The commands that send load, as Python functions."""
 
-from llmload.api.conduct import conduct, listener_for
+from llmload.api.performing import perform_run, perform_search, perform_sweep
 from llmload.api.signatures import command
-from llmload.base.errors import UsageError
-from llmload.experiments.curve import Curve
-from llmload.experiments.resume import with_stored_settings
-from llmload.experiments.search import Search
-from llmload.experiments.sweep import Sweep
-from llmload.model.events import ignore
-from llmload.model.settings.common import CommonSettings
-from llmload.model.settings.config import with_config
-from llmload.model.settings.declare import Arguments
 from llmload.model.settings.load import RunSettings, SearchSettings
 from llmload.model.settings.sweep import SweepSettings
-from llmload.reports.formats import render_document
-from llmload.reports.plan_report import plan_document
 from llmload.store.run import Run
 
-
-def _own_arguments(cls: type[CommonSettings], arguments: Arguments) -> Arguments:
-    """With the config file's values, but for the command line's switches."""
-    given = with_config(cls, arguments)
-    for name, switch in cls.switches.declared().items():
-        # `strict` sets only an exit status. To pass over the others would send unwanted load.
-        if switch.read(given.pop(name, False)) and name != "strict":
-            raise UsageError(
-                f"--config: {switch.key} works only on the command line. Leave it out."
-            )
-    return given
-
-
-def _sweep_settings(arguments: Arguments) -> SweepSettings:
-    return SweepSettings.read(with_stored_settings(_own_arguments(SweepSettings, arguments)))
-
-
-def perform_sweep(arguments: Arguments) -> Run:
-    """Measures prefill and decode speed at each context length and concurrency.
-
-    It writes a run directory, and returns it. A cell that fails is a row with the status
-    `failed`. `LlmloadError` is raised if the server or a setting cannot be used.
-    """
-    return conduct(Sweep, _sweep_settings(arguments))
-
-
-def perform_run(arguments: Arguments) -> Run:
-    """Measures a server under one workload: synthetic, a dataset or a trace.
-
-    It writes a run directory, and returns it. A missed objective is a result, in each cell's
-    `objectives`. `LlmloadError` is raised if the server, a file or a setting cannot be used.
-    """
-    return conduct(Curve, RunSettings.read(_own_arguments(RunSettings, arguments)))
-
-
-def perform_search(arguments: Arguments) -> Run:
-    """Finds the highest load that keeps every objective in `slo`.
-
-    It writes a run directory, and returns it. The answer is in `info["search"]`, whose `best` is
-    None if no load passed. `LlmloadError` is raised if the server, a file or a setting cannot be
-    used.
-    """
-    return conduct(Search, SearchSettings.read(_own_arguments(SearchSettings, arguments)))
-
-
-def dry_run(arguments: Arguments) -> str:
-    """The plan of a sweep, as text. It sends no load."""
-    planned = Sweep(_sweep_settings(arguments), ignore)
-    return render_document(plan_document(planned.info(), planned.plan()), "text")
-
-
-def selftest() -> str:
-    from llmload.experiments.selftest import selftest
-    from llmload.reports.selftest_report import selftest_document
-
-    with listener_for(True) as listen:
-        return render_document(selftest_document(selftest(listen)), "text")
-
-
-sweep = command("sweep", SweepSettings, perform_sweep)
-run = command("run", RunSettings, perform_run)
-search = command("search", SearchSettings, perform_search)
+sweep = command("sweep", SweepSettings, perform_sweep, Run)
+run = command("run", RunSettings, perform_run, Run)
+search = command("search", SearchSettings, perform_search, Run)

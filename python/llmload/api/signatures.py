@@ -55,11 +55,17 @@ def _described(settings: type[Settings]) -> str:
 
 
 def command(
-    name: str, settings: Callable[Parameters, Settings], perform: Callable[[Arguments], Result]
+    name: str,
+    settings: Callable[Parameters, Settings],
+    perform: Callable[[Arguments], Result],
+    result: type[Result] | None = None,
 ) -> Callable[Parameters, Result]:
-    """A function that takes what the class `settings` takes, with the docstring of `perform`."""
+    """A function that takes what the class `settings` takes, with the docstring of `perform`.
+
+    `result` is what that returns, where its annotation is only the name.
+    """
     assert isinstance(settings, type) and issubclass(settings, Settings)
-    signature = _signature(settings, perform.__annotations__["return"])
+    signature = _signature(settings, result or perform.__annotations__["return"])
 
     def function(*positional: Parameters.args, **named: Parameters.kwargs) -> Result:
         return perform(signature.bind(*positional, **named).arguments)

@@ -24,7 +24,7 @@ def sweep(**flags: object) -> None:
 
     URL is an OpenAI-compatible server, by default http://localhost:8000. K is 1,024.
     """
-    from llmload.api.measuring import dry_run, perform_sweep
+    from llmload.api.performing import dry_run, perform_sweep
     from llmload.cli.watch import watch
     from llmload.model.settings.config import with_config
     from llmload.model.settings.sweep import SweepSettings, SweepSwitches
@@ -43,7 +43,7 @@ def sweep(**flags: object) -> None:
 @command_with("load:RunSettings", "common:Switches")
 def run(**flags: object) -> None:
     """Measure a server under one workload: synthetic, a dataset or a trace."""
-    from llmload.api.measuring import perform_run
+    from llmload.api.performing import perform_run
     from llmload.cli.watch import watch_load
     from llmload.model.settings.load import RunSettings
 
@@ -53,7 +53,7 @@ def run(**flags: object) -> None:
 @command_with("load:SearchSettings", "common:Switches")
 def search(**flags: object) -> None:
     """Find the highest load that keeps every --slo."""
-    from llmload.api.measuring import perform_search
+    from llmload.api.performing import perform_search
     from llmload.cli.watch import watch_load
     from llmload.model.settings.load import SearchSettings
 
@@ -63,7 +63,7 @@ def search(**flags: object) -> None:
 @click.command()
 def selftest() -> None:
     """Check what this machine's client can carry, and how exactly it times it (about 20 s)."""
-    from llmload.api.measuring import selftest
+    from llmload.api.performing import selftest
 
     click.echo(selftest(), nl=False)
 

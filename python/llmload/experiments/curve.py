@@ -1,12 +1,16 @@
 """`run`: a cell for each load that was asked for."""
 
+from typing import TYPE_CHECKING
+
 from llmload.base import limits
 from llmload.base.units import show_count, show_duration
 from llmload.experiments import loads
 from llmload.model.events import Listener
 from llmload.model.settings.load import RunSettings
 from llmload.model.spec import ClosedLoop, Replay, Schedule, SendUntil
-from llmload.store.writer import RunWriter
+
+if TYPE_CHECKING:
+    from llmload.store.writer import RunWriter
 
 _DEFAULT_DURATION_S = 30.0
 
@@ -19,7 +23,7 @@ class Curve:
         has_own_end = settings.requests or settings.dataset or settings.trace
         self._duration_s = settings.duration or (None if has_own_end else _DEFAULT_DURATION_S)
 
-    def begin(self) -> RunWriter:
+    def begin(self) -> "RunWriter":
         settings = self._settings
         schedule = loads.open_loop_in_words(settings) if settings.rate else "Closed loop"
         if settings.replays:
@@ -43,7 +47,7 @@ class Curve:
             return [loads.open_loop(settings, rate, cap) for rate in settings.rate]
         return [ClosedLoop(streams) for streams in settings.concurrency or [1]]
 
-    def measure_all(self, writer: RunWriter) -> None:
+    def measure_all(self, writer: "RunWriter") -> None:
         settings = self._settings
         for schedule in self._schedules():
             min_requests = 0
@@ -58,5 +62,5 @@ class Curve:
             )
             self._loads.measure(writer, schedule, stop)
 
-    def way_on(self, writer: RunWriter) -> str:
+    def way_on(self, writer: "RunWriter") -> str:
         return loads.way_on(writer)

@@ -1,20 +1,25 @@
-"""What `run` and `search` share: one workload, measured at one load after another."""
+"""What `run` and `search` share: one workload, measured at one load after another.
+
+What needs numpy or pyarrow is imported only after the probes, which import those as they wait.
+"""
 
 import shlex
+from typing import TYPE_CHECKING
 
 from llmload.base.units import show_count, show_duration
-from llmload.experiments.bench import Bench, describe
 from llmload.measure.calibration import calibrate
-from llmload.measure.cell import raise_if_stopped
 from llmload.measure.rig import set_up
 from llmload.model.cell import Cell, Place
 from llmload.model.events import CellEnded, Listener, Remark, ReportNote
 from llmload.model.settings.load import LoadSettings
 from llmload.model.spec import ClosedLoop, Lane, OpenLoop, Schedule, SendUntil, Spec
 from llmload.protocols.errors import is_too_long
-from llmload.store.writer import RunWriter, check_free
+from llmload.store.folder import check_free
 from llmload.workloads.lanes import open_workload
 from llmload.workloads.sources.base import Outline
+
+if TYPE_CHECKING:
+    from llmload.store.writer import RunWriter
 
 #: Facts for the report, by their headings.
 Method = dict[str, str | None]
@@ -30,7 +35,7 @@ def open_loop_in_words(settings: LoadSettings) -> str:
     return f"Open loop, {open_loop(settings, 1, None).arrivals} arrivals"
 
 
-def way_on(writer: RunWriter) -> str:
+def way_on(writer: "RunWriter") -> str:
     command = shlex.join(["llmload", "analyse", str(writer.path)])
     return f"The requests that had ended are kept. See them with: {command}"
 
@@ -55,8 +60,11 @@ class Loads:
     def _outline(self) -> Outline:
         return self._workload.outline(self.rig.server.context_limit)
 
-    def begin(self, command: str, own_method: Method) -> RunWriter:
+    def begin(self, command: str, own_method: Method) -> "RunWriter":
         calibrate(self.rig, self._listen)
+        from llmload.experiments.bench import describe
+        from llmload.store.writer import RunWriter
+
         # An engine that loads its model on demand knows its limit only now.
         self.outline = self._outline()
         info = describe(self.rig, command)
@@ -90,7 +98,10 @@ class Loads:
         spec = Spec(place=place, lane=lane, stop=stop, price_per_hour=self._settings.price_per_hour)
         return spec.judged_by(self._settings.objectives)
 
-    def measure(self, writer: RunWriter, schedule: Schedule, stop: SendUntil) -> Cell:
+    def measure(self, writer: "RunWriter", schedule: Schedule, stop: SendUntil) -> Cell:
+        from llmload.experiments.bench import Bench
+        from llmload.measure.cell import raise_if_stopped
+
         bench = Bench(self.rig, writer, self._listen)
         cell, seen = bench.measure_and_keep(self._spec(schedule, stop))
         self._cells_measured += 1

@@ -15,10 +15,11 @@ from llmload.model.objectives import AnyObjective, of_a_search, parse_objective
 from llmload.model.observation import Observation
 from llmload.store import reader, recording
 from llmload.store.files import copy_folder, unreadable
+from llmload.store.folder import check_free
 from llmload.store.layout import REPLACED_FOLDER, RUN_FILE, CellFiles
 from llmload.store.lock import is_being_written
 from llmload.store.run import Run, cell_files, cells_of, info_of
-from llmload.store.writer import RunWriter, check_free, in_order
+from llmload.store.writer import RunWriter, in_order
 
 _IMPORTED = "An imported run has no records, so its cells are as they were imported."
 #: Notes that hold only for one analysis start like this, so that the next can replace them.

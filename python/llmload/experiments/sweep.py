@@ -14,8 +14,9 @@ from llmload.model.events import Listener, Remark, ReportNote
 from llmload.model.info import RunInfo
 from llmload.model.plan import Plan
 from llmload.model.settings.sweep import SweepSettings
+from llmload.store.folder import check_free
 from llmload.store.run import Run
-from llmload.store.writer import RunWriter, check_free
+from llmload.store.writer import RunWriter
 
 
 class Sweep:

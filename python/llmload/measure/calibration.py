@@ -38,20 +38,24 @@ def calibrate(rig: Rig, listen: Listener) -> bool:
 
     The first probe also takes the server's start-up cost, so that it is in no sample.
     """
-    throwaway = rig.maker.prompts.write("throwaway", 0).text
+    throwaway = rig.maker.prompts.smallest_text()
     with rig.server.trying_the_model():
         probe = _first_accepted(rig, throwaway)
         _stop_if_unusable(rig, probe)
     if rig.maker.api.counts_by_ids and probe.counted_by != "running":
         rig.maker.api.ids_come = False
         probe = _first_accepted(rig, throwaway)
-    for text in rig.maker.api.refusal_notes():
-        listen(ReportNote(text))
     if probe.outcome != "completed":
         listen(Remark(f"The first request failed: {probe.error}"))
     rig.server.inspect_after_a_request()
 
-    _learn_prompt_sizes(rig, throwaway, probe.prompt_tokens)
+    takes_one_token = _learn_prompt_sizes(rig, throwaway, probe.prompt_tokens)
+    if probe.was_accepted and not takes_one_token:
+        _learn_least_length(rig, throwaway, probe.max_tokens)
+        if rig.maker.api.least_tokens > 1 and not rig.maker.prompts.calibrated:
+            _learn_prompt_sizes(rig, throwaway, probe.prompt_tokens)
+    for text in rig.maker.api.refusal_notes():
+        listen(ReportNote(text))
     counts_alone = bool(rig.local_counter) and not probe.prompt_tokens
     rig.calibration = Calibration(
         template_tokens=rig.maker.prompts.overhead,
@@ -66,18 +70,18 @@ def calibrate(rig: Rig, listen: Listener) -> bool:
 
 
 def _send(rig: Rig, text: str, reply_tokens: int, *, whole: bool = True) -> Probe:
-    return send(rig, rig.maker.turn(Prompt(text, 0), reply_tokens), whole=whole)
+    return send(rig, rig.maker.turn(Prompt([text], 0), reply_tokens), whole=whole)
 
 
 def _first_accepted(rig: Rig, text: str) -> Probe:
     """Sends it until the server takes its fields and its length. If it never does, the first."""
-    sent: list[tuple[int, Probe]] = []
+    sent: list[Probe] = []
 
     def try_request() -> str | None:
         complaints = []
         for length in _THROWAWAY_LENGTHS:
             probe = _send(rig, text, length)
-            sent.append((length, probe))
+            sent.append(probe)
             if not probe.was_refused or is_busy(probe.error_kind):
                 return None
             if probe.error_kind in _MAY_BE_A_FIELD:
@@ -85,18 +89,19 @@ def _first_accepted(rig: Rig, text: str) -> Probe:
         return next(iter(complaints), None)
 
     refusal = negotiate(rig.maker.api, try_request)
-    _, first = sent[0]
+    first = sent[0]
     if refusal and first.error_kind in _BAD_REQUEST:
         raise LlmloadError(
             f"The server refuses even a small request ({refusal}). "
             "Check --endpoint and --extra-body."
         )
-    length, probe = next((one for one in reversed(sent) if not one[1].was_refused), sent[0])
-    if probe.was_accepted:
-        rig.maker.api.least_tokens = least_length(
-            lambda tokens: _send(rig, text, tokens, whole=False).was_refused, length
-        )
-    return probe
+    return next((probe for probe in reversed(sent) if not probe.was_refused), first)
+
+
+def _learn_least_length(rig: Rig, text: str, accepted: int) -> None:
+    rig.maker.api.least_tokens = least_length(
+        lambda tokens: _send(rig, text, tokens, whole=False).was_refused, accepted
+    )
 
 
 def _stop_if_unusable(rig: Rig, probe: Probe) -> None:
@@ -115,8 +120,11 @@ def _stop_if_unusable(rig: Rig, probe: Probe) -> None:
         raise client.unreachable(path, kind, error)
 
 
-def _learn_prompt_sizes(rig: Rig, text: str, size_in_usage: int | None) -> None:
-    """`text` has been sent, and `size_in_usage` is what the reply said of it."""
+def _learn_prompt_sizes(rig: Rig, text: str, size_in_usage: int | None) -> bool:
+    """`text`, the smallest prompt, has been sent, and `size_in_usage` is what the reply said of it.
+
+    Returns whether the server took a request for the shortest reply on the way.
+    """
     prompts = rig.maker.prompts
     limit = rig.server.context_limit or _ASSUMED_LIMIT
 
@@ -129,8 +137,10 @@ def _learn_prompt_sizes(rig: Rig, text: str, size_in_usage: int | None) -> None:
         counted = count_unsent(text)
     if not counted:
         if size_in_usage:
-            _size_prompts(prompts, lambda text: _send(rig, text, 1).prompt_tokens, limit // 4)
-        return
+            _size_prompts(
+                prompts, lambda text: _send(rig, text, 1).prompt_tokens, size_in_usage, limit // 4
+            )
+        return prompts.calibrated
 
     # The count that matters is the one in the usage. A local tokenizer lacks the chat template.
     uncounted = size_in_usage - counted if size_in_usage else 0
@@ -140,7 +150,8 @@ def _learn_prompt_sizes(rig: Rig, text: str, size_in_usage: int | None) -> None:
         return size + uncounted if size else None
 
     prompts.counter = count
-    _size_prompts(prompts, count, limit)
+    _size_prompts(prompts, count, counted + uncounted, limit)
+    return False
 
 
 def _shrinking(size: int) -> list[int]:
@@ -151,9 +162,11 @@ def _shrinking(size: int) -> list[int]:
     return sizes
 
 
-def _size_prompts(prompts: PromptWriter, count: TokenCounter, most_units: int) -> None:
+def _size_prompts(
+    prompts: PromptWriter, count: TokenCounter, smallest: int, most_units: int
+) -> None:
     for units in _shrinking(most_units):
-        prompts.calibrate(count, units)
+        prompts.calibrate(count, smallest, units)
         if prompts.calibrated:
             return
 

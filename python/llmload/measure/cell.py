@@ -54,6 +54,7 @@ def measure(spec: Spec, rig: Rig, recording: Recording, listen: Listener) -> Obs
     except (KeyboardInterrupt, ClientFault) as error:
         stopped_by = error
     _set_ending(course, stopped_by)
+    rig.note_end_of_load(drive.meter)
     rig.next_request_id += drive.meter.started
 
     for text in [*source.notes(drive.meter.conversations), *rig.monitor.notes()]:

@@ -32,6 +32,7 @@ class CoreLoad(Struct, frozen=True, kw_only=True):
     has_tokenizer: bool = False
     workers: int = 1
     max_workers: int = 1
+    may_use_ring: bool = False
 
 
 def usable_cores() -> int:
@@ -68,4 +69,5 @@ def core_load(spec: Spec, rig: Rig) -> CoreLoad:
         tokens_per_chunk=rig.calibration.tokens_per_chunk or 1.0,
         workers=fixed_workers or 1,
         max_workers=fixed_workers or useful_workers,
+        may_use_ring=rig.may_use_ring,
     )

@@ -3,12 +3,11 @@
 import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 import msgspec
-import pyarrow as pa
 
 from llmload._core import CoreError, Driver
-from llmload.analysis.client import use_between
 from llmload.base.cpu import OwnCpu
 from llmload.base.errors import ClientFault
 from llmload.measure.core_load import CoreLoad
@@ -17,6 +16,9 @@ from llmload.model.jobs import Job
 from llmload.model.observation import Meter
 from llmload.net.client import Client
 from llmload.workloads.prompts.writer import TokenCounter
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 TICK_S = 0.025
 #: With no more jobs to make, only progress and Ctrl-C wait for a tick.
@@ -111,7 +113,7 @@ class Drive:
     def _add_workers_if_busy(self) -> None:
         if self.meter.now_ns - self._spell_began.now_ns < _BUSY_SPELL_NS:
             return
-        if use_between(self._spell_began, self.meter).cpu_share > _BUSY_SHARE:
+        if self.meter.cpu_share_since(self._spell_began) > _BUSY_SHARE:
             self._workers = min(2 * self._workers, self.load.max_workers)
             self._driver.set_workers(self._workers)
         self._spell_began = self.meter
@@ -126,7 +128,7 @@ class Drive:
         counts["workers"] = self._workers
         return msgspec.convert(counts, Meter)
 
-    def take_records(self) -> list[pa.RecordBatch]:
+    def take_records(self) -> list["pa.RecordBatch"]:
         """Of the requests that have ended since the last call."""
         # Under a fast load there is always one more, so this stops at those that have ended by now.
         wanted = math.inf if self.has_ended else self.read_meter().ended

@@ -58,10 +58,9 @@ class Feeder:
                 self.has_more = False
                 self._driver.close()
                 return
-            self._driver.submit(job.offset_ns, job.turns, job.routing_key, job.tag_words)
+            queued_bytes += self._driver.submit(*job)
             self._last_offset_ns = job.offset_ns or 0
             queued_jobs += 1
-            queued_bytes += sum(len(piece) for turn in job.turns for piece in turn.pieces)
 
     def _next_job(self) -> Job | None:
         try:

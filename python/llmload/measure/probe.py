@@ -1,6 +1,7 @@
 """Sends one request to learn something of the server. A probe belongs to no cell."""
 
 import time
+from importlib import import_module
 
 import msgspec
 
@@ -12,6 +13,9 @@ from llmload.protocols.errors import is_busy, is_refusal
 
 _BUSY_TRIES = 3
 _BUSY_PAUSE_S = 0.5
+#: These bring numpy and pyarrow, which take about as long to import as a server takes to answer.
+#: So `run` imports neither before its first probe is on its way.
+_IMPORTED_MEANWHILE = ("llmload.store.writer", "llmload.analysis.judge")
 
 
 class Probe(msgspec.Struct):
@@ -29,6 +33,7 @@ class Probe(msgspec.Struct):
     output_tokens: int
     hidden_tokens: int | None
     text_bytes: int
+    max_tokens: int = 0
 
     @property
     def was_accepted(self) -> bool:
@@ -72,7 +77,10 @@ def _send_once(rig: Rig, turn: Turn, whole: bool) -> Probe:
     # A scheduled load does not pause after a failure.
     load = CoreLoad(cell_id="probe", timeout_ns=timeout_ns, scheduled=True)
     with Drive(rig.server.client, load, [Job([turn])]) as drive:
+        for module in _IMPORTED_MEANWHILE:
+            import_module(module)
         while not drive.has_ended and (whole or not drive.meter.tokens):
             drive.tick()
+    rig.note_end_of_load(drive.meter)
     (batch,) = drive.take_records()
     return msgspec.convert(batch.to_pylist()[0], Probe)

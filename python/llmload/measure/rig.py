@@ -1,9 +1,11 @@
 """A server, with what it takes to send it requests."""
 
+import os
 from dataclasses import dataclass, field
 
 from llmload.base import limits
-from llmload.model.observation import Calibration, Conditions
+from llmload.base.errors import UsageError
+from llmload.model.observation import Calibration, Conditions, Meter
 from llmload.model.settings.common import CommonSettings
 from llmload.observe.monitor import Monitor
 from llmload.observe.server import Server, discover
@@ -25,6 +27,8 @@ class Rig:
     maker: RequestMaker
     #: From `--tokenizer`.
     local_counter: TokenCounter | None
+    #: Whether loads read through io_uring, where the system allows it.
+    may_use_ring: bool = True
     calibration: Calibration = field(default_factory=Calibration)
     next_request_id: int = 0
 
@@ -38,16 +42,31 @@ class Rig:
             deployment=self.server.deployment,
         )
 
+    def note_end_of_load(self, meter: Meter) -> None:
+        if meter.completed < meter.started:
+            self.monitor.note_requests_cut()
+
     def timeout_s(self, prompt_tokens: int) -> float:
         """The longest wait for a token."""
         default_s = round(_PATIENCE_S + prompt_tokens / _SLOWEST_PREFILL_TOK_S)
         return self.server.settings.timeout or default_s
 
 
+def _may_use_ring() -> bool:
+    chosen = os.environ.get("LLMLOAD_IO", "")
+    if chosen not in ("", "epoll"):
+        raise UsageError(
+            f"LLMLOAD_IO is {chosen!r}. Set it to epoll, or unset it to have io_uring where "
+            "the system allows that."
+        )
+    return not chosen
+
+
 def set_up(settings: CommonSettings) -> Rig:
     """It sends no load. The user's own files are read first, as their faults need no server."""
     text = Corpus(settings.corpus) if settings.corpus else Prose(settings.seed)
     counter = local_counter(settings.tokenizer) if settings.tokenizer else None
+    may_use_ring = _may_use_ring()
     limits.allow_open_files()
     server = discover(settings)
     address = server.client.address
@@ -59,4 +78,4 @@ def set_up(settings: CommonSettings) -> Rig:
         path_of=lambda route: address.with_query(address.api + route),
     )
     maker = RequestMaker(api, PromptWriter(text, settings.seed))
-    return Rig(server, Monitor(server), maker, counter)
+    return Rig(server, Monitor(server), maker, counter, may_use_ring)

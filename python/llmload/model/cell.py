@@ -218,6 +218,7 @@ class Cell(Struct, kw_only=True):
     client_stalled_s: float | None = None
     client_read_wait_ms: float | None = None
     client_workers: int | None = None
+    client_io: str | None = None
 
     #: The checks that could not be run. None where no check was tried, or none was told apart.
     unchecked: list[Finding] | None = None

@@ -2,13 +2,21 @@
 
 from typing import NamedTuple
 
+from llmload._core import Block
+
+#: A part of a request's body, which the core assembles: text, a block of the core's own prose, the
+#: reply to the conversation's turn of that index, or words to put in a new order in each request.
+Piece = str | Block | int | tuple[str, ...]
+#: More copies than any load can send.
+ENDLESS = 2**62
+
 
 class Turn(NamedTuple):
     """One request. The core takes these fields in this order."""
 
     path: str
-    #: The body. The text of the conversation's reply i goes between pieces i and i + 1.
-    pieces: list[str]
+    #: The body. Its text is JSON.
+    pieces: list[Piece]
     #: The pause after the turn before.
     think_ns: int
     #: What it is meant to be. These three are only copied into its record.
@@ -20,12 +28,12 @@ class Turn(NamedTuple):
 
 
 class Job(NamedTuple):
-    """A conversation, of one turn or more."""
+    """A conversation, of one turn or more. The core takes these fields in this order."""
 
     turns: list[Turn]
     #: When it is due after the clock starts; with none, as soon as a stream is free.
     offset_ns: int | None = None
     #: Jobs with one key ask a router for one replica. A conversation has its number by default.
     routing_key: int | None = None
-    #: In a job of one turn, these go between its two pieces, in another order for each request.
-    tag_words: tuple[str, ...] = ()
+    #: It stands for this many conversations in a row. Their blocks tell them apart.
+    copies: int = 1

@@ -4,13 +4,15 @@
 """
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct
 
-from llmload.model.records import Records
 from llmload.model.server import Deployment, EngineTraits, Sample
 from llmload.model.spec import Spec
+
+if TYPE_CHECKING:
+    from llmload.model.records import Records
 
 #: `unfinished` stays if llmload never got to say more, as after `kill -9`.
 Ending = Literal[
@@ -71,6 +73,8 @@ class Meter(Struct, frozen=True, kw_only=True):
     stamped_reads: int = 0
     read_wait_ns: int = 0
     stalled_ns: int = 0
+    ring_workers: int = 0
+    polling_workers: int = 0
     #: Of the core's threads and of our own in Python; never of a program that called us.
     cpu_ns: int = 0
     workers: int = 1
@@ -78,6 +82,10 @@ class Meter(Struct, frozen=True, kw_only=True):
     @property
     def ended(self) -> int:
         return self.completed + self.failed
+
+    def cpu_share_since(self, first: "Meter") -> float:
+        """The share of its threads' time that the client has used."""
+        return (self.cpu_ns - first.cpu_ns) / max(self.now_ns - first.now_ns, 1) / self.workers
 
 
 class MeterSpan(Struct, frozen=True):
@@ -137,7 +145,7 @@ class Observation:
     conditions: Conditions
     course: Course
     samples: list[Sample]
-    records: Records
+    records: "Records"
     #: What ended the cell early. It is never stored, as its message may quote a user's file.
     stopped_by: BaseException | None = None
 

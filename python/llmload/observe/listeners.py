@@ -3,7 +3,7 @@
 import re
 import socket
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from ipaddress import ip_address
 from pathlib import Path
@@ -12,9 +12,9 @@ from typing import NamedTuple
 import psutil
 
 from llmload.net.address import Address
+from llmload.observe.ports import LISTENING, bound_to, open_files
 
 _CONNECT_TIMEOUT_S = 2
-_LISTENING = "0A"
 #: These hold a port on a container's behalf.
 _CONTAINER_TOOLS = re.compile("docker|podman|conmon|containerd|rootless")
 #: Each engine's program, and the port that it takes unless told otherwise.
@@ -50,7 +50,7 @@ class _Network(NamedTuple):
     def sockets(self) -> list[_Socket]:
         rows = [row.split() for name in ("tcp", "tcp6") for row in self._table(name).splitlines()]
         return [
-            _Socket(int(row[1][-4:], 16), int(row[2][-4:], 16), row[3] == _LISTENING, row[9])
+            _Socket(int(row[1][-4:], 16), int(row[2][-4:], 16), row[3] == LISTENING, row[9])
             for row in rows
             if row[0] != "sl"
         ]
@@ -69,15 +69,6 @@ class _Network(NamedTuple):
                 closed.append(pid)
         # Another user's files are closed to us, but not the commands.
         return _eldest(holders or [pid for pid in closed if _is_engine_on(pid, port)])
-
-
-def open_files(pid: int) -> Iterator[str]:
-    """What has gone is left out. Any other error means that we may not look."""
-    gone = (FileNotFoundError, ProcessLookupError)
-    with suppress(*gone):
-        for link in Path(f"/proc/{pid}/fd").iterdir():
-            with suppress(*gone):
-                yield str(link.readlink())
 
 
 def program_names(argv: list[str]) -> list[str]:
@@ -142,15 +133,12 @@ def _listening_pids(own: set[str], port: int) -> list[int | None]:
     """Those of the sockets that the kernel would choose first. None is another user's."""
     versions = {ip_address(ip).version for ip in own}
     by_closeness: dict[int, list[int | None]] = defaultdict(list)
-    for connection in psutil.net_connections("tcp"):
-        bound = connection.laddr
-        if connection.status != psutil.CONN_LISTEN or not bound or bound.port != port:
-            continue
+    for bound in bound_to(port):
         ip = ip_address(bound.ip)
         if bound.ip in own:
-            by_closeness[0].append(connection.pid)
+            by_closeness[0].append(bound.pid)
         elif ip.is_unspecified:
-            by_closeness[1 if ip.version in versions else 2].append(connection.pid)
+            by_closeness[1 if ip.version in versions else 2].append(bound.pid)
     return by_closeness[min(by_closeness, default=0)]
 
 

@@ -23,6 +23,11 @@ class Monitor:
     def __init__(self, server: Server) -> None:
         self._server = server
         self._never_idle = False
+        self._cut_requests_go_at = 0.0
+
+    def note_requests_cut(self) -> None:
+        """Some of ours did not complete, so the server may still be working on them."""
+        self._cut_requests_go_at = time.monotonic() + _BLIND_WAIT_S
 
     def notes(self) -> list[str]:
         return self._server.notes()
@@ -50,7 +55,7 @@ class Monitor:
         while True:
             counters = self._server.backends.read()
             if counters is None or counters.running is None:
-                time.sleep(_BLIND_WAIT_S)
+                time.sleep(max(self._cut_requests_go_at - time.monotonic(), 0))
                 return
             now = time.monotonic()
             if counters.generated_tokens != generated:

@@ -12,7 +12,7 @@ import psutil
 
 from llmload.base.shell import join_command
 from llmload.net.address import Address
-from llmload.observe import listeners
+from llmload.observe import listeners, ports
 
 #: A port held by one of these leads somewhere else, so this machine may not be the server's.
 _FORWARDERS = re.compile(
@@ -45,7 +45,7 @@ class ServerProcess:
     def gpu_driver(self) -> str | None:
         """`cuda`, `rocm`, `other` or `none`, by its open devices. None if they cannot be seen."""
         try:
-            opened = " ".join(name for pid in self.pids for name in listeners.open_files(pid))
+            opened = " ".join(name for pid in self.pids for name in ports.open_files(pid))
         except OSError:
             return None
         if not opened:

@@ -1,18 +1,13 @@
 """OpenAI's chat and completions routes, with only the fields that this server accepts."""
 
-import json
 from collections.abc import Callable, Sequence
 
 from llmload.base.jsonvalue import JsonObject
 from llmload.model.server import OptionalFields
 from llmload.protocols.constraints import has_grammar
 
-#: Marks where the server's own reply goes in a later turn's body.
-REPLY = "\x00reply\x00"
-_REPLY_IN_JSON = json.dumps(REPLY)[1:-1]
 _CHAT_ROUTE = "/chat/completions"
 _COMPLETIONS_ROUTE = "/completions"
-_encode = json.JSONEncoder(separators=(",", ":")).encode
 
 
 def endpoint_named_by(url_path: str) -> str:
@@ -105,11 +100,6 @@ class OpenAiApi:
     def path(self, body: JsonObject) -> str:
         """A batch file's bodies go each to its own route, whatever the endpoint."""
         return self._chat_path if "messages" in body else self._completions_path
-
-    @staticmethod
-    def pieces(body: JsonObject) -> list[str]:
-        """The body as text, cut where each earlier reply goes."""
-        return _encode(body).split(_REPLY_IN_JSON)
 
     def droppable_fields(self) -> list[str]:
         """Those that we would miss least come first. The user's own are never dropped."""

@@ -100,6 +100,8 @@ def provenance(
         "KV capacity": capacity_text(info.capacity),
         "Token basis": token_basis(cells),
         "Token times": _token_times(cells),
+        "Client I/O": ", ".join(sorted({cell.client_io for cell in cells if cell.client_io}))
+        or None,
         "Proxy": info.proxy,
         "Price": f"{settings.price_per_hour:g} an hour" if settings.price_per_hour else None,
         "Started": info.started,

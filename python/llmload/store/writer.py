@@ -1,7 +1,6 @@
 """A run directory, open for writing. After any crash it holds every cell that had ended."""
 
 import json
-import os
 import shutil
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
@@ -14,46 +13,21 @@ from llmload.base.secrets import map_strings, printable
 from llmload.model.cell import Cell
 from llmload.model.info import RunInfo
 from llmload.store import files, layout, schema
+from llmload.store.folder import DEFAULT_PARENT, check_free, unwritable
 from llmload.store.layout import CellFiles
 from llmload.store.lock import try_lock
 from llmload.store.run import Run, cells_of, info_of
 
-_DEFAULT_PARENT = Path("llmload-runs")
 _PHASES = ("prefill", "decode", "load")
 #: Takes the secrets out of a text.
 Scrub = Callable[[str], str]
 
 
-def check_free(out: Path | None) -> None:
-    """Refuses a folder that holds another run, or cannot be made. It makes nothing."""
-    taken = [name for name in layout.RESERVED_NAMES if out and os.path.lexists(out / name)]
-    if layout.RUN_FILE in taken:
-        raise UsageError(
-            f"{out} already holds a run. Give another --out, or continue a sweep with --resume."
-        )
-    if taken:
-        raise UsageError(
-            f"{out} already holds {taken[0]}, which a run would replace. Give another --out."
-        )
-    path = out or _DEFAULT_PARENT
-    if os.fsencode(path).decode(errors="replace") != str(path):
-        raise _unwritable(path, "its name is not UTF-8")
-    nearest = next(folder for folder in (path, *path.parents) if os.path.lexists(folder))
-    if not nearest.is_dir():
-        raise _unwritable(path, f"{nearest} is not a folder")
-    if not os.access(nearest, os.W_OK | os.X_OK):
-        raise _unwritable(path, f"{nearest} is not writable")
-
-
-def _unwritable(path: Path, cause: object) -> UsageError:
-    return UsageError(f"Cannot write the output folder {path}: {cause}. Give another with --out.")
-
-
 def _new_folder() -> Path:
-    files.make_folder(_DEFAULT_PARENT)
+    files.make_folder(DEFAULT_PARENT)
     stem = datetime.now().strftime("%Y%m%d-%H%M%S")
     for number in count(1):
-        path = _DEFAULT_PARENT / (stem if number == 1 else f"{stem}-{number}")
+        path = DEFAULT_PARENT / (stem if number == 1 else f"{stem}-{number}")
         with suppress(FileExistsError):
             path.mkdir()
             break
@@ -97,7 +71,7 @@ class RunWriter:
             path = out or _new_folder()
             files.make_folder(path)
         except OSError as error:
-            raise _unwritable(out or _DEFAULT_PARENT, error.strerror) from None
+            raise unwritable(out or DEFAULT_PARENT, error.strerror) from None
         with ExitStack() as lock:
             _lock(path, lock)
             writer = cls(path, info, [], scrub, ExitStack())

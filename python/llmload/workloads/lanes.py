@@ -4,7 +4,7 @@ The readers of files are imported only for a file, which spares every other run'
 """
 
 from collections.abc import Callable, Iterator
-from itertools import islice
+from itertools import chain, islice, repeat
 
 from llmload.model.jobs import Job
 from llmload.model.settings.load import LoadSettings
@@ -74,4 +74,5 @@ def scheduled_jobs(spec: Spec, source: Source) -> Iterator[Job]:
     traffic = spec.lane.traffic
     turns = traffic.turns if isinstance(traffic, SyntheticTraffic | DatasetTraffic) else 1
     offsets = offsets_ns(loop, spec.lane.seed, planned_arrivals(loop.rate, stop, turns))
-    return (Job(job.turns, offset) for job, offset in zip(jobs, offsets, strict=False))
+    conversations = chain.from_iterable(repeat(job.turns, job.copies) for job in jobs)
+    return map(Job, conversations, offsets)

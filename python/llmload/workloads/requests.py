@@ -4,7 +4,8 @@ from collections.abc import Iterable, Sequence
 
 from llmload.base.jsonvalue import JsonObject
 from llmload.model.jobs import Turn
-from llmload.protocols.openai import REPLY, OpenAiApi
+from llmload.protocols.gaps import GAP, Filling, pieces_of
+from llmload.protocols.openai import OpenAiApi
 from llmload.workloads.prompts.writer import Prompt, PromptWriter
 
 
@@ -35,18 +36,24 @@ class RequestMaker:
 
     def turn(self, prompt: Prompt, reply_tokens: int, cached_tokens: int | None = None) -> Turn:
         """A request for exactly `reply_tokens`."""
-        own = self.api.prompt_fields(user_says(prompt.text))
-        turn = self.whole_request(own, reply_tokens, forced=True)
+        own = self.api.prompt_fields(user_says(GAP))
+        turn = self.whole_request(own, reply_tokens, [prompt.pieces], forced=True)
         return turn._replace(prompt_tokens=prompt.tokens, cached_tokens=cached_tokens)
 
     def whole_request(
-        self, own: JsonObject, max_tokens: int, *, forced: bool, think_s: float = 0
+        self,
+        own: JsonObject,
+        max_tokens: int,
+        fillings: Iterable[Filling] = (),
+        *,
+        forced: bool,
+        think_s: float = 0,
     ) -> Turn:
         body = self.api.body(own, max_tokens, forced=forced)
         max_tokens = self.api.allowed_length(max_tokens)
         return Turn(
             path=self.api.path(body),
-            pieces=self.api.pieces(body),
+            pieces=pieces_of(body, fillings),
             think_ns=int(think_s * 1e9),
             prompt_tokens=None,
             cached_tokens=None,
@@ -56,19 +63,25 @@ class RequestMaker:
 
     def conversation(
         self,
-        said: Sequence[list[JsonObject]],
+        said: Sequence[list[JsonObject] | Prompt],
         reply_tokens: Iterable[int],
         think_s: float,
         *,
         forced: bool,
         chat_fields: JsonObject | None = None,
     ) -> list[Turn]:
-        """`said` holds the messages that each turn adds. The server's replies go between them."""
+        """`said` holds what each turn adds. The server's replies go between them."""
         history: list[JsonObject] = []
+        fillings: list[Filling] = []
         turns = []
-        for messages, length in zip(said, reply_tokens, strict=False):
-            history += messages
+        for index, (added, length) in enumerate(zip(said, reply_tokens, strict=False)):
+            if isinstance(added, Prompt):
+                history += user_says(GAP)
+                fillings.append(added.pieces)
+            else:
+                history += added
             own = self.api.prompt_fields(history, chat_fields)
-            turns.append(self.whole_request(own, length, forced=forced, think_s=think_s))
-            history.append({"role": "assistant", "content": REPLY})
+            turns.append(self.whole_request(own, length, fillings, forced=forced, think_s=think_s))
+            history.append({"role": "assistant", "content": GAP})
+            fillings.append([index])
         return turns

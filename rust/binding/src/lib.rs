@@ -1,5 +1,7 @@
 //! `llmload._core`: converts arguments, lets go of the GIL and calls the core or the simulator.
 
+mod jobs;
+
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,7 +10,7 @@ use arrow_array::RecordBatch;
 use arrow_pyarrow::PyArrowType;
 use llmload_core::driver;
 use llmload_core::failure::Failure;
-use llmload_core::load::{Intent, Job, Turn};
+use llmload_core::load::Job;
 use llmload_core::panics::{self, Panic};
 use llmload_core::record::batch::to_batch;
 use llmload_core::transport::fetch::fetch;
@@ -16,7 +18,8 @@ use llmload_core::transport::target::Target;
 use llmload_sim::pace::{Pace, Work};
 use pyo3::exceptions::{PyException, PyValueError};
 use pyo3::prelude::*;
-use pyo3::pybacked::PyBackedStr;
+
+use crate::jobs::{Block, Prose, TurnFields, turns_of};
 
 /// It keeps the requests' state on huge pages. A token touches that state once in 20 ms, by when
 /// it has left the TLB.
@@ -62,27 +65,6 @@ fn check_signals() -> PyResult<()> {
 /// Status, location, body, and the times of sending and of receiving.
 type FetchedFields = (u16, Option<String>, Vec<u8>, i64, i64);
 
-type Tokens = Option<i32>;
-type TurnFields = (String, Vec<PyBackedStr>, i64, Tokens, Tokens, Tokens, i64);
-
-fn turn_of(fields: TurnFields) -> Turn {
-    let (path, pieces, think_ns, prompt_tokens, cached_tokens, output_tokens, max_tokens) = fields;
-    Turn {
-        path,
-        pieces: pieces
-            .iter()
-            .map(|piece| piece.as_bytes().to_vec())
-            .collect(),
-        think_ns,
-        intent: Intent {
-            prompt_tokens,
-            cached_tokens,
-            output_tokens,
-        },
-        max_tokens,
-    }
-}
-
 #[pyclass(frozen, module = "llmload._core")]
 struct Client(Arc<Target>);
 
@@ -126,20 +108,19 @@ impl Driver {
         Ok(Self(driver))
     }
 
-    #[pyo3(signature = (offset_ns, turns, routing_key=None, tag_words=None))]
     fn submit(
         &self,
-        offset_ns: Option<i64>,
         turns: Vec<TurnFields>,
+        offset_ns: Option<i64>,
         routing_key: Option<i64>,
-        tag_words: Option<Vec<String>>,
-    ) {
-        self.0.submit(Job {
+        copies: u64,
+    ) -> PyResult<i64> {
+        Ok(self.0.submit(Job {
             offset_ns,
-            turns: turns.into_iter().map(turn_of).collect(),
+            turns: turns_of(turns)?,
             routing_key,
-            tag_words: tag_words.unwrap_or_default(),
-        });
+            copies,
+        }))
     }
 
     fn close(&self) {
@@ -171,7 +152,7 @@ impl Driver {
     }
 
     fn meter(&self) -> HashMap<&'static str, i64> {
-        self.0.meter().read().into_iter().collect()
+        self.0.meter()
     }
 
     /// A load that has a tokenizer needs `count_tokens`.
@@ -221,8 +202,8 @@ fn simulated_steps_ns(speeds: &str, decoding: usize, steps: usize) -> PyResult<V
 mod _core {
     #[pymodule_export]
     use super::{
-        Client, CoreError, Driver, TransportError, no_records, now_ns, simulated_steps_ns,
-        start_simulator,
+        Block, Client, CoreError, Driver, Prose, TransportError, no_records, now_ns,
+        simulated_steps_ns, start_simulator,
     };
 
     #[pymodule_export]

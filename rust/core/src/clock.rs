@@ -19,6 +19,17 @@ pub struct Arrival {
     pub by_kernel: bool,
 }
 
+impl Arrival {
+    /// For a read with no stamp.
+    pub fn read_at(read_ns: i64) -> Self {
+        Self {
+            ns: read_ns,
+            read_ns,
+            by_kernel: false,
+        }
+    }
+}
+
 struct Reading {
     instant: Instant,
     wall_ns: i64,
@@ -69,13 +80,24 @@ pub struct StampConverter {
 }
 
 impl StampConverter {
-    pub fn convert(&mut self, stamp: i64, now: i64) -> Option<i64> {
+    /// Call this after a read, before its stamp is converted.
+    pub fn follow_wall_clock(&mut self, now: i64) {
         let disagreement = wall_ns() - now - self.offset;
         if disagreement.abs() > JUMP_NS {
             let reading = read_both_clocks();
             self.observe(reading.wall_ns - ns_at(reading.instant));
         }
-        self.place(stamp, now)
+    }
+
+    pub fn arrival(&self, stamp: Option<i64>, read_ns: i64) -> Arrival {
+        match stamp.and_then(|stamp| self.place(stamp, read_ns)) {
+            Some(ns) => Arrival {
+                ns,
+                read_ns,
+                by_kernel: true,
+            },
+            None => Arrival::read_at(read_ns),
+        }
     }
 
     fn observe(&mut self, offset: i64) {

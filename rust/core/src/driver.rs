@@ -1,10 +1,10 @@
 //! Runs one load on threads of its own. The caller feeds it jobs and takes its records.
 
-mod crew;
 mod runner;
 #[cfg(test)]
 mod tests;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
 use std::time::Duration;
@@ -12,14 +12,12 @@ use std::{io, thread};
 
 use arrow_array::RecordBatch;
 use parking_lot::Mutex;
-use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 
 pub use crate::driver::runner::Error;
 use crate::driver::runner::Runner;
 use crate::load::{Job, Load};
 use crate::panics::{self, Panic};
 use crate::record::batch::to_batch;
-use crate::record::meter::Meter;
 use crate::schedule::shared::Shared;
 use crate::transport::target::Target;
 
@@ -27,7 +25,6 @@ use crate::transport::target::Target;
 pub struct Driver {
     shared: Arc<Shared>,
     runner: Arc<Runner>,
-    jobs: Mutex<Option<UnboundedSender<Job>>>,
     ended: Mutex<Receiver<Result<(), Error>>>,
 }
 
@@ -36,32 +33,26 @@ impl Driver {
     pub fn new(target: Arc<Target>, load: Load) -> io::Result<Self> {
         let shared = Arc::new(Shared::new(target, load));
         let runner = Arc::new(Runner::new(shared.clone()));
-        let (jobs, queue) = unbounded_channel();
         let (report, ended) = channel();
         let for_thread = runner.clone();
         thread::Builder::new()
             .name("llmload-driver".into())
-            .spawn(move || report.send(for_thread.run(queue)))?;
+            .spawn(move || report.send(for_thread.run()))?;
         Ok(Self {
             shared,
             runner,
-            jobs: Mutex::new(Some(jobs)),
             ended: Mutex::new(ended),
         })
     }
 
-    pub fn submit(&self, job: Job) {
-        if let Some(jobs) = &*self.jobs.lock() {
-            self.shared.meter.queued_jobs.add(1);
-            self.shared.meter.queued_bytes.add(job.bytes());
-            // After the stop rule has ended the load, a job is simply not wanted.
-            let _ = jobs.send(job);
-        }
+    /// Returns the bytes that the job holds while it waits.
+    pub fn submit(&self, job: Job) -> i64 {
+        self.shared.dispatcher.submit(job)
     }
 
     /// No more jobs will come: the load ends when those queued have run.
     pub fn close(&self) {
-        self.jobs.lock().take();
+        self.shared.dispatcher.close();
     }
 
     pub fn begin(&self) {
@@ -70,7 +61,7 @@ impl Driver {
 
     /// Puts more threads to work. They take over streams from the busy ones.
     pub fn set_workers(&self, workers: usize) {
-        self.runner.crew.grow_to(workers);
+        self.runner.wanted_workers.send_replace(workers);
     }
 
     /// Starts no more requests, and lets the open ones finish.
@@ -92,8 +83,11 @@ impl Driver {
         }
     }
 
-    pub fn meter(&self) -> &Meter {
-        &self.shared.meter
+    /// The live counts, by their names.
+    pub fn meter(&self) -> HashMap<&'static str, i64> {
+        let workers = self.shared.crew.working().iter();
+        let reading = self.shared.meter.read(workers.map(|worker| &worker.counts));
+        reading.into_iter().collect()
     }
 
     /// The next batch of the requests that have ended, if there are any. In a load that has a
@@ -103,15 +97,15 @@ impl Driver {
         mut count_tokens: impl FnMut(&str) -> Result<i64, E>,
     ) -> Result<Result<Option<RecordBatch>, E>, Panic> {
         let Shared {
-            load,
-            target,
-            records,
-            ..
+            load, target, crew, ..
         } = &*self.shared;
         panics::catch(|| {
             #[cfg(test)]
             panics::panic_if_asked(load, "taker");
-            let mut taken = records.take(&target.spec.secrets);
+            let queues = crew.working().iter().map(|worker| &worker.records);
+            let longest_waiting = queues.min_by_key(|one| one.oldest_end_ns().unwrap_or(i64::MAX));
+            let taken = longest_waiting.map(|records| records.take(&target.spec.secrets));
+            let mut taken = taken.unwrap_or_default();
             for record in &mut taken {
                 record.seen.count_text(&mut count_tokens)?;
             }

@@ -1,6 +1,7 @@
 //! What is kept of a load: one flat record for each request, and live counts of them all.
 
 pub mod batch;
+pub(crate) mod beat;
 mod cpu;
 mod echo;
 pub mod meter;

@@ -27,7 +27,7 @@ def test_sizes_are_exact_where_they_can_be_counted(name, own_text):
     count = TOKENIZERS[name]
     writer = PromptWriter(Corpus(Path("corpus.txt")) if own_text else Prose(0), 0)
     writer.counter = count
-    writer.calibrate(count, 10_000)
+    writer.calibrate(count, count(writer.smallest_text()), 10_000)
     for size in (300, 301, 1000, 8192, 131_072):
         prompt = writer.write(str(size), size, check=True)
         assert count(prompt.text) == prompt.tokens == size
@@ -38,7 +38,7 @@ def test_sizes_are_exact_where_they_can_be_counted(name, own_text):
 def test_calibration_alone_is_within_the_tolerance(name):
     count = TOKENIZERS[name]
     writer = PromptWriter(Prose(0), 0)
-    writer.calibrate(count, 10_000)
+    writer.calibrate(count, count(writer.smallest_text()), 10_000)
     for size in (200, 1000, 8192, 131_072):
         assert count(writer.write(str(size), size).text) == pytest.approx(size, rel=0.01, abs=16)
 

@@ -1,22 +1,23 @@
 """Sources of text, measured in units: a word with the space before it, or a punctuation mark."""
 
+import json
 import re
 from array import array
-from itertools import accumulate, chain, cycle, islice
+from itertools import cycle, islice
 from pathlib import Path
 from random import Random
-from typing import NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol
 
-import numpy as np
-
+from llmload._core import Block as CoreBlock
+from llmload._core import Prose as CoreProse
 from llmload.base import limits
 from llmload.base.errors import UsageError
 from llmload.base.textfiles import open_text
 from llmload.workloads.prompts import words
 
-T = TypeVar("T")
-#: Enough that a prompt of 256K tokens rarely holds one twice.
-_PARAGRAPHS = 1024
+#: The length of the tag that starts a block.
+TAG_UNITS = 6
+_TAG_WORDS = [f" {noun}" for noun in words.NOUNS]
 _SENTENCES = words.SENTENCES * 7
 _DECKS = {"N": words.NOUNS, "V": words.VERBS, "A": words.ADJECTIVES, "P": words.PREPOSITIONS}
 #: Text with no spaces, as in Chinese, is cut into short runs.
@@ -24,31 +25,30 @@ _CORPUS_UNIT = re.compile(r"\s*(?:[!-~]{1,24}|\S{1,4})")
 _SHORTEST_CORPUS_UNITS = 20
 
 
+class Wanted(NamedTuple):
+    """A block of text: a tag, then a passage. The core's `Prose.block` takes these in this order.
+
+    With the same keys, a shorter block is the start of a longer one.
+    """
+
+    tag_key: int
+    passage_key: int
+    units: int
+    #: It has this many texts, which conversations take in turn. With none, each has its own.
+    variants: int | None
+    #: Whether it lacks the space before its first word.
+    is_trimmed: bool
+
+
 class TextSource(Protocol):
     #: The length of a passage that stands for the whole.
     sample_units: int
     #: Whether every such passage has the same words.
     uniform: bool
+    #: Whether a block can have more than one text.
+    has_variants: bool
 
-    def passage(self, key: int, units: int) -> str:
-        """For one key, a shorter passage is the start of a longer one."""
-
-
-class _Paragraph(NamedTuple):
-    text: str
-    #: Where the text ends after each number of units.
-    ends: "array[int]"
-
-
-def _shuffled(items: list[T], random: Random) -> list[T]:
-    """Several times as fast as `random.shuffle`."""
-    order = np.frombuffer(random.randbytes(4 * len(items)), "<u4").argsort(kind="stable")
-    return [items[index] for index in order.tolist()]
-
-
-def _next_key(key: int) -> int:
-    """A linear congruential generator, whose high bits are the good ones."""
-    return (key * 6364136223846793005 + 1442695040888963407) % 2**64
+    def block(self, wanted: Wanted) -> str | CoreBlock: ...
 
 
 def _units_of(sentence: str) -> list[str]:
@@ -56,53 +56,38 @@ def _units_of(sentence: str) -> list[str]:
 
 
 class Prose:
-    """Sentences of common words.
+    """Sentences of common words, which the core holds and writes into each request.
 
     Every paragraph has the same words in another order, so the token count of one gives that of
     them all, whatever the tokenizer.
     """
 
     uniform = True
+    has_variants = True
 
     def __init__(self, seed: int) -> None:
-        self._seed = seed
-        slots = " ".join(_SENTENCES).split()
-        self.sample_units = len(slots)
-        self._hands = {
-            kind: [f" {word}" for word in islice(cycle(deck), slots.count(kind))]
-            for kind, deck in _DECKS.items()
+        places = " ".join(_SENTENCES).split()
+        self.sample_units = len(places)
+        vocabulary = {
+            "sentences": [_units_of(sentence) for sentence in _SENTENCES],
+            "hands": {
+                kind: [f" {word}" for word in islice(cycle(deck), places.count(kind))]
+                for kind, deck in _DECKS.items()
+            },
+            "tag_words": _TAG_WORDS,
+            "tag_units": TAG_UNITS,
         }
-        self._sentences = [_units_of(sentence) for sentence in _SENTENCES]
-        self._paragraphs: dict[int, _Paragraph] = {}
+        self._prose = CoreProse(json.dumps(vocabulary), seed % 2**64)
 
-    def _write(self, number: int, units: int) -> _Paragraph:
-        random = Random(self._seed * _PARAGRAPHS + number)
-        hands = {kind: _shuffled(hand, random) for kind, hand in self._hands.items()}
-        slots = chain.from_iterable(_shuffled(self._sentences, random))
-        written = [hands[slot].pop() if slot in hands else slot for slot in islice(slots, units)]
-        return _Paragraph("".join(written), array("H", accumulate(map(len, written), initial=0)))
-
-    def _opening(self, number: int, units: int) -> str:
-        """The first `units` of a paragraph. Short prompts do not pay for the rest of it."""
-        paragraph = self._paragraphs.get(number)
-        if paragraph is None or len(paragraph.ends) <= units:
-            paragraph = self._write(number, 2 * units)
-            self._paragraphs[number] = paragraph
-        return paragraph.text[: paragraph.ends[units]]
-
-    def passage(self, key: int, units: int) -> str:
-        pieces = []
-        while units > 0:
-            key = _next_key(key)
-            pieces.append(self._opening((key >> 40) % _PARAGRAPHS, min(units, self.sample_units)))
-            units -= self.sample_units
-        return "".join(pieces)
+    def block(self, wanted: Wanted) -> CoreBlock:
+        return self._prose.block(*wanted)
 
 
 class Corpus:
     """The user's own text, from a place that the key chooses, and round again if it runs out."""
 
     uniform = False
+    has_variants = False
     sample_units = 8192
 
     def __init__(self, path: Path) -> None:
@@ -115,7 +100,12 @@ class Corpus:
                 f"--corpus {path} holds almost no text. Give a file of plain text, a page or more."
             )
 
-    def passage(self, key: int, units: int) -> str:
+    def block(self, wanted: Wanted) -> str:
+        tag = Random(wanted.tag_key).choices(_TAG_WORDS, k=min(wanted.units, TAG_UNITS))
+        text = "".join(tag) + self._passage(wanted.passage_key, wanted.units - TAG_UNITS)
+        return text.lstrip() if wanted.is_trimmed else text
+
+    def _passage(self, key: int, units: int) -> str:
         pieces = []
         start = key % self._units
         while units > 0:

@@ -49,5 +49,7 @@ SENTENCES = [
 OPENING = "Note"
 #: A sweep sends these in another order each time, so that no gateway can replay a stored reply.
 CLOSING_WORDS = (" king", " ship", " lake", " road", " moon", " bird", " fire", " gold")
-ENDING = f". Now write a very long story about this, with{''.join(CLOSING_WORDS)}."
+_LAST_REQUEST = ". Now write a very long story about this, with"
+ENDING = f"{_LAST_REQUEST}{''.join(CLOSING_WORDS)}."
+SHUFFLED_ENDING = (_LAST_REQUEST, CLOSING_WORDS, ".")
 ENDING_UNITS = len(ENDING.split()) + 2

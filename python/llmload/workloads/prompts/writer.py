@@ -7,28 +7,48 @@ from functools import cache
 from hashlib import blake2b
 from typing import NamedTuple
 
+from llmload._core import Block as CoreBlock
+from llmload.model.jobs import ENDLESS, Piece
 from llmload.workloads.prompts import words
-from llmload.workloads.prompts.text import TextSource
+from llmload.workloads.prompts.text import TAG_UNITS, TextSource, Wanted
 
 #: Gives the tokens of a whole prompt, or None if it cannot.
 TokenCounter = Callable[[str], int | None]
-_TAG_UNITS = 6
 _MOST_COUNTS = 16
-_ENDLESS = 2**62
 #: Padding is " a" again and again, cut anywhere.
 _CHARS_PER_PADDING_TOKEN = 2
 
 
 class Prompt(NamedTuple):
-    text: str
+    pieces: Sequence[Piece]
     tokens: int
+
+    @property
+    def text(self) -> str:
+        return _text_of(self.pieces)
+
+    def with_shuffled_ending(self) -> "Prompt":
+        """For one from `PromptWriter.write`."""
+        return Prompt([*self.pieces[:-1], *words.SHUFFLED_ENDING], self.tokens)
 
 
 class Block(NamedTuple):
     """A stretch of a prompt. Blocks of one name have one text, so a cache can share them."""
 
     name: str
-    size: int
+    size: int = ENDLESS
+    #: Conversations take this many texts in turn. With none, each has its own. See `can_vary`.
+    variants: int | None = 1
+
+
+def _text_of(pieces: Sequence[Piece]) -> str:
+    """As the first conversation would send them."""
+    texts = (one.text(0) if isinstance(one, CoreBlock) else str(one) for one in pieces)
+    return "".join(texts)
+
+
+def _key(name: str, secret: bytes) -> int:
+    return int.from_bytes(blake2b(name.encode(), digest_size=8, key=secret).digest(), "little")
 
 
 def _solve(size_at: Callable[[int], int], target: int, guess: int, slope: float, least: int) -> int:
@@ -77,49 +97,61 @@ class PromptWriter:
         return self.counter is not None or self._needs_no_counting
 
     @property
-    def _smallest(self) -> int:
-        return self.overhead + round(_TAG_UNITS * self.tokens_per_unit)
+    def can_vary(self) -> bool:
+        """Whether a block may have many texts: the core can write them, and none needs counting."""
+        return self._text.has_variants and (self.counter is None or self._needs_no_counting)
 
-    def calibrate(self, count: TokenCounter, most_units: int) -> None:
-        """Learns sizes from two prompts that no real one repeats."""
+    @property
+    def _smallest(self) -> int:
+        return self.overhead + round(TAG_UNITS * self.tokens_per_unit)
+
+    def smallest_text(self) -> str:
+        """A prompt that no real one repeats, of a tag alone in the frame."""
+        return _text_of(self._compose([Block("smallest")], TAG_UNITS))
+
+    def calibrate(self, count: TokenCounter, small: int, most_units: int) -> None:
+        """Learns sizes from one more prompt. `small` is the size of `smallest_text`."""
         more_units = min(self._text.sample_units, most_units)
-        small = count(self._compose([Block("calibration", _ENDLESS)], _TAG_UNITS))
-        if not small:
-            return
-        large = count(self._compose([Block("calibration 2", _ENDLESS)], _TAG_UNITS + more_units))
+        large = count(_text_of(self._compose([Block("calibration")], TAG_UNITS + more_units)))
         if large and large > small:
             self.tokens_per_unit = (large - small) / more_units
-            self.overhead = small - round(_TAG_UNITS * self.tokens_per_unit)
+            self.overhead = small - round(TAG_UNITS * self.tokens_per_unit)
             self.calibrated = True
 
-    def block_text(self, name: str, units: int) -> str:
-        digest = blake2b(name.encode(), digest_size=2 * _TAG_UNITS, key=self._nonce).digest()
-        picks = memoryview(digest).cast("H")[: max(units, 0)]
-        tag = "".join([f" {words.NOUNS[pick % len(words.NOUNS)]}" for pick in picks])
-        key = blake2b(name.encode(), digest_size=8, key=self._seed).digest()
-        return tag + self._text.passage(int.from_bytes(key, "little"), units - _TAG_UNITS)
+    def _piece(self, block: Block, units: int, *, is_trimmed: bool = False) -> Piece:
+        keys = _key(block.name, self._nonce), _key(block.name, self._seed)
+        return self._text.block(Wanted(*keys, units, block.variants, is_trimmed))
 
-    def _compose(self, blocks: Sequence[Block], units: int, padding_chars: int = 0) -> str:
+    def _compose(self, blocks: Sequence[Block], units: int, padding_chars: int = 0) -> list[Piece]:
         """`blocks` are sized in units."""
-        pieces = [words.OPENING]
-        for name, size in blocks:
+        pieces: list[Piece] = [words.OPENING]
+        for block in blocks:
             if units > 0:
-                pieces.append(self.block_text(name, min(size, units)))
-                units -= size
+                pieces.append(self._piece(block, min(block.size, units)))
+                units -= block.size
         padding = (" a" * padding_chars)[:padding_chars]
-        return "".join([*pieces, padding, words.ENDING])
+        return [*pieces, padding, words.ENDING]
 
     def write(
-        self, name: str, tokens: int, shared: Sequence[Block] = (), *, check: bool = False
+        self,
+        name: str,
+        tokens: int,
+        shared: Sequence[Block] = (),
+        *,
+        variants: int | None = 1,
+        check: bool = False,
     ) -> Prompt:
-        """`shared` blocks, sized in tokens, come before the prompt's own.
+        """`shared` blocks, sized in tokens, come before the prompt's own, which has `variants`.
 
         With `check`, the size is counted even where it should be exact. A size too small for the
         tag and the ending gives the smallest real prompt.
         """
-        blocks = [Block(block.name, round(block.size / self.tokens_per_unit)) for block in shared]
-        blocks.append(Block(name, _ENDLESS))
-        units = max(_TAG_UNITS, round((tokens - self.overhead) / self.tokens_per_unit))
+        blocks = [
+            Block(block.name, round(block.size / self.tokens_per_unit), block.variants)
+            for block in shared
+        ]
+        blocks.append(Block(name, variants=variants))
+        units = max(TAG_UNITS, round((tokens - self.overhead) / self.tokens_per_unit))
         if self.counter is None or (self._needs_no_counting and not check):
             return Prompt(self._compose(blocks, units), max(tokens, self._smallest))
         return self._fit(blocks, tokens, units, self.counter)
@@ -127,9 +159,10 @@ class PromptWriter:
     def _fit(self, blocks: list[Block], tokens: int, guess: int, count: TokenCounter) -> Prompt:
         @cache
         def size_at(units: int, padding_chars: int) -> int:
-            return count(self._compose(blocks, units, padding_chars)) or max(tokens, self._smallest)
+            text = _text_of(self._compose(blocks, units, padding_chars))
+            return count(text) or max(tokens, self._smallest)
 
-        units = _solve(lambda x: size_at(x, 0), tokens, guess, self.tokens_per_unit, _TAG_UNITS)
+        units = _solve(lambda x: size_at(x, 0), tokens, guess, self.tokens_per_unit, TAG_UNITS)
         missing = tokens - size_at(units, 0)
         padding_chars = 0
         if missing > 0:
@@ -138,11 +171,15 @@ class PromptWriter:
             padding_chars = _solve(lambda x: size_at(units, x), tokens, guess, slope, 0)
         return Prompt(self._compose(blocks, units, padding_chars), size_at(units, padding_chars))
 
-    def write_any_size(self, name: str, tokens: int, shared: Sequence[Block]) -> Prompt:
+    def write_any_size(self, whole: Block, shared: Sequence[Block]) -> Prompt:
         """As `write`, but a very short prompt has no ending, and as much of a tag as fits."""
-        if tokens >= self._smallest:
-            return self.write(name, tokens, shared)
+        if whole.size >= self._smallest:
+            return self.write(whole.name, whole.size, shared, variants=whole.variants)
         frame = self.overhead - round(words.ENDING_UNITS * self.tokens_per_unit)
-        units = max(1, round((tokens - frame) / self.tokens_per_unit))
-        text = words.OPENING + self.block_text(name, units)
-        return Prompt(text, frame + round(units * self.tokens_per_unit))
+        units = max(1, round((whole.size - frame) / self.tokens_per_unit))
+        pieces = [words.OPENING, self._piece(whole, units)]
+        return Prompt(pieces, frame + round(units * self.tokens_per_unit))
+
+    def write_later_turn(self, block: Block) -> Prompt:
+        """It has no frame, and its size is in units."""
+        return Prompt([self._piece(block, block.size, is_trimmed=True)], block.size)

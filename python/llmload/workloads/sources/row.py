@@ -2,17 +2,9 @@
 
 from collections.abc import Callable, Iterator
 
-from llmload.model.jobs import Job, Turn
+from llmload.model.jobs import Job
 from llmload.model.spec import RowTraffic
-from llmload.workloads.prompts.words import CLOSING_WORDS
 from llmload.workloads.requests import RequestMaker
-
-
-def _cut_at_tag(turn: Turn) -> Turn:
-    (body,) = turn.pieces
-    before, tag, after = body.rpartition("".join(CLOSING_WORDS))
-    # --extra-body may have replaced the prompt.
-    return turn._replace(pieces=[before, after]) if tag else turn
 
 
 class RowSource:
@@ -29,10 +21,12 @@ class RowSource:
 
     def jobs(self) -> Iterator[Job]:
         reply_tokens = self._traffic.reply_tokens
-        turns = [_cut_at_tag(self._maker.turn(prompt, reply_tokens)) for prompt in self._prompts]
+        turns = [
+            self._maker.turn(one.with_shuffled_ending(), reply_tokens) for one in self._prompts
+        ]
         # A prompt's first stream has the key that warmed it, in every cell of the row.
         keyed = enumerate(turns * self._traffic.copies, self._traffic.first)
-        return (Job([turn], routing_key=key, tag_words=CLOSING_WORDS) for key, turn in keyed)
+        return (Job([turn], routing_key=key) for key, turn in keyed)
 
     def notes(self, conversations: int) -> list[str]:
         return []

@@ -6,12 +6,12 @@ from random import Random
 
 from llmload.base.errors import UsageError
 from llmload.base.units import show_count
-from llmload.model.jobs import Job, Turn
+from llmload.model.jobs import ENDLESS, Job, Turn
 from llmload.model.lengths import Length
 from llmload.model.settings.load import LoadSettings
 from llmload.model.spec import SyntheticTraffic
 from llmload.workloads.prompts.writer import Block, Prompt
-from llmload.workloads.requests import RequestMaker, user_says
+from llmload.workloads.requests import RequestMaker
 from llmload.workloads.sources.base import DEFAULT_REPLY_TOKENS, NO_LIMIT, Outline
 
 _DEFAULT_PROMPT_TOKENS = 1024
@@ -74,9 +74,25 @@ class SyntheticSource:
         self._maker = maker
         self._random = Random(seed)
         self._has_cut = False
+        lengths_vary = traffic.prompt_tokens.varies or traffic.reply_tokens.varies
+        #: Whether one job can stand for many conversations, so that Python does nothing for each.
+        self._are_alike = maker.prompts.can_vary and not lengths_vary
 
     def jobs(self) -> Iterator[Job]:
-        return (Job(self._conversation(number)) for number in count())
+        if not self._are_alike:
+            yield from (Job(self._conversation(number)) for number in count())
+            return
+        # The first conversation of each group finds its prefix in no cache.
+        groups = self._traffic.prefix_groups
+        yield Job(self._conversation(0), copies=groups)
+        yield Job(self._conversation(groups), copies=ENDLESS)
+
+    def _block(self, part: str, size: int, number: int, variants: int | None = None) -> Block:
+        """Conversation `number`'s, of a block with that many texts, or with one for each."""
+        name = f"{self._traffic.name}/{part}"
+        if self._are_alike:
+            return Block(name, size, variants)
+        return Block(f"{name}/{number % variants if variants else number}", size)
 
     def _reply_length(self) -> int:
         length = self._traffic.reply_tokens
@@ -92,20 +108,17 @@ class SyntheticSource:
         self._has_cut |= tokens < drawn
         shared = []
         if traffic.prefix_tokens:
-            group = number % traffic.prefix_groups
-            shared.append(Block(f"{traffic.name}/group {group}", traffic.prefix_tokens))
-        return self._maker.prompts.write_any_size(f"{traffic.name}/{number}", tokens, shared)
+            shared = [self._block("group", traffic.prefix_tokens, number, traffic.prefix_groups)]
+        return self._maker.prompts.write_any_size(self._block("prompt", tokens, number), shared)
 
     def _conversation(self, number: int) -> list[Turn]:
         traffic = self._traffic
         lengths = [self._reply_length() for _ in range(traffic.turns)]
         prompt = self._first_prompt(number, max(lengths))
-        said = [user_says(prompt.text)]
+        said = [prompt]
         for turn in range(1, traffic.turns):
-            name = f"{traffic.name}/{number}/{turn}"
-            said.append(
-                user_says(self._maker.prompts.block_text(name, traffic.turn_tokens).strip())
-            )
+            block = self._block(f"turn {turn}", traffic.turn_tokens, number)
+            said.append(self._maker.prompts.write_later_turn(block))
         turns = self._maker.conversation(said, lengths, traffic.think_s, forced=True)
 
         prefix_was_sent = number >= traffic.prefix_groups

@@ -177,8 +177,8 @@ class TraceSource:
             shared.append(Block(f"{name}/{digest.hex()}", block_tokens))
             if seen.add(digest) and cached_blocks == index:
                 cached_blocks += 1
-        own_name = f"{name}/line {row.line}"
-        prompt = self._maker.prompts.write_any_size(own_name, row.prompt_tokens, shared)
+        whole = Block(f"{name}/line {row.line}", row.prompt_tokens)
+        prompt = self._maker.prompts.write_any_size(whole, shared)
         if prompt.tokens > row.prompt_tokens:
             self._odd_rows["raised"] += 1
         cached_tokens = min(cached_blocks * block_tokens, prompt.tokens)

@@ -7,7 +7,7 @@ use arrow_array::cast::AsArray;
 use serde_json::json;
 
 use super::*;
-use crate::load::{Intent, Turn};
+use crate::load::{Intent, Piece, Turn};
 
 /// Only a hang takes this long.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -80,16 +80,21 @@ fn load(cell_id: &str) -> Load {
         has_tokenizer: false,
         workers: 1,
         max_workers: 1,
+        may_use_ring: true,
     }
 }
 
-/// The same load on each kind of runtime and each kind of send loop.
-fn every_kind_of_load(cell_id: &str) -> [Load; 4] {
+/// The same load with one worker and several, each kind of send loop and each way of reading.
+fn every_kind_of_load(cell_id: &str) -> impl Iterator<Item = Load> {
     let kinds = [(1, false), (1, true), (3, false), (3, true)];
-    kinds.map(|(max_workers, scheduled)| Load {
-        max_workers,
-        scheduled,
-        ..load(cell_id)
+    kinds.into_iter().flat_map(|(workers, scheduled)| {
+        [true, false].map(|may_use_ring| Load {
+            workers,
+            max_workers: workers,
+            scheduled,
+            may_use_ring,
+            ..load(cell_id)
+        })
     })
 }
 
@@ -101,12 +106,13 @@ fn take(driver: &Driver) -> Result<Option<RecordBatch>, Panic> {
 /// Each turn's prompt holds the replies before it.
 fn conversation(turns: usize) -> Job {
     let turn = |earlier_turns| {
-        let mut pieces = vec![br#"{"prompt":"Tell me a secret. "#.to_vec()];
-        pieces.extend(vec![b" Go on. ".to_vec(); earlier_turns]);
-        pieces[earlier_turns].extend(br#""}"#);
+        let text = |text: &str| Piece::Text(text.into());
+        let mut body = vec![text(r#"{"prompt":"Tell me a secret. "#)];
+        body.extend((0..earlier_turns).flat_map(|turn| [Piece::Reply(turn), text(" Go on. ")]));
+        body.push(text(r#""}"#));
         Turn {
             path: "/v1/completions".to_owned(),
-            pieces,
+            body,
             think_ns: 0,
             intent: Intent::default(),
             max_tokens: 1,
@@ -114,7 +120,9 @@ fn conversation(turns: usize) -> Job {
     };
     Job {
         turns: (0..turns).map(turn).collect(),
-        ..Job::default()
+        offset_ns: None,
+        routing_key: None,
+        copies: 1,
     }
 }
 
@@ -156,12 +164,12 @@ fn the_meter_counts_conversations_apart_from_their_turns() {
             &[conversation(3), conversation(0), conversation(1)],
         );
         let meter = driver.meter();
-        assert_eq!(meter.conversations.get(), 2);
-        assert_eq!(meter.completed.get(), 4);
-        assert_eq!(meter.ended_tokens.get(), 4);
-        assert!(meter.cpu.used_ns() > 0);
-        assert_eq!(take(&driver).unwrap().unwrap().num_rows(), 4);
-        assert!(take(&driver).unwrap().is_none());
+        assert_eq!(meter["conversations"], 2);
+        assert_eq!(meter["completed"], 4);
+        assert_eq!(meter["ended_tokens"], 4);
+        assert!(meter["cpu_ns"] > 0);
+        let batches = std::iter::from_fn(|| take(&driver).unwrap());
+        assert_eq!(batches.map(|batch| batch.num_rows()).sum::<usize>(), 4);
     }
 }
 
@@ -212,10 +220,10 @@ fn a_panic_in_take_is_an_error() {
 fn a_cancelled_request_is_no_error() {
     for load in every_kind_of_load("cell") {
         let driver = start(hang_after_a_token, load, &[conversation(1)]);
-        while driver.meter().tokens.get() == 0 {
+        while driver.meter()["tokens"] == 0 {
             assert!(!driver.wait(Duration::from_millis(1)).unwrap());
         }
-        assert_eq!(driver.meter().ended_tokens.get(), 0);
+        assert_eq!(driver.meter()["ended_tokens"], 0);
         driver.cancel();
         assert!(driver.wait(PATIENCE).unwrap());
         let batch = take(&driver).unwrap().unwrap();
@@ -248,4 +256,73 @@ fn neither_an_echoed_prompt_nor_its_history_is_stored() {
     let batch = take(&driver).unwrap().unwrap();
     let expected = r#"HTTP 400: cannot read {"prompt":"<prompt>. "}"#;
     assert_eq!(texts(&batch, "error"), ["", expected]);
+}
+
+#[test]
+fn a_job_is_sent_as_often_as_its_copies_and_the_stop_rule_allow() {
+    for (copies, max_requests, expected) in [(7, None, 7), (u64::MAX, Some(20), 20)] {
+        for load in every_kind_of_load("cell") {
+            let job = Job {
+                copies,
+                ..conversation(1)
+            };
+            let load = Load {
+                streams: Some(4),
+                max_requests,
+                ..load
+            };
+            let meter = run(complete, load, &[job]).meter();
+            assert_eq!(meter["completed"], expected);
+            assert_eq!(meter["conversations"], expected);
+        }
+    }
+}
+
+#[test]
+fn a_new_worker_takes_over_its_share_of_the_open_requests() {
+    const STREAMS: usize = 6;
+    let drip: Script = |_, socket| {
+        socket.write_all(HEAD.as_bytes())?;
+        loop {
+            socket.write_all(TOKEN.as_bytes())?;
+            thread::sleep(Duration::from_millis(2));
+        }
+    };
+    for may_use_ring in [true, false] {
+        let load = Load {
+            streams: Some(STREAMS),
+            max_workers: 3,
+            may_use_ring,
+            ..load("cell")
+        };
+        let mut job = conversation(1);
+        job.copies = STREAMS as u64;
+        job.turns[0].max_tokens = 1_000_000;
+        let driver = start(drip, load, &[job]);
+        let wait_until = |expected: &[i64]| {
+            let decoding = || {
+                let workers = driver.shared.crew.working().iter();
+                workers.map(|worker| worker.heart.decoding.get())
+            };
+            let began = std::time::Instant::now();
+            while !decoding().eq(expected.iter().copied()) {
+                assert!(!driver.wait(Duration::from_millis(1)).unwrap());
+                assert!(began.elapsed() < PATIENCE);
+            }
+        };
+        wait_until(&[6]);
+        driver.set_workers(3);
+        wait_until(&[2, 2, 2]);
+        for worker in driver.shared.crew.working() {
+            let before = worker.counts.tokens.get();
+            while worker.counts.tokens.get() == before {
+                assert!(!driver.wait(Duration::from_millis(1)).unwrap());
+            }
+        }
+        driver.cancel();
+        assert!(driver.wait(PATIENCE).unwrap());
+        let meter = driver.meter();
+        assert_eq!((meter["started"], meter["failed"]), (6, 0));
+        assert_eq!(meter["ended_tokens"], meter["tokens"]);
+    }
 }

@@ -1,19 +1,9 @@
-//! Live counts of a running load, and the client's watch on its own lateness.
+//! Live counts of a running load. Those that every token adds to are kept apart for each worker.
 
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
-use std::time::Duration;
 
 use crate::clock::now_ns;
 use crate::record::cpu::CpuTime;
-
-const BEAT: Duration = Duration::from_millis(10);
-/// A beat later than this is a stall, not scheduling jitter.
-const STALL_NS: i64 = 20_000_000;
-/// With fewer streams than this, wake-ups are too rare to be worth gathering.
-const NAP_FROM_STREAMS: i64 = 64;
-/// A nap is well under one stream's gap between tokens, so that no two of them share a read.
-const NAPS_IN_A_TOKEN_GAP: i64 = 16;
-const MAX_NAP_NS: i64 = 1_000_000;
 
 #[derive(Default)]
 pub struct Count(AtomicI64);
@@ -22,6 +12,16 @@ impl Count {
     /// Returns the value before.
     pub fn add(&self, amount: i64) -> i64 {
         self.0.fetch_add(amount, Relaxed)
+    }
+
+    /// A cheaper `add`, for a count that only one thread changes.
+    pub fn add_alone(&self, amount: i64) {
+        self.set(self.get() + amount);
+    }
+
+    /// Returns the value before.
+    pub fn raise_to(&self, value: i64) -> i64 {
+        self.0.fetch_max(value, Relaxed)
     }
 
     pub fn set(&self, value: i64) {
@@ -33,29 +33,26 @@ impl Count {
     }
 }
 
-/// Declares the counts once, as fields and as the names that a reading gives them.
-macro_rules! meter {
-    ($($(#[$doc:meta])* $name:ident),*) => {
+/// Declares counts once, as fields and as the names that a reading gives them.
+macro_rules! counts {
+    ($(#[$about:meta])* $counts:ident { $($(#[$doc:meta])* $name:ident,)* }) => {
+        $(#[$about])*
         #[derive(Default)]
-        pub struct Meter {
-            pub(crate) cpu: CpuTime,
-            last_beat_ns: Count,
+        // No two sets share a cache line.
+        #[repr(align(128))]
+        pub struct $counts {
             $($(#[$doc])* pub $name: Count),*
         }
 
-        impl Meter {
-            pub fn read(&self) -> Vec<(&'static str, i64)> {
-                vec![
-                    ("now_ns", now_ns()),
-                    ("cpu_ns", self.cpu.used_ns()),
-                    $((stringify!($name), self.$name.get())),*
-                ]
+        impl $counts {
+            fn named(&self) -> Vec<(&'static str, i64)> {
+                vec![$((stringify!($name), self.$name.get())),*]
             }
         }
     };
 }
 
-meter!(
+counts!(LoadCounts {
     /// When the clock started; 0 while connections are still opening.
     start_ns,
     queued_jobs,
@@ -73,104 +70,52 @@ meter!(
     streams_heard,
     /// The part of `tokens` in requests that have ended. It is read first, so it is never more.
     ended_tokens,
-    tokens,
-    /// Tokens after each request's first read, and the sum of the gaps before them. Their ratio is
-    /// the speed of a stream, whatever the moment of reading it.
-    paced_tokens,
-    paced_ns,
-    /// Reads that brought tokens, and how many of them had a kernel stamp.
-    reads,
-    stamped_reads,
-    /// The sum, over those reads, of how long the bytes waited for us.
-    read_wait_ns,
-    /// The time in which the event loop was not running when it should have been.
+    /// The time in which some worker was not running when it should have been.
     stalled_ns,
-    nap_ns
+    /// When the last such time ended.
+    stalled_until_ns,
+    /// The workers that read through io_uring, and those that do not.
+    ring_workers,
+    polling_workers,
+});
+
+counts!(
+    /// Only its worker's thread adds to these.
+    WorkerCounts {
+        tokens,
+        /// Tokens after each request's first read, and the sum of the gaps before them. Their
+        /// ratio is the speed of a stream, whatever the moment of reading it.
+        paced_tokens,
+        paced_ns,
+        /// Reads that brought tokens, and how many of them had a kernel stamp.
+        reads,
+        stamped_reads,
+        /// The sum, over those reads, of how long the bytes waited for us.
+        read_wait_ns,
+    }
 );
 
-/// The counts at one end of a beat.
-struct Mark {
-    ns: i64,
-    reads: i64,
-    stamped_reads: i64,
+#[derive(Default)]
+pub(crate) struct Meter {
+    pub cpu: CpuTime,
+    pub load: LoadCounts,
 }
 
 impl Meter {
-    /// Runs for as long as the load does. With `may_nap`, it also sets how long the loop may rest.
-    pub(crate) async fn watch(&self, may_nap: impl Fn() -> bool) {
-        loop {
-            let before = self.mark();
-            tokio::time::sleep(BEAT).await;
-            let after = self.mark();
-            self.beat(after.ns);
-            if after.reads > before.reads {
-                let nap_ns = if may_nap() {
-                    self.harmless_nap_ns(&before, &after)
-                } else {
-                    0
-                };
-                self.nap_ns.set(nap_ns);
+    /// Every count by its name, with the workers' own summed.
+    pub fn read<'a>(
+        &self,
+        workers: impl Iterator<Item = &'a WorkerCounts>,
+    ) -> Vec<(&'static str, i64)> {
+        let mut reading = vec![("now_ns", now_ns()), ("cpu_ns", self.cpu.used_ns())];
+        reading.extend(self.load.named());
+        let mut sums = WorkerCounts::default().named();
+        for worker in workers {
+            for ((_, sum), (_, count)) in sums.iter_mut().zip(worker.named()) {
+                *sum += count;
             }
         }
-    }
-
-    fn mark(&self) -> Mark {
-        Mark {
-            ns: now_ns(),
-            reads: self.reads.get(),
-            stamped_reads: self.stamped_reads.get(),
-        }
-    }
-
-    /// Notes a stall since the last beat. The end of the load is a beat too: the reads that
-    /// follow a stall can end it before the watcher wakes.
-    pub(crate) fn beat(&self, now_ns: i64) {
-        let last_beat_ns = self.last_beat_ns.0.swap(now_ns, Relaxed);
-        let start_ns = self.start_ns.get();
-        // Handshakes before the clock starts delay nothing that is measured.
-        let late_ns = now_ns - last_beat_ns.max(start_ns) - BEAT.as_nanos() as i64;
-        if start_ns > 0 && late_ns > STALL_NS {
-            self.stalled_ns.add(late_ns);
-        }
-    }
-
-    fn harmless_nap_ns(&self, before: &Mark, after: &Mark) -> i64 {
-        let streams = self.decoding.get();
-        let reads = after.reads - before.reads;
-        let all_were_stamped = after.stamped_reads - before.stamped_reads == reads;
-        if streams < NAP_FROM_STREAMS || !all_were_stamped {
-            return 0;
-        }
-        let token_gap_ns = streams * (after.ns - before.ns) / reads;
-        (token_gap_ns / NAPS_IN_A_TOKEN_GAP).min(MAX_NAP_NS)
-    }
-
-    /// Lets several sockets become ready before the loop wakes. A wake-up costs more than a read,
-    /// and a kernel stamp does not move while its bytes wait.
-    pub(crate) fn nap(&self) {
-        if self.decoding.get() >= NAP_FROM_STREAMS {
-            std::thread::sleep(Duration::from_nanos(self.nap_ns.get() as u64));
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    const MS: i64 = 1_000_000;
-
-    #[test]
-    fn a_late_beat_is_a_stall_from_the_moment_that_the_clock_started() {
-        let meter = Meter::default();
-        meter.beat(1000 * MS);
-        assert_eq!(meter.stalled_ns.get(), 0, "still connecting");
-
-        meter.start_ns.set(2000 * MS);
-        meter.beat(2510 * MS);
-        assert_eq!(meter.stalled_ns.get(), 500 * MS);
-
-        meter.beat(2525 * MS);
-        assert_eq!(meter.stalled_ns.get(), 500 * MS, "only jitter");
+        reading.extend(sums);
+        reading
     }
 }

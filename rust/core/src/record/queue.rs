@@ -4,9 +4,9 @@ use std::collections::VecDeque;
 
 use parking_lot::Mutex;
 
-use crate::load::Request;
 use crate::record::Record;
 use crate::record::sanitize::sanitize;
+use crate::request::{Request, length_of};
 
 /// Bounds on one batch, which keep the memory of whoever reads it flat.
 const BATCH_CHUNKS: usize = 100_000;
@@ -21,6 +21,18 @@ struct Filed {
     request: Option<Request>,
 }
 
+impl Filed {
+    fn body(&self) -> Option<Vec<&[u8]>> {
+        Some(self.request.as_ref()?.body(self.record.ticket.request_id))
+    }
+
+    fn into_sanitized(mut self, secrets: &[String]) -> Record {
+        let body = self.body().map(|slices| slices.concat());
+        sanitize(&mut self.record.seen, body.as_deref(), secrets);
+        self.record
+    }
+}
+
 #[derive(Default)]
 pub struct RecordQueue(Mutex<VecDeque<Filed>>);
 
@@ -32,6 +44,11 @@ impl RecordQueue {
         self.0.lock().push_back(Filed { record, request });
     }
 
+    /// When the record that has waited longest ended.
+    pub fn oldest_end_ns(&self) -> Option<i64> {
+        Some(self.0.lock().front()?.record.end_ns)
+    }
+
     /// The oldest records, as many as make one batch.
     pub fn take(&self, secrets: &[String]) -> Vec<Record> {
         let batch: Vec<_> = {
@@ -39,15 +56,7 @@ impl RecordQueue {
             let length = batch_length(&queue);
             queue.drain(..length).collect()
         };
-        let sanitized = batch.into_iter().map(
-            |Filed {
-                 mut record,
-                 request,
-             }| {
-                sanitize(&mut record.seen, request.as_ref(), secrets);
-                record
-            },
-        );
+        let sanitized = batch.into_iter().map(|filed| filed.into_sanitized(secrets));
         sanitized.collect()
     }
 }
@@ -57,7 +66,7 @@ fn batch_length(queue: &VecDeque<Filed>) -> usize {
     let mut request_bytes = 0;
     for (length, filed) in (1..).zip(queue) {
         chunks += filed.record.seen.chunk_ns.len();
-        request_bytes += filed.request.as_ref().map_or(0, Request::body_bytes);
+        request_bytes += filed.body().map_or(0, |slices| length_of(&slices));
         if length == BATCH_RECORDS || chunks >= BATCH_CHUNKS || request_bytes >= BATCH_REQUEST_BYTES
         {
             return length;

@@ -1,7 +1,6 @@
 //! Makes a server's texts fit to store: no secret, no prompt, no control character, and bounded.
 
 use crate::failure::Failure;
-use crate::load::Request;
 use crate::record::echo::hide_echoes;
 use crate::wire::observed::Observed;
 
@@ -11,8 +10,10 @@ const MAX_TEXT_CHARS: usize = 600;
 /// read of a refusal, so that half a secret at the end of that is dropped too.
 const MAX_SEARCHED_BYTES: usize = 8 << 10;
 
+/// `body` is the request's, where the server's words may echo it.
+///
 /// Secrets go first and the cut comes last, so that neither a secret nor an echo is left in part.
-pub fn sanitize(seen: &mut Observed, request: Option<&Request>, secrets: &[String]) {
+pub fn sanitize(seen: &mut Observed, body: Option<&[u8]>, secrets: &[String]) {
     for text in [&mut seen.response_id, &mut seen.finish_reason]
         .into_iter()
         .flatten()
@@ -20,12 +21,12 @@ pub fn sanitize(seen: &mut Observed, request: Option<&Request>, secrets: &[Strin
         *text = short_and_printable(&hide_secrets(text, secrets));
     }
     if let Some(failure) = &mut seen.failure {
-        failure.message = short_and_printable(&safe_message(failure, request, secrets));
+        failure.message = short_and_printable(&safe_message(failure, body, secrets));
     }
 }
 
-fn safe_message(failure: &Failure, request: Option<&Request>, secrets: &[String]) -> String {
-    let (Some(quote_start), Some(request)) = (failure.quote_start, request) else {
+fn safe_message(failure: &Failure, body: Option<&[u8]>, secrets: &[String]) -> String {
+    let (Some(quote_start), Some(body)) = (failure.quote_start, body) else {
         return hide_secrets(&failure.message, secrets);
     };
     let (introduction, quote) = failure.message.split_at(quote_start);
@@ -34,10 +35,9 @@ fn safe_message(failure: &Failure, request: Option<&Request>, secrets: &[String]
     if let Some(end) = past_the_end {
         quote.replace_range(end.., "...");
     }
-    let body = request.body().collect::<Vec<_>>().concat();
     [
         introduction,
-        &hide_echoes(&quote, &String::from_utf8_lossy(&body)),
+        &hide_echoes(&quote, &String::from_utf8_lossy(body)),
     ]
     .concat()
 }
@@ -64,31 +64,17 @@ fn short_and_printable(text: &str) -> String {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
-
     use super::*;
     use crate::failure::Kind;
-    use crate::load::{Intent, Job, Turn};
 
     fn stored(quote: &str, prompt: &str) -> String {
         let body = format!(r#"{{"prompt":"{prompt}"}}"#);
-        let turn = Turn {
-            path: String::new(),
-            pieces: vec![body.into_bytes()],
-            think_ns: 0,
-            intent: Intent::default(),
-            max_tokens: 1,
-        };
-        let request = Request::first_of(Arc::new(Job {
-            turns: vec![turn],
-            ..Job::default()
-        }));
         let failure = Some(Kind::Status.quoting("HTTP 413: ", quote));
         let mut seen = Observed {
             failure,
             ..Observed::default()
         };
-        sanitize(&mut seen, request.as_ref(), &["sk-123".to_owned()]);
+        sanitize(&mut seen, Some(body.as_bytes()), &["sk-123".to_owned()]);
         seen.failure.unwrap().message
     }
 

@@ -1,7 +1,7 @@
 //! One request and its reply, on one connection.
 
 use std::future::poll_fn;
-use std::io;
+use std::io::{self, IoSlice};
 use std::pin::pin;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -10,8 +10,9 @@ use tokio::time::{Instant, sleep, timeout};
 
 use crate::clock::{self, Arrival, now_ns};
 use crate::failure::{Failure, Kind};
-use crate::load::Request;
 use crate::record::{Record, Ticket};
+use crate::request::{Request, length_of};
+use crate::schedule::crew::Worker;
 use crate::schedule::rules::is_keep_alive_race;
 use crate::schedule::shared::Shared;
 use crate::schedule::streams::Stream;
@@ -25,6 +26,8 @@ const BODY_END_NS: i64 = 200_000_000;
 /// Dropping it files its record, so a request that is cancelled or panics is recorded too.
 pub struct Exchange<'a> {
     shared: &'a Shared,
+    /// The one whose thread runs it.
+    worker: &'a Worker,
     request: &'a Request,
     ticket: Ticket,
     reply: Reply,
@@ -50,6 +53,7 @@ pub enum Ended {
 impl<'a> Exchange<'a> {
     pub fn new(
         shared: &'a Shared,
+        worker: &'a Worker,
         request: &'a Request,
         ticket: Ticket,
         stream: &'a mut Stream,
@@ -62,6 +66,7 @@ impl<'a> Exchange<'a> {
         };
         Self {
             shared,
+            worker,
             request,
             ticket,
             reply: Reply::new(expected),
@@ -71,6 +76,10 @@ impl<'a> Exchange<'a> {
             metered_ns: 0,
             stream,
         }
+    }
+
+    pub fn worker_index(&self) -> usize {
+        self.worker.index
     }
 
     pub async fn run(&mut self) -> Ended {
@@ -91,7 +100,7 @@ impl<'a> Exchange<'a> {
 
     async fn attempt(&mut self) -> Result<(), Failure> {
         let own = self.stream.link.take().and_then(|link| link.if_open());
-        let mut idle = own.or_else(|| self.shared.pool.take());
+        let mut idle = own.or_else(|| self.shared.crew.idle_link(self.worker));
         loop {
             let reused = idle.is_some();
             // Cold futures are boxed, to keep small the state that each token touches.
@@ -119,21 +128,23 @@ impl<'a> Exchange<'a> {
     /// Returns the time of sending.
     async fn send(&mut self, link: &mut Link) -> Result<i64, Failure> {
         let path = &self.request.turn().path;
-        let body_bytes = Some(self.request.body_bytes());
-        let routing_key = self.request.routing_key(self.ticket.conversation);
-        let head = self
-            .shared
-            .target
-            .request_head(path, body_bytes, routing_key);
-        link.queue(head.as_bytes()).map_err(cut_short)?;
-        for piece in self.request.body() {
-            link.queue(piece).map_err(cut_short)?;
-        }
-        let sent_ns = now_ns();
-        // A request that is sent again has been waiting since the first time.
-        self.ticket.sent_ns.get_or_insert(sent_ns);
+        let body = self.request.body(self.ticket.request_id);
+        let head = self.shared.target.request_head(
+            path,
+            Some(length_of(&body)),
+            self.request.routing_key(),
+        );
+        let whole = [head.as_bytes()].into_iter().chain(body);
+        let mut slices: Vec<_> = whole.map(IoSlice::new).collect();
+        let mut sent_ns = 0;
+        let note_time = || {
+            sent_ns = now_ns();
+            // A request that is sent again has been waiting since the first time.
+            self.ticket.sent_ns.get_or_insert(sent_ns);
+        };
         let limit = Duration::from_nanos(self.shared.load.timeout_ns as u64);
-        match timeout(limit, link.flush()).await {
+        match timeout(limit, link.send(&mut slices, note_time)).await {
+            Ok(Err(error)) if sent_ns == 0 => Err(cut_short(error)),
             // A server may refuse before it has read the body. Its answer says more than the
             // write's error.
             Ok(_) => Ok(sent_ns),
@@ -145,7 +156,13 @@ impl<'a> Exchange<'a> {
         let mut deadline_ns = self.deadline_after(sent_ns);
         let mut alarm = pin!(sleep(clock::until(deadline_ns)));
         let mut awaits_body_end = false;
+        // How many workers there were when the request last found itself at home.
+        let mut settled_among = 0;
         while !self.reply.is_over() {
+            let working = self.shared.crew.working().len();
+            if settled_among != working && self.go_home(link).await.map_err(cut_short)? {
+                settled_among = working;
+            }
             let read = poll_fn(|cx| {
                 self.reply.prefetch();
                 link.poll_receive(cx, &mut |bytes, arrival| {
@@ -181,6 +198,27 @@ impl<'a> Exchange<'a> {
         Ok(())
     }
 
+    /// Has the stream's own worker run the request and read its connection. Returns false if that
+    /// must wait until after the next read.
+    async fn go_home(&mut self, link: &mut Link) -> io::Result<bool> {
+        let home = self.shared.home_of(self.stream, self.worker);
+        let needs_new_reader = !link.is_read_by(home.index);
+        if needs_new_reader && !link.try_leave_worker()? {
+            return Ok(false);
+        }
+        if home.index != self.worker.index {
+            let is_decoding = i64::from(self.metered_tokens > 0);
+            self.worker.heart.decoding.add(-is_decoding);
+            home.heart.decoding.add(is_decoding);
+            self.worker = home;
+            Box::pin(home.take_over()).await;
+        }
+        if needs_new_reader {
+            link.join_worker(home.index, home.ring.get())?;
+        }
+        Ok(true)
+    }
+
     fn deadline_after(&self, ns: i64) -> i64 {
         ns.saturating_add(self.shared.load.timeout_ns)
     }
@@ -192,27 +230,30 @@ impl<'a> Exchange<'a> {
 
     /// Tells the meter of the tokens in the last read, and says whether there were any.
     fn meter_tokens(&mut self, arrival: Arrival) -> bool {
-        let meter = &self.shared.meter;
         let new_tokens = self.reply.seen().output_tokens - self.metered_tokens;
         if new_tokens <= 0 {
             return false;
         }
         #[cfg(test)]
         crate::panics::panic_if_asked(&self.shared.load, "request");
+        let counts = &self.worker.counts;
         if self.metered_tokens == 0 {
+            let meter = &self.shared.meter.load;
+            self.worker.heart.decoding.add(1);
             meter.decoding.add(1);
-            meter.streams_heard.add(i64::from(!self.stream.heard));
-            self.stream.heard = true;
+            if !std::mem::replace(&mut self.stream.heard, true) {
+                meter.streams_heard.add(1);
+            }
         } else {
-            meter.paced_tokens.add(new_tokens);
-            meter.paced_ns.add(arrival.ns - self.metered_ns);
+            counts.paced_tokens.add_alone(new_tokens);
+            counts.paced_ns.add_alone(arrival.ns - self.metered_ns);
         }
         self.metered_tokens += new_tokens;
         self.metered_ns = arrival.ns;
-        meter.tokens.add(new_tokens);
-        meter.reads.add(1);
-        meter.stamped_reads.add(i64::from(arrival.by_kernel));
-        meter.read_wait_ns.add(arrival.read_ns - arrival.ns);
+        counts.tokens.add_alone(new_tokens);
+        counts.reads.add_alone(1);
+        counts.stamped_reads.add_alone(i64::from(arrival.by_kernel));
+        counts.read_wait_ns.add_alone(arrival.read_ns - arrival.ns);
         true
     }
 
@@ -243,12 +284,15 @@ impl Drop for Exchange<'_> {
         let seen = self.take_observed();
         let failed = seen.failure.is_some();
         let cancelled = self.end_ns.is_none();
-        let meter = &self.shared.meter;
-        meter.decoding.add(-i64::from(self.metered_tokens > 0));
+        let meter = &self.shared.meter.load;
+        if self.metered_tokens > 0 {
+            self.worker.heart.decoding.add(-1);
+            meter.decoding.add(-1);
+        }
         meter.ended_tokens.add(self.metered_tokens);
         meter.failed.add(i64::from(failed));
         meter.completed.add(i64::from(!failed && !cancelled));
-        self.shared.records.file(
+        self.worker.records.file(
             Record {
                 ticket: self.ticket,
                 seen,

@@ -1,45 +1,54 @@
-//! The one send loop: take a free stream, take a job, wait until it is due, start it.
+//! The send loop: take the next conversation, wait until it is due, start it.
+//!
+//! In a schedule every worker runs one, so they take the arrivals in turn. A closed loop needs
+//! only one, as its streams go on by themselves while there are jobs.
 
 use std::io;
 use std::sync::Arc;
 use std::task::{Context, Waker};
 
-use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::task::JoinSet;
 
 use crate::clock::now_ns;
-use crate::load::Job;
 use crate::prefetch::prefetched;
-use crate::schedule::conversation::Conversation;
-use crate::schedule::rules::Due;
-use crate::schedule::shared::Shared;
-use crate::schedule::streams::{Stream, Streams};
+use crate::schedule::conversation;
+use crate::schedule::crew::Worker;
+use crate::schedule::dispatcher::Start;
+use crate::schedule::shared::{Phase, Shared};
 use crate::schedule::timer::Timer;
 
 /// More at once would overflow a server's listen queue.
 const CONNECTING_AT_ONCE: usize = 64;
 
-pub async fn run(shared: &Arc<Shared>, jobs: UnboundedReceiver<Job>) -> io::Result<()> {
+/// The first worker's part: it runs the load from its start to its end.
+pub async fn lead(shared: &Arc<Shared>, worker: &Worker) -> io::Result<()> {
     let timer = Timer::new()?;
     open_connections(shared).await;
-    let start_ns = now_ns();
-    shared.meter.start_ns.set(start_ns);
-    let mut streams = Streams::new(shared.load.streams, start_ns);
-    tokio::select! {
-        biased;
-        () = shared.sending_stopped() => {}
-        result = send_jobs(shared, jobs, timer, &mut streams) => result?,
-    }
-    streams.all_released().await;
+    shared.meter.load.start_ns.set(now_ns());
+    shared.advance_to(Phase::Sending);
+    send_jobs(shared, worker, timer).await?;
+    shared.dispatcher.ended().await;
     Ok(())
+}
+
+/// Any other worker's part.
+pub async fn follow(shared: &Arc<Shared>, worker: &Worker) -> io::Result<()> {
+    if !shared.load.scheduled {
+        return Ok(());
+    }
+    let timer = Timer::new()?;
+    shared.reached(Phase::Sending).await;
+    send_jobs(shared, worker, timer).await
 }
 
 async fn open_connections(shared: &Arc<Shared>) {
     let connections = shared.load.connections;
     let mut openers = JoinSet::new();
     for first in 0..CONNECTING_AT_ONCE.min(connections) {
+        let runtime = shared.crew.dealt(first).runtime();
         let shared = shared.clone();
-        openers.spawn(async move {
+        let index = shared.crew.dealt(first).index;
+        let open = async move {
             #[cfg(test)]
             crate::panics::panic_if_asked(&shared.load, "opener");
             for _ in (first..connections).step_by(CONNECTING_AT_ONCE) {
@@ -47,72 +56,40 @@ async fn open_connections(shared: &Arc<Shared>) {
                 let Ok(link) = shared.target.connect().await else {
                     break;
                 };
-                shared.pool.put(link);
+                shared.crew.working()[index].pool.put(link);
             }
-        });
+        };
+        openers.spawn_on(open, runtime);
     }
     // This passes on an opener's panic.
     openers.join_all().await;
 }
 
-async fn send_jobs(
-    shared: &Arc<Shared>,
-    mut jobs: UnboundedReceiver<Job>,
-    mut timer: Timer,
-    streams: &mut Streams,
-) -> io::Result<()> {
+async fn send_jobs(shared: &Arc<Shared>, worker: &Worker, mut timer: Timer) -> io::Result<()> {
     #[cfg(test)]
     crate::panics::panic_if_asked(&shared.load, "schedule");
-    let start_ns = shared.meter.start_ns.get();
-    let capped = shared.load.streams.is_some();
-    for number in 0.. {
-        let Some((mut stream, release)) = streams.take().await else {
-            break;
-        };
-        let Some(job) = next_job(shared, &mut stream, &mut jobs).await else {
-            break;
-        };
-        let due = Due::of_job(start_ns, job.offset_ns, stream.free_since_ns, capped);
-        if !shared.admit(due.earliest_start_ns()) {
-            break;
+    while let Some(start) = shared.dispatcher.next().await {
+        tokio::select! {
+            biased;
+            slept = timer.sleep_until(start.due.ns) => slept?,
+            () = shared.reached(Phase::Stopping) => {
+                shared.dispatcher.give_back(start.stream);
+                break;
+            }
         }
-        timer.sleep_until(due.ns).await?;
-        let conversation = Conversation {
-            shared: shared.clone(),
-            number,
-            due,
-            stream,
-        };
-        let task = prefetched(move || conversation.run(job, release));
-        if shared.load.scheduled {
-            start_now(task);
-        } else {
-            tokio::spawn(task);
-        }
+        begin(shared, shared.home_of(&start.stream, worker), start);
+        // A schedule that is behind must still let the replies be read.
+        tokio::task::consume_budget().await;
     }
     Ok(())
 }
 
-async fn next_job(
-    shared: &Shared,
-    stream: &mut Stream,
-    jobs: &mut UnboundedReceiver<Job>,
-) -> Option<Arc<Job>> {
-    if let Some(job) = &stream.own_job {
-        return Some(job.clone());
-    }
-    let job = Arc::new(jobs.recv().await?);
-    shared.meter.queued_jobs.add(-1);
-    shared.meter.queued_bytes.add(-job.bytes());
-    stream.own_job = shared.load.repeat.then(|| job.clone());
-    Some(job)
-}
-
-/// The first poll sends the request. As a new task, it would wait behind every ready read.
-fn start_now(task: impl Future<Output = ()> + Send + 'static) {
-    let mut task = Box::pin(task);
-    let first_poll = task.as_mut().poll(&mut Context::from_waker(Waker::noop()));
-    if first_poll.is_pending() {
-        tokio::spawn(task);
+fn begin(shared: &Arc<Shared>, worker: &Worker, start: Start) {
+    let (own, index) = (shared.clone(), worker.index);
+    let mut task = Box::pin(prefetched(move || conversation::run(own, index, start)));
+    // The first poll sends the request. As a new task, it would wait behind every ready read.
+    let mut cx = Context::from_waker(Waker::noop());
+    if !shared.load.scheduled || task.as_mut().poll(&mut cx).is_pending() {
+        worker.spawn(task);
     }
 }

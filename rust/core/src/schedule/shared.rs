@@ -8,59 +8,82 @@ use tokio::sync::watch;
 use crate::load::Load;
 use crate::panics::Panics;
 use crate::record::meter::Meter;
-use crate::record::queue::RecordQueue;
-use crate::schedule::rules::StopRule;
-use crate::transport::pool::Pool;
+use crate::schedule::crew::{Crew, Worker};
+use crate::schedule::dispatcher::Dispatcher;
+use crate::schedule::streams::Stream;
 use crate::transport::target::Target;
+
+/// A load passes through these in order, and may skip any.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub enum Phase {
+    Connecting,
+    Sending,
+    /// Open requests finish.
+    Stopping,
+    Ended,
+}
 
 pub struct Shared {
     pub target: Arc<Target>,
     pub load: Load,
-    pub meter: Meter,
-    pub pool: Pool,
-    pub records: RecordQueue,
+    pub meter: Arc<Meter>,
+    pub crew: Crew,
+    pub dispatcher: Dispatcher,
     pub panics: Panics,
-    stopping: watch::Sender<bool>,
+    phase: watch::Sender<Phase>,
 }
 
 impl Shared {
     pub fn new(target: Arc<Target>, load: Load) -> Self {
+        let meter = Arc::<Meter>::default();
         Self {
             target,
+            crew: Crew::new(load.max_workers.max(1)),
+            dispatcher: Dispatcher::new(&load, meter.clone()),
             load,
-            meter: Meter::default(),
-            pool: Pool::default(),
-            records: RecordQueue::default(),
+            meter,
             panics: Panics::default(),
-            stopping: watch::Sender::new(false),
+            phase: watch::Sender::new(Phase::Connecting),
         }
     }
 
-    /// Whether a request that can start at `ns` is still wanted.
-    pub fn admit(&self, ns: i64) -> bool {
-        let elapsed_ns = ns.saturating_sub(self.meter.start_ns.get());
-        StopRule::of(&self.load).admits(elapsed_ns, || self.meter.admitted.add(1))
+    /// The worker that should run a stream, which is now on `current`. A closed loop's streams are
+    /// dealt round the workers. In a schedule, each conversation stays with the one that started it.
+    pub fn home_of<'a>(&'a self, stream: &Stream, current: &'a Worker) -> &'a Worker {
+        match self.load.scheduled {
+            true => current,
+            false => self.crew.dealt(stream.index),
+        }
+    }
+
+    pub fn advance_to(&self, phase: Phase) {
+        self.phase.send_modify(|current| {
+            if *current < phase {
+                *current = phase;
+            }
+        });
+    }
+
+    pub async fn reached(&self, phase: Phase) {
+        // It fails only without a sender, and `self` holds that.
+        let _ = self
+            .phase
+            .subscribe()
+            .wait_for(|&current| current >= phase)
+            .await;
     }
 
     pub fn stop_sending(&self) {
-        self.stopping.send_replace(true);
-    }
-
-    pub async fn sending_stopped(&self) {
-        // It fails only without a sender, and `self` holds that.
-        let _ = self
-            .stopping
-            .subscribe()
-            .wait_for(|&stopping| stopping)
-            .await;
+        self.dispatcher.stop();
+        self.advance_to(Phase::Stopping);
     }
 
     /// Returns false if sending stopped first.
     pub async fn pause(&self, length: Duration) -> bool {
         if length.is_zero() {
-            return !*self.stopping.borrow();
+            return *self.phase.borrow() < Phase::Stopping;
         }
-        tokio::time::timeout(length, self.sending_stopped())
+        tokio::time::timeout(length, self.reached(Phase::Stopping))
             .await
             .is_err()
     }

@@ -1,8 +1,7 @@
 //! A load's streams: slots that each send one request after another.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
-
-use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use crate::load::Job;
 use crate::schedule::rules::BackOff;
@@ -21,126 +20,97 @@ pub struct Stream {
     pub link: Option<Box<Link>>,
 }
 
+#[derive(Default)]
 pub struct Streams {
     cap: Option<usize>,
     opened: usize,
-    start_ns: i64,
-    free: UnboundedReceiver<Stream>,
-    release: Release,
-}
-
-/// Whoever uses a stream holds one of these, to give it back.
-#[derive(Clone)]
-pub struct Release(UnboundedSender<Stream>);
-
-impl Release {
-    pub fn give_back(self, mut stream: Stream, now_ns: i64) {
-        stream.free_since_ns = now_ns;
-        // The receiver is gone only when the whole load has been cancelled.
-        let _ = self.0.send(stream);
-    }
+    in_use: usize,
+    next: Option<Stream>,
+    free: VecDeque<Stream>,
 }
 
 impl Streams {
-    pub fn new(cap: Option<usize>, start_ns: i64) -> Self {
-        let (release, free) = unbounded_channel();
+    pub fn new(cap: Option<usize>) -> Self {
         Self {
             cap,
-            opened: 0,
-            start_ns,
-            free,
-            release: Release(release),
+            ..Self::default()
         }
     }
 
-    /// With a cap, all streams open before any is reused. With none, a stream opens only when none
-    /// is free. `None` means that there will never be one.
-    pub async fn take(&mut self) -> Option<(Stream, Release)> {
-        let stream = match self.cap {
-            Some(0) => return None,
-            Some(cap) if self.opened < cap => self.open(),
-            Some(_) => self.free.recv().await?,
-            None => self.free.try_recv().unwrap_or_else(|_| self.open()),
-        };
-        Some((stream, self.release.clone()))
+    /// The stream that `take` will give. With a cap, all streams open before any is reused. With
+    /// none, a stream opens only when none is free.
+    pub fn peek(&mut self, start_ns: i64) -> Option<&Stream> {
+        if self.next.is_none() {
+            self.next = match self.cap {
+                Some(cap) if self.opened < cap => Some(self.open(start_ns)),
+                Some(_) => self.free.pop_front(),
+                None => self.free.pop_front().or_else(|| Some(self.open(start_ns))),
+            };
+        }
+        self.next.as_ref()
     }
 
-    fn open(&mut self) -> Stream {
+    fn open(&mut self, start_ns: i64) -> Stream {
         let index = self.opened;
         self.opened += 1;
         Stream {
             index,
-            free_since_ns: self.start_ns,
+            free_since_ns: start_ns,
             ..Stream::default()
         }
     }
 
-    /// The channel closes when the last stream's user has let go of its [`Release`].
-    pub async fn all_released(mut self) {
-        drop(self.release);
-        while self.free.recv().await.is_some() {}
+    pub fn take(&mut self) -> Option<Stream> {
+        self.next.take().inspect(|_| self.in_use += 1)
+    }
+
+    pub fn give_back(&mut self, mut stream: Stream, now_ns: i64) {
+        stream.free_since_ns = now_ns;
+        self.in_use -= 1;
+        self.free.push_back(stream);
+    }
+
+    pub fn any_in_use(&self) -> bool {
+        self.in_use > 0
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::pin::pin;
-    use std::task::{Context, Poll, Waker};
-
     use super::*;
 
     const START_NS: i64 = 1000;
 
-    fn poll_once<F: Future>(future: F) -> Poll<F::Output> {
-        pin!(future).poll(&mut Context::from_waker(Waker::noop()))
-    }
-
     /// Takes a stream that must be there, with this index and this time.
-    fn expect(streams: &mut Streams, index: usize, free_since_ns: i64) -> (Stream, Release) {
-        let Poll::Ready(Some((stream, release))) = poll_once(streams.take()) else {
-            panic!("no stream is free");
-        };
+    fn expect(streams: &mut Streams, index: usize, free_since_ns: i64) -> Stream {
+        streams.peek(START_NS).expect("a stream is free");
+        let stream = streams.take().unwrap();
         assert_eq!(stream.index, index);
         assert_eq!(stream.free_since_ns, free_since_ns);
-        (stream, release)
+        stream
     }
 
     #[test]
     fn capped_streams_all_open_and_are_then_reused_in_order_of_release() {
-        let mut streams = Streams::new(Some(2), START_NS);
-        let (first, release) = expect(&mut streams, 0, START_NS);
-        release.give_back(first, 1100);
-        let (second, release) = expect(&mut streams, 1, START_NS);
-        release.give_back(second, 1200);
+        let mut streams = Streams::new(Some(2));
+        let first = expect(&mut streams, 0, START_NS);
+        streams.give_back(first, 1100);
+        let second = expect(&mut streams, 1, START_NS);
+        streams.give_back(second, 1200);
+        assert!(!streams.any_in_use());
         expect(&mut streams, 0, 1100);
         expect(&mut streams, 1, 1200);
-        assert!(poll_once(streams.take()).is_pending());
+        assert!(streams.peek(START_NS).is_none());
+        assert!(streams.any_in_use());
     }
 
     #[test]
     fn with_no_cap_a_stream_opens_only_when_none_is_free() {
-        let mut streams = Streams::new(None, START_NS);
-        let (first, release) = expect(&mut streams, 0, START_NS);
+        let mut streams = Streams::new(None);
+        let first = expect(&mut streams, 0, START_NS);
         expect(&mut streams, 1, START_NS);
-        release.give_back(first, 1100);
+        streams.give_back(first, 1100);
         expect(&mut streams, 0, 1100);
         expect(&mut streams, 2, START_NS);
-    }
-
-    #[test]
-    fn a_cap_of_zero_ends_at_once() {
-        let mut streams = Streams::new(Some(0), START_NS);
-        assert!(matches!(poll_once(streams.take()), Poll::Ready(None)));
-        assert!(poll_once(streams.all_released()).is_ready());
-    }
-
-    #[test]
-    fn the_end_waits_for_every_stream_in_use() {
-        let mut streams = Streams::new(Some(usize::MAX), START_NS);
-        let (stream, release) = expect(&mut streams, 0, START_NS);
-        let mut end = pin!(streams.all_released());
-        assert!(poll_once(end.as_mut()).is_pending());
-        release.give_back(stream, 1100);
-        assert!(poll_once(end).is_ready());
     }
 }

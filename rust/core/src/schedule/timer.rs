@@ -11,9 +11,10 @@ mod timerfd {
     use std::os::fd::{AsFd, OwnedFd};
 
     use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
-    use tokio::io::{Interest, unix::AsyncFd};
+    use tokio::io::unix::AsyncFd;
 
     use crate::clock;
+    use crate::transport::socket::watch_for_reading;
 
     pub struct Timer {
         timer: TimerFd,
@@ -24,11 +25,7 @@ mod timerfd {
         pub fn new() -> io::Result<Self> {
             let flags = TimerFlags::TFD_NONBLOCK | TimerFlags::TFD_CLOEXEC;
             let timer = TimerFd::new(ClockId::CLOCK_MONOTONIC, flags)?;
-            let descriptor = timer.as_fd().try_clone_to_owned()?;
-            #[expect(unsafe_code, reason = "tokio has no safe way to wait on a timerfd")]
-            // SAFETY: the `AsyncFd` owns the descriptor, so it stays open and unchanged.
-            let expiry =
-                unsafe { AsyncFd::register_with_interest(descriptor, Interest::READABLE) }?;
+            let expiry = watch_for_reading(timer.as_fd().try_clone_to_owned()?)?;
             Ok(Self { timer, expiry })
         }
 

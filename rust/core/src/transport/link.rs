@@ -3,36 +3,23 @@
 //! TLS is driven here, above the stamped read, so that plaintext keeps the stamp of the read that
 //! completed it.
 
-use std::cell::RefCell;
 use std::future::poll_fn;
-use std::io::{self, BufRead, ErrorKind, Write};
+use std::io::{self, BufRead, ErrorKind, IoSlice, Write};
 use std::task::{Context, Poll, Waker, ready};
 
-use tokio::io::Interest;
 use tokio::net::TcpStream;
 
-use crate::clock::{self, Arrival, StampConverter};
+use crate::clock::Arrival;
 use crate::prefetch::prefetch_all;
-use crate::transport::socket::{StampedRead, enable_stamps, read_stamped};
-
-const READ_BYTES: usize = 128 * 1024;
-
-thread_local! {
-    /// Shared by a thread's connections, so it stays in cache and 10,000 of them cost no more.
-    static READER: RefCell<Reader> = RefCell::new(Reader {
-        buffer: vec![0; READ_BYTES],
-        stamps: StampConverter::default(),
-    });
-}
-
-struct Reader {
-    buffer: Vec<u8>,
-    stamps: StampConverter,
-}
+use crate::transport::channel::Channel;
+use crate::transport::ring::Ring;
+use crate::transport::socket::enable_stamps;
 
 pub struct Link {
-    tcp: TcpStream,
+    channel: Channel,
     tls: Option<Box<rustls::Connection>>,
+    /// The worker whose thread reads it, once one has taken it on.
+    worker: Option<usize>,
     outgoing: Vec<u8>,
     written: usize,
 }
@@ -42,11 +29,27 @@ impl Link {
         tcp.set_nodelay(true)?;
         enable_stamps(&tcp);
         Ok(Self {
-            tcp,
+            channel: Channel::Polled(tcp),
             tls: None,
+            worker: None,
             outgoing: Vec::new(),
             written: 0,
         })
+    }
+
+    pub(crate) fn is_read_by(&self, worker: usize) -> bool {
+        self.worker == Some(worker)
+    }
+
+    /// Returns whether no thread reads it any more. If one does, ask again after the next read.
+    pub(crate) fn try_leave_worker(&mut self) -> io::Result<bool> {
+        self.channel.try_loosen()
+    }
+
+    /// It must have left its last worker, and this must be the new one's thread.
+    pub(crate) fn join_worker(&mut self, worker: usize, ring: Option<&Ring>) -> io::Result<()> {
+        self.worker = Some(worker);
+        self.channel.fasten(ring)
     }
 
     /// Runs the TLS handshake. Returns any plaintext that came with its last flight.
@@ -70,17 +73,32 @@ impl Link {
         }
     }
 
-    /// Encrypts now and sends at the next flush, so that a send time taken in between is exact.
-    pub fn queue(&mut self, bytes: &[u8]) -> io::Result<()> {
-        let Some(tls) = &mut self.tls else {
-            self.outgoing.extend_from_slice(bytes);
-            return Ok(());
-        };
-        tls.writer().write_all(bytes)?;
-        while tls.wants_write() {
-            tls.write_tls(&mut self.outgoing)?;
+    /// Sends the slices, with no copy unless they need encrypting. `on_start` is called just before
+    /// the first write, so that a send time taken then is exact.
+    pub async fn send(
+        &mut self,
+        mut slices: &mut [IoSlice<'_>],
+        on_start: impl FnOnce(),
+    ) -> io::Result<()> {
+        if let Some(tls) = &mut self.tls {
+            encrypt(tls, slices, &mut self.outgoing)?;
+            on_start();
+            return self.flush().await;
+        }
+        on_start();
+        while !slices.is_empty() {
+            let bytes = poll_fn(|cx| self.channel.poll_write(cx, slices)).await?;
+            IoSlice::advance_slices(&mut slices, bytes);
         }
         Ok(())
+    }
+
+    /// Encrypts now, and sends at the next flush.
+    pub fn queue(&mut self, bytes: &[u8]) -> io::Result<()> {
+        match &mut self.tls {
+            Some(tls) => encrypt(tls, &[IoSlice::new(bytes)], &mut self.outgoing),
+            None => self.outgoing.write_all(bytes),
+        }
     }
 
     pub fn unsent(&self) -> usize {
@@ -90,23 +108,33 @@ impl Link {
     /// Writes what the socket takes without waiting.
     pub fn try_flush(&mut self) -> io::Result<()> {
         while self.unsent() > 0 {
-            match self.tcp.try_write(&self.outgoing[self.written..]) {
-                Ok(bytes) => self.written += bytes,
-                Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(()),
+            match self.channel.try_write(&self.unsent_slice()) {
+                Ok(bytes) => self.note_written(bytes),
+                Err(error) if error.kind() == ErrorKind::WouldBlock => break,
                 Err(error) => return Err(error),
             }
         }
-        self.outgoing.clear();
-        self.written = 0;
         Ok(())
     }
 
     pub fn poll_flush(&mut self, cx: &mut Context) -> Poll<io::Result<()>> {
         while self.unsent() > 0 {
-            ready!(self.tcp.poll_write_ready(cx))?;
-            self.try_flush()?;
+            let bytes = ready!(self.channel.poll_write(cx, &self.unsent_slice()))?;
+            self.note_written(bytes);
         }
         Poll::Ready(Ok(()))
+    }
+
+    fn unsent_slice(&self) -> [IoSlice<'_>; 1] {
+        [IoSlice::new(&self.outgoing[self.written..])]
+    }
+
+    fn note_written(&mut self, bytes: usize) {
+        self.written += bytes;
+        if self.unsent() == 0 {
+            self.outgoing.clear();
+            self.written = 0;
+        }
     }
 
     /// Sends all that is queued, and frees the room that it took.
@@ -116,19 +144,23 @@ impl Link {
         Ok(())
     }
 
-    /// Makes one read and gives its plaintext to `sink`. `None` means that the peer has closed.
+    /// Reads once and gives the plaintext to `sink`. `None` means that the peer has closed.
     pub fn poll_receive(
         &mut self,
         cx: &mut Context,
         sink: &mut impl FnMut(&[u8], Arrival),
     ) -> Poll<io::Result<Option<Arrival>>> {
-        loop {
-            ready!(self.tcp.poll_read_ready(cx))?;
-            match READER.with_borrow_mut(|reader| self.read_once(reader, sink)) {
-                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
-                result => return Poll::Ready(result),
-            }
+        if let Some(tls) = self.tls.as_deref() {
+            prefetch_all(tls);
         }
+        let mut open = |bytes: &[u8], arrival| {
+            match &mut self.tls {
+                None => sink(bytes, arrival),
+                Some(tls) => decrypt(tls, bytes, |plain| sink(plain, arrival))?,
+            }
+            Ok(())
+        };
+        self.channel.poll_receive(cx, &mut open)
     }
 
     /// An idle connection, unless the peer is known to have closed it or to have said goodbye.
@@ -150,49 +182,22 @@ impl Link {
     ) -> io::Result<Option<Arrival>> {
         poll_fn(|cx| self.poll_receive(cx, &mut sink)).await
     }
+}
 
-    fn read_once(
-        &mut self,
-        reader: &mut Reader,
-        sink: &mut impl FnMut(&[u8], Arrival),
-    ) -> io::Result<Option<Arrival>> {
-        if let Some(tls) = self.tls.as_deref() {
-            prefetch_all(tls);
-        }
-        let read = self.read_socket(&mut reader.buffer)?;
-        if read.length == 0 {
-            return Ok(None);
-        }
-        let read_ns = clock::now_ns();
-        let stamp_ns = read
-            .wall_ns
-            .and_then(|wall_ns| reader.stamps.convert(wall_ns, read_ns));
-        let arrival = Arrival {
-            ns: stamp_ns.unwrap_or(read_ns),
-            read_ns,
-            by_kernel: stamp_ns.is_some(),
-        };
-        let bytes = &reader.buffer[..read.length];
-        match &mut self.tls {
-            None => sink(bytes, arrival),
-            Some(tls) => decrypt(tls, bytes, |plain| sink(plain, arrival))?,
-        }
-        Ok(Some(arrival))
+fn encrypt(
+    tls: &mut rustls::Connection,
+    slices: &[IoSlice],
+    outgoing: &mut Vec<u8>,
+) -> io::Result<()> {
+    let accepted = tls.writer().write_vectored(slices)?;
+    // Its buffer has no limit, so only a session that has ended takes less than all.
+    if accepted < slices.iter().map(|slice| slice.len()).sum() {
+        return Err(ErrorKind::WriteZero.into());
     }
-
-    fn read_socket(&self, buffer: &mut [u8]) -> io::Result<StampedRead> {
-        let mut short_read = None;
-        let attempt = self.tcp.try_io(Interest::READABLE, || {
-            let read = read_stamped(&self.tcp, buffer)?;
-            // A short read has emptied the socket. Telling tokio so saves the read that proves it.
-            if cfg!(target_os = "linux") && read.length > 0 && read.length < buffer.len() {
-                short_read = Some(read);
-                return Err(ErrorKind::WouldBlock.into());
-            }
-            Ok(read)
-        });
-        short_read.map_or(attempt, Ok)
+    while tls.wants_write() {
+        tls.write_tls(outgoing)?;
     }
+    Ok(())
 }
 
 fn decrypt(

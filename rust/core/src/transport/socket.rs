@@ -1,6 +1,12 @@
-//! One socket read, with the kernel's receive stamp (wall clock) where the system gives one.
+//! The system calls on a socket. A read has the kernel's receive stamp (wall clock) where the
+//! system gives one.
 
-pub use system::{enable_stamps, read_stamped};
+#[cfg(target_os = "linux")]
+pub(crate) use system::watch_for_reading;
+pub use system::{enable_stamps, read_stamped, write_slices};
+
+/// The most that one system call takes.
+const MOST_SLICES: usize = 1024;
 
 pub struct StampedRead {
     /// 0 means that the peer has closed.
@@ -10,18 +16,19 @@ pub struct StampedRead {
 
 #[cfg(target_os = "linux")]
 mod system {
-    use std::io::{self, IoSliceMut};
+    use std::io::{self, IoSlice, IoSliceMut};
     use std::net::UdpSocket;
-    use std::os::fd::{AsFd, AsRawFd};
+    use std::os::fd::{AsFd, AsRawFd, OwnedFd};
     use std::sync::LazyLock;
     use std::time::Duration;
 
     use nix::sys::socket::{
-        ControlMessageOwned, MsgFlags, TimestampingFlag, recvmsg, setsockopt, sockopt,
+        ControlMessageOwned, MsgFlags, TimestampingFlag, recvmsg, sendmsg, setsockopt, sockopt,
     };
+    use tokio::io::{Interest, unix::AsyncFd};
     use tokio::net::TcpStream;
 
-    use crate::transport::socket::StampedRead;
+    use crate::transport::socket::{MOST_SLICES, StampedRead};
 
     const CONTROL_BYTES: usize = 96;
 
@@ -44,6 +51,21 @@ mod system {
     pub fn enable_stamps(socket: &impl AsFd) {
         LazyLock::force(&KEEP_ON);
         ask_for_stamps(socket);
+    }
+
+    #[expect(
+        unsafe_code,
+        reason = "tokio has no safe way to wait on a timerfd or an epoll"
+    )]
+    pub fn watch_for_reading(descriptor: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {
+        // SAFETY: the `AsyncFd` owns the descriptor, so it stays open and unchanged.
+        Ok(unsafe { AsyncFd::register_with_interest(descriptor, Interest::READABLE) }?)
+    }
+
+    pub fn write_slices(socket: &impl AsRawFd, slices: &[IoSlice]) -> io::Result<usize> {
+        let slices = &slices[..slices.len().min(MOST_SLICES)];
+        let flags = MsgFlags::MSG_NOSIGNAL;
+        Ok(sendmsg::<()>(socket.as_raw_fd(), slices, &[], flags, None)?)
     }
 
     pub fn read_stamped(tcp: &TcpStream, buffer: &mut [u8]) -> io::Result<StampedRead> {
@@ -71,13 +93,21 @@ mod system {
 
 #[cfg(not(target_os = "linux"))]
 mod system {
+    use std::io::{self, IoSlice};
+    use std::os::fd::AsFd;
+
     use tokio::net::TcpStream;
 
-    use crate::transport::socket::StampedRead;
+    use crate::transport::socket::{MOST_SLICES, StampedRead};
 
     pub fn enable_stamps<T>(_socket: &T) {}
 
-    pub fn read_stamped(tcp: &TcpStream, buffer: &mut [u8]) -> std::io::Result<StampedRead> {
+    pub fn write_slices(socket: &impl AsFd, slices: &[IoSlice]) -> io::Result<usize> {
+        let slices = &slices[..slices.len().min(MOST_SLICES)];
+        Ok(nix::sys::uio::writev(socket, slices)?)
+    }
+
+    pub fn read_stamped(tcp: &TcpStream, buffer: &mut [u8]) -> io::Result<StampedRead> {
         Ok(StampedRead {
             length: tcp.try_read(buffer)?,
             wall_ns: None,

@@ -1,10 +1,49 @@
 //! Where the JSON value that begins at `start` ends, or `None` if it is not valid.
 
+const WORD_BYTES: usize = 8;
+/// Multiplied by a byte, this gives a word of that byte.
+const EACH_BYTE: u64 = u64::MAX / 0xFF;
+const HIGH_BITS: u64 = EACH_BYTE * 0x80;
+
+/// Sets the high bit of the first byte under `bound`, and of none before it.
+fn flag_under(word: u64, bound: u8) -> u64 {
+    word.wrapping_sub(EACH_BYTE * u64::from(bound)) & !word & HIGH_BITS
+}
+
+fn flag_equal(word: u64, byte: u8) -> u64 {
+    flag_under(word ^ (EACH_BYTE * u64::from(byte)), 1)
+}
+
+/// Passes over ASCII that needs no escape, a word at a time. It may stop short at the very end.
+#[inline]
+fn plain_text_end(json: &[u8], mut at: usize) -> usize {
+    while let Some(bytes) = json[at..].first_chunk::<WORD_BYTES>() {
+        let word = u64::from_le_bytes(*bytes);
+        let is_special = flag_equal(word, b'"') | flag_equal(word, b'\\') | flag_under(word, b' ');
+        let flags = is_special | (word & HIGH_BITS);
+        if flags != 0 {
+            return at + (flags.trailing_zeros() / u8::BITS) as usize;
+        }
+        at += WORD_BYTES;
+    }
+    at
+}
+
+#[inline]
 pub fn string_end(json: &[u8], start: usize) -> Option<usize> {
     if *json.get(start)? != b'"' {
         return None;
     }
-    let mut at = start + 1;
+    let at = plain_text_end(json, start + 1);
+    match *json.get(at)? {
+        b'"' => Some(at + 1),
+        _ => any_string_end(json, start, at),
+    }
+}
+
+/// The string is valid up to `at`.
+#[inline(never)]
+fn any_string_end(json: &[u8], start: usize, mut at: usize) -> Option<usize> {
     let mut is_ascii = true;
     loop {
         match *json.get(at)? {
@@ -28,12 +67,14 @@ fn escape_length(rest: &[u8]) -> Option<usize> {
     }
 }
 
+#[inline]
 fn digits_end(json: &[u8], start: usize) -> Option<usize> {
     let rest = json.get(start..)?;
     let digits = rest.iter().take_while(|byte| byte.is_ascii_digit()).count();
     (digits > 0).then_some(start + digits)
 }
 
+#[inline(always)]
 pub fn number_end(json: &[u8], start: usize) -> Option<usize> {
     let is_negative = *json.get(start)? == b'-';
     let first_digit = start + usize::from(is_negative);

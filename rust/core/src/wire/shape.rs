@@ -2,6 +2,7 @@
 //! So after one has been parsed in full, the next is checked against it: the same bytes, and valid
 //! JSON in each hole.
 
+use std::iter;
 use std::ops::Range;
 
 use crate::wire::delta::TextPlace;
@@ -81,6 +82,7 @@ enum Value {
 }
 
 impl Value {
+    #[inline(always)]
     fn end(self, json: &[u8], start: usize) -> Option<usize> {
         match self {
             Self::String => string_end(json, start),
@@ -155,7 +157,7 @@ impl Shape {
         let mut at = 0;
         for hole in &self.holes {
             let literal = &self.json[hole.literal.clone()];
-            if !json[at..].starts_with(literal) {
+            if !are_equal(json.get(at..at + literal.len())?, literal) {
                 return None;
             }
             let start = at + literal.len();
@@ -166,6 +168,25 @@ impl Shape {
                 None => {}
             }
         }
-        (json[at..] == self.json[self.tail..]).then_some(())
+        are_equal(&json[at..], &self.json[self.tail..]).then_some(())
+    }
+}
+
+/// As `==`, whose call to `memcmp` costs more than comparing a few words.
+#[inline(always)]
+fn are_equal(one: &[u8], other: &[u8]) -> bool {
+    const BLOCK: usize = 16;
+    const WORD: usize = 8;
+    if one.len() != other.len() {
+        return false;
+    }
+    if one.len() >= BLOCK {
+        let mut blocks = iter::zip(one.as_chunks::<BLOCK>().0, other.as_chunks().0);
+        blocks.all(|(one, other)| one == other) && one.last_chunk::<BLOCK>() == other.last_chunk()
+    } else if one.len() >= WORD {
+        one.first_chunk::<WORD>() == other.first_chunk()
+            && one.last_chunk::<WORD>() == other.last_chunk()
+    } else {
+        iter::zip(one, other).all(|(one, other)| one == other)
     }
 }

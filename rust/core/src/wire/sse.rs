@@ -101,11 +101,17 @@ impl EventReader {
         Ok(())
     }
 
+    #[inline]
     fn check_held_bytes(&mut self) -> Result<(), Failure> {
         let held = self.line.len() + self.name.len() + self.data.len();
         if held <= SMALL_BYTES && self.counted_bytes == 0 {
             return Ok(());
         }
+        self.count_held_bytes(held)
+    }
+
+    #[cold]
+    fn count_held_bytes(&mut self, held: usize) -> Result<(), Failure> {
         let held_by_others = HELD_BYTES.fetch_sub(self.counted_bytes, Relaxed) - self.counted_bytes;
         HELD_BYTES.fetch_add(held, Relaxed);
         self.counted_bytes = held;

@@ -182,7 +182,10 @@ impl Tally {
     }
 
     fn note_arrival(&mut self, arrival: Arrival) {
-        self.seen.merged_chunks += i32::from(arrival.read_ns == self.last_read_ns);
+        // One system call can bring several reads of a socket, each with a time of its own.
+        let shares_a_read =
+            arrival.read_ns == self.last_read_ns && Some(arrival.ns) == self.last_token_ns;
+        self.seen.merged_chunks += i32::from(shares_a_read);
         self.seen.unstamped_chunks += i32::from(!arrival.by_kernel);
         self.last_read_ns = arrival.read_ns;
         self.last_token_ns = Some(arrival.ns);

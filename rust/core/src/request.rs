@@ -1,0 +1,104 @@
+//! Assembles a request's body from its job's pieces, as slices of text that is held elsewhere.
+
+use std::sync::Arc;
+
+use crate::load::{Job, Piece, Turn};
+
+/// Room for a short prompt's slices, so that the list need not grow.
+const USUAL_SLICES: usize = 16;
+
+/// One turn of a job, with the replies that came before it. A clone copies no text.
+#[derive(Clone)]
+pub struct Request {
+    job: Arc<Job>,
+    conversation: i64,
+    /// JSON-escaped, one for each earlier turn.
+    history: Vec<Arc<Vec<u8>>>,
+}
+
+impl Request {
+    pub fn first_of(job: Arc<Job>, conversation: i64) -> Option<Self> {
+        let has_turns = !job.turns.is_empty();
+        has_turns.then_some(Self {
+            job,
+            conversation,
+            history: Vec::new(),
+        })
+    }
+
+    pub fn routing_key(&self) -> Option<i64> {
+        let has_later_turns = self.job.turns.len() > 1;
+        self.job
+            .routing_key
+            .or(has_later_turns.then_some(self.conversation))
+    }
+
+    /// Becomes the next turn. There must be one.
+    pub fn advance(&mut self, reply_text: Vec<u8>) {
+        self.history.push(Arc::new(reply_text));
+    }
+
+    pub fn turn_index(&self) -> usize {
+        self.history.len()
+    }
+
+    pub fn turn(&self) -> &Turn {
+        &self.job.turns[self.turn_index()]
+    }
+
+    pub fn is_last(&self) -> bool {
+        self.turn_index() + 1 == self.job.turns.len()
+    }
+
+    pub fn body(&self, request_id: i64) -> Vec<&[u8]> {
+        let mut slices = Vec::with_capacity(USUAL_SLICES);
+        for piece in &self.turn().body {
+            match piece {
+                Piece::Text(text) => slices.push(text.as_bytes()),
+                Piece::Block(block) => {
+                    slices.extend(block.slices(self.conversation as u64).map(str::as_bytes));
+                }
+                Piece::Reply(turn) => slices.push(&self.history[*turn]),
+                Piece::Shuffled(words) => {
+                    let first = slices.len();
+                    slices.extend(words.iter().map(String::as_bytes));
+                    put_in_order(&mut slices[first..], request_id as usize);
+                }
+            }
+        }
+        slices
+    }
+}
+
+pub fn length_of(slices: &[&[u8]]) -> usize {
+    slices.iter().map(|slice| slice.len()).sum()
+}
+
+/// Puts words in their `number`th order. Any order has the same tokens, and the last words move
+/// first, so that the most stays cached.
+fn put_in_order<T>(words: &mut [T], mut number: usize) {
+    for length in 2..=words.len() {
+        let first = words.len() - length;
+        words.swap(first, first + number % length);
+        number /= length;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use super::*;
+
+    #[test]
+    fn each_number_gives_the_words_another_order() {
+        let order = |number| {
+            let mut words = *b"abcde";
+            put_in_order(&mut words, number);
+            words
+        };
+        let orders: Vec<_> = (0..120).map(order).collect();
+        assert_eq!(orders[..2], [*b"abcde", *b"abced"]);
+        assert_eq!(orders.iter().collect::<HashSet<_>>().len(), 120);
+    }
+}
