@@ -46,7 +46,7 @@ lint: build
 	cargo clippy --locked --manifest-path rust/fuzz/Cargo.toml --target-dir target -- -D warnings
 
 bench: build
-	cargo build --locked --release --package bare-reader
+	cargo build --locked --release --package bare-reader --package bare-server
 	$(BIN)/python -m benches $(ARGS)
 
 trial: build

@@ -1,89 +1,92 @@
-//! Usage: bare-reader PORT STREAMS REQUESTS MAX_TOKENS
+//! Usage: bare-reader PORT STREAMS TOKENS
 //!
-//! Keeps STREAMS requests open until REQUESTS have ended, with one read for each wake-up.
+//! Opens STREAMS requests for TOKENS tokens each, and reads them to their ends. It does the least
+//! that an epoll client with exact times can: one `recvmsg` with a kernel stamp for each wake-up.
 //! It looks only at the last bytes of a read, for the end of the body.
 
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, ErrorKind, IoSliceMut, Write};
+use std::net::{Ipv4Addr, TcpStream};
+use std::os::fd::AsRawFd;
 
-use mio::{Events, Interest, Poll, Token, net::TcpStream};
+use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
+use nix::sys::socket::{MsgFlags, TimestampingFlag, Timestamps, recvmsg, setsockopt, sockopt};
 
-const USAGE: &str = "usage: bare-reader PORT STREAMS REQUESTS MAX_TOKENS";
+const USAGE: &str = "usage: bare-reader PORT STREAMS TOKENS";
 const BODY_END: &[u8] = b"\r\n0\r\n\r\n";
-const READ_BYTES: usize = 128 << 10;
+const READ_BYTES: usize = 64 << 10;
 const EVENTS_AT_ONCE: usize = 1024;
 
 fn main() -> io::Result<()> {
-    let arguments = std::env::args().skip(1);
-    let numbers: Vec<usize> = arguments
-        .filter_map(|argument| argument.parse().ok())
-        .collect();
-    let [port, streams, requests, max_tokens] = numbers[..] else {
-        return Err(io::Error::other(USAGE));
-    };
-    let request = request(max_tokens);
-    let mut poll = Poll::new()?;
+    let (port, streams, tokens) = arguments().ok_or_else(|| io::Error::other(USAGE))?;
+    let request = request(tokens);
+    let epoll = Epoll::new(EpollCreateFlags::empty())?;
     let mut sockets = Vec::new();
     for index in 0..streams {
-        let mut socket = connect_and_send(port as u16, &request)?;
-        poll.registry()
-            .register(&mut socket, Token(index), Interest::READABLE)?;
-        sockets.push(socket);
+        let socket = connect_and_send(port, &request)?;
+        epoll.add(&socket, EpollEvent::new(EpollFlags::EPOLLIN, index))?;
+        sockets.push(Some(socket));
     }
-    let mut events = Events::with_capacity(EVENTS_AT_ONCE);
-    let mut buffer = vec![0; READ_BYTES];
-    let mut sent = streams;
-    let mut ended = 0;
-    while ended < requests {
-        poll.poll(&mut events, None)?;
-        for event in &events {
-            let socket = &mut sockets[event.token().0];
-            if !read_to_body_end(socket, &mut buffer)? {
-                continue;
-            }
-            ended += 1;
-            if sent < requests {
-                sent += 1;
-                socket.write_all(request.as_bytes())?;
+    let mut events = vec![EpollEvent::empty(); EVENTS_AT_ONCE];
+    let mut data = vec![0; READ_BYTES];
+    let mut stamp = nix::cmsg_space!(Timestamps);
+    let mut open = streams;
+    while open > 0 {
+        let ready = epoll.wait(&mut events, EpollTimeout::NONE)?;
+        for event in &events[..ready] {
+            let slot = &mut sockets[event.data() as usize];
+            let Some(socket) = slot else { continue };
+            let length = read_stamped(socket, &mut data, &mut stamp)?;
+            if data[..length].ends_with(BODY_END) {
+                *slot = None;
+                open -= 1;
             }
         }
     }
     Ok(())
 }
 
-/// It has the fields that llmload sends, so that both read the same chunks.
-fn request(max_tokens: usize) -> String {
+fn arguments() -> Option<(u16, u64, u64)> {
+    let words: Vec<String> = std::env::args().skip(1).collect();
+    let [port, streams, tokens] = &words[..] else {
+        return None;
+    };
+    Some((
+        port.parse().ok()?,
+        streams.parse().ok()?,
+        tokens.parse().ok()?,
+    ))
+}
+
+fn request(tokens: u64) -> String {
     let messages = r#""messages":[{"role":"user","content":"Hello"}]"#;
-    let streaming = r#""stream":true,"return_token_ids":true"#;
-    let usage = r#""stream_options":{"include_usage":true,"continuous_usage_stats":true}"#;
-    let body = format!(r#"{{{messages},"max_tokens":{max_tokens},{streaming},{usage}}}"#);
+    let body = format!(r#"{{{messages},"max_tokens":{tokens},"stream":true}}"#);
     let length = body.len();
     format!(
         "POST /v1/chat/completions HTTP/1.1\r\n\
-         Host: sim\r\n\
+         Host: localhost\r\n\
          Content-Length: {length}\r\n\r\n{body}"
     )
 }
 
 fn connect_and_send(port: u16, request: &str) -> io::Result<TcpStream> {
-    let mut socket = std::net::TcpStream::connect(("127.0.0.1", port))?;
+    let mut socket = TcpStream::connect((Ipv4Addr::LOCALHOST, port))?;
+    let stamps = TimestampingFlag::SOF_TIMESTAMPING_RX_SOFTWARE
+        | TimestampingFlag::SOF_TIMESTAMPING_SOFTWARE;
+    setsockopt(&socket, sockopt::Timestamping, &stamps)?;
     socket.write_all(request.as_bytes())?;
-    socket.set_nonblocking(true)?;
-    Ok(TcpStream::from_std(socket))
+    Ok(socket)
 }
 
-/// Empties the socket, and returns whether the body has ended.
-fn read_to_body_end(socket: &mut TcpStream, buffer: &mut [u8]) -> io::Result<bool> {
-    loop {
-        let length = match socket.read(buffer) {
-            Ok(0) => return Err(ErrorKind::UnexpectedEof.into()),
-            Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(false),
-            other => other?,
-        };
-        if buffer[..length].ends_with(BODY_END) {
-            return Ok(true);
-        }
-        if length < buffer.len() {
-            return Ok(false);
-        }
+fn read_stamped(socket: &TcpStream, data: &mut [u8], stamp: &mut [u8]) -> io::Result<usize> {
+    let mut slices = [IoSliceMut::new(data)];
+    let message = recvmsg::<()>(
+        socket.as_raw_fd(),
+        &mut slices,
+        Some(stamp),
+        MsgFlags::empty(),
+    )?;
+    match message.bytes {
+        0 => Err(ErrorKind::UnexpectedEof.into()),
+        length => Ok(length),
     }
 }
