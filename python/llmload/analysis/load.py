@@ -1,5 +1,7 @@
 """The figures and facts of a load cell: one closed or open loop, run to its end."""
 
+import math
+
 from llmload.analysis import counters, thresholds, trend
 from llmload.analysis.client import add_client_use
 from llmload.analysis.evidence import token_basis
@@ -17,7 +19,7 @@ from llmload.analysis.load_tally import LoadTally
 from llmload.analysis.steady import steady_rate
 from llmload.analysis.verdict import NO_TOKEN_ARRIVED, Summary
 from llmload.model.cell import Cell, ErrorCount, Rate
-from llmload.model.observation import Observation
+from llmload.model.observation import EarlyEnd, Observation
 from llmload.model.spec import ClosedLoop, OpenLoop
 
 _ONLY_WARMUP = "Every request began in the warm-up, so none was measured. Shorten --warmup."
@@ -49,6 +51,10 @@ def summarise_load(observation: Observation) -> Summary:
     cell.objectives = tally.objectives.results() or None
     if observation.course.ending == "unfinished":
         cell.reason = _what_was_lost(observation, tally)
+    early_end = observation.course.early_end
+    if early_end and observation.course.ending == "complete":
+        cell.ended_early = "fail" if early_end.broken else "pass"
+        cell.reason = _why_it_ended(early_end)
     if not tally.completed.output_tokens:
         summary.why_unmeasured = NO_TOKEN_ARRIVED if errors.requests else _ONLY_WARMUP
         return summary
@@ -74,6 +80,13 @@ def summarise_load(observation: Observation) -> Summary:
         summary.facts.append(FullLoad(steady.tok_s, cell.total_tok_s or 0))
     _add_server_side(summary, observation, tally)
     return summary
+
+
+def _why_it_ended(early_end: EarlyEnd) -> str:
+    sure = "its latencies were sure to hold"
+    if early_end.broken:
+        sure = f"{early_end.broken} was sure to break"
+    return f"It ended early, after {early_end.sending_s:,.1f} s, once {sure}."
 
 
 def _what_was_lost(observation: Observation, tally: LoadTally) -> str:
@@ -168,10 +181,12 @@ def _rates_if_held_back(observation: Observation, tally: LoadTally) -> tuple[flo
         return None
     if sending.max_requests or observation.course.ending != "complete":
         return None
-    unsent_s = sending.duration_s - (tally.due.last_ns - tally.start_ns) / 1e9
+    early_end = observation.course.early_end
+    sending_s = min(sending.duration_s, early_end.sending_s if early_end else math.inf)
+    unsent_s = sending_s - (tally.due.last_ns - tally.start_ns) / 1e9
     if unsent_s * schedule.rate < _SURELY_UNSENT:
         return None
-    return schedule.rate, tally.sent.count / sending.duration_s
+    return schedule.rate, tally.sent.count / sending_s
 
 
 def _add_server_side(summary: Summary, observation: Observation, tally: LoadTally) -> None:

@@ -26,7 +26,7 @@ _BETWEEN = {
 _LATENCIES_BY_TURN = ("ttft", "itl", "latency")
 
 
-def _latencies_ms(batch: Batch) -> dict[str, Floats]:
+def latencies_ms(batch: Batch) -> dict[str, Floats]:
     is_guess = batch.equals("counted_by", GUESSED)
     latencies = {"itl": np.where(is_guess, np.nan, batch.token_gap_ns() / 1e6)}
     for name, (start, end) in _BETWEEN.items():
@@ -195,7 +195,7 @@ class LoadTally:
         self.ends.add(batch["end_ns"])
 
     def _add_completed(self, batch: Batch) -> None:
-        latencies = _latencies_ms(batch)
+        latencies = latencies_ms(batch)
         self.completed.add(batch, latencies)
         self.gaps.add(batch)
         self.objectives.add(batch, latencies)

@@ -11,12 +11,19 @@ from llmload.model.records import Batch, Floats
 from llmload.model.spec import ClosedLoop, Spec
 
 
+def latency_judged(objective: Objective, spec: Spec) -> str:
+    """In an open loop a user waits from the due time, whenever the request left."""
+    if isinstance(spec.lane.schedule, ClosedLoop) or objective.metric == "itl":
+        return objective.metric
+    return f"{objective.metric}_from_due"
+
+
 class ObjectiveTally:
     def __init__(self, spec: Spec, latencies: Mapping[str, Distribution], errors: Errors) -> None:
         """The caller fills `latencies` and `errors`, with the requests after the warm-up."""
         self._objectives = spec.objectives
         self._error_limits = spec.error_limits
-        self._is_open_loop = not isinstance(spec.lane.schedule, ClosedLoop)
+        self._spec = spec
         self._latencies = latencies
         self._errors = errors
         #: Those that completed within every objective's limit.
@@ -26,7 +33,7 @@ class ObjectiveTally:
         is_good = completed["output_tokens"] > 0
         for objective in self._objectives:
             # A reply of one token has NaN between tokens, and so breaks no limit on that.
-            is_good &= ~(latencies_ms[self._latency_of(objective)] >= objective.limit_ms)
+            is_good &= ~(latencies_ms[latency_judged(objective, self._spec)] >= objective.limit_ms)
         self.good_requests += int(is_good.sum())
 
     @property
@@ -41,14 +48,8 @@ class ObjectiveTally:
         met = limit.is_kept(self._errors.count, self._errors.requests)
         return ObjectiveResult(objective=str(limit), limit_ms=0.0, value_ms=None, met=met)
 
-    def _latency_of(self, objective: Objective) -> str:
-        """In an open loop a user waits from the due time, whenever the request left."""
-        if self._is_open_loop and objective.metric != "itl":
-            return f"{objective.metric}_from_due"
-        return objective.metric
-
     def _distribution_of(self, objective: Objective) -> Distribution:
-        return self._latencies[self._latency_of(objective)]
+        return self._latencies[latency_judged(objective, self._spec)]
 
     def _result(self, objective: Objective) -> ObjectiveResult:
         # A limit on errors says how many may fail. With none, each failure is endlessly slow.

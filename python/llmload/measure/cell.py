@@ -7,6 +7,7 @@ from msgspec import structs
 from llmload.base.errors import ClientFault, LlmloadError, ServerUnreachable
 from llmload.measure.core_load import core_load
 from llmload.measure.drive import Drive
+from llmload.measure.lookout import Lookout
 from llmload.measure.recorder import Recorder
 from llmload.measure.rig import Rig
 from llmload.measure.stop_rules import follow, sampling_pace
@@ -31,6 +32,7 @@ def measure(spec: Spec, rig: Rig, recording: Recording, listen: Listener) -> Obs
     rig.monitor.wait_until_idle()
     drive = Drive(client, core_load(spec, rig), scheduled_jobs(spec, source), rig.local_counter)
     sampler = Sampler(rig.monitor, sampling_pace(spec.stop), drive.cpu)
+    lookout = Lookout(spec, rig.conditions.calibration, drive)
     course = Course()
 
     def log(meter: Meter) -> Log:
@@ -46,8 +48,8 @@ def measure(spec: Spec, rig: Rig, recording: Recording, listen: Listener) -> Obs
     checkpoint()
     stopped_by: BaseException | None
     try:
-        with sampler, Recorder(drive, recording, checkpoint), drive:
-            follow(spec, drive, sampler, client, course, show)
+        with sampler, Recorder(drive, recording, checkpoint, lookout), drive:
+            follow(spec, drive, sampler, lookout, client, course, show)
         stopped_by = drive.feeder.source_error or _death(rig, drive.meter)
         if not stopped_by:
             rig.monitor.look_again()

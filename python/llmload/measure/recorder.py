@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable
 
 from llmload.measure.drive import Drive
+from llmload.measure.lookout import Lookout
 from llmload.store.recording import Recording
 
 #: A record is promised to be on the disk 2 s after its request ended. This leaves time to write it.
@@ -24,10 +25,13 @@ _CHECKPOINT_SHARE_OF_AGE = 0.01
 class Recorder:
     """Leaving its block moves the last records, and raises what stopped it, if anything did."""
 
-    def __init__(self, drive: Drive, recording: Recording, checkpoint: Callable[[], None]) -> None:
+    def __init__(
+        self, drive: Drive, recording: Recording, checkpoint: Callable[[], None], lookout: Lookout
+    ) -> None:
         self._drive = drive
         self._recording = recording
         self._checkpoint = checkpoint
+        self._lookout = lookout
         self._began = time.monotonic()
         self._checkpoint_due = self._began + _CHECKPOINT_EVERY_S
         self._has_records = False
@@ -76,4 +80,5 @@ class Recorder:
             self._checkpoint_due = now + max(_CHECKPOINT_EVERY_S, _CHECKPOINT_SHARE_OF_AGE * age_s)
         self._recording.add(batches)
         self._has_records |= bool(batches)
+        self._lookout.look(batches)
         self._drive.cpu.note()

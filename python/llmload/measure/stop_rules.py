@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from llmload.measure.drive import Drive
+from llmload.measure.lookout import Lookout
 from llmload.measure.window import WindowKeeper
 from llmload.model.observation import Course, Meter
 from llmload.model.spec import EachOnce, HoldWindow, SendUntil, Spec, StopRule
@@ -29,15 +30,21 @@ def sampling_pace(stop: StopRule) -> SamplingPace:
 
 
 def follow(
-    spec: Spec, drive: Drive, sampler: Sampler, client: Client, course: Course, show: Show
+    spec: Spec,
+    drive: Drive,
+    sampler: Sampler,
+    lookout: Lookout,
+    client: Client,
+    course: Course,
+    show: Show,
 ) -> None:
-    """Notes a window in `course`, if the rule holds one."""
+    """Notes in `course` a window that the rule holds, or an early end."""
     stop = spec.stop
     if isinstance(stop, HoldWindow):
         WindowKeeper(stop, spec.place.context or 0, drive, sampler, show).hold(course)
         return
     if isinstance(stop, SendUntil):
-        _send_until(stop, drive, client, show)
+        _send_until(stop, drive, lookout, client, course, show)
     else:
         _send_each_once(drive, show)
     sampler.sample_now(PATIENCE_S)
@@ -50,11 +57,17 @@ def _send_each_once(drive: Drive, show: Show) -> None:
         show(None)
 
 
-def _send_until(stop: SendUntil, drive: Drive, client: Client, show: Show) -> None:
+def _send_until(
+    stop: SendUntil, drive: Drive, lookout: Lookout, client: Client, course: Course, show: Show
+) -> None:
     last_pulse = Meter()
     while not drive.has_ended:
         meter = drive.tick()
-        show(_left_s(stop, meter))
+        if lookout.early_end and not (course.early_end or drive.has_ended):
+            course.early_end = lookout.early_end
+            # To cut the open requests would leave the figures to the fast ones.
+            drive.stop_sending()
+        show(None if course.early_end else _left_s(stop, meter))
         # A dead server would otherwise be sent the whole of a long schedule.
         looks_dead = meter.failed > last_pulse.failed and not meter.decoding
         if looks_dead and meter.now_ns - last_pulse.now_ns > _PULSE_EVERY_NS:

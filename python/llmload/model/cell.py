@@ -237,6 +237,8 @@ class Cell(Struct, kw_only=True):
     earlier_try: int | None = None
     #: The codes of the findings that undermine its figures. Read it through `analysis.suspicion`.
     suspect_for: list[str] | None = None
+    #: The outcome that was certain, if a search ended this load early.
+    ended_early: Literal["pass", "fail"] | None = None
 
     @property
     def place(self) -> Place:

@@ -109,6 +109,15 @@ class LengthCheck(Struct, frozen=True, kw_only=True):
     fitting_reply_tokens: int | None = None
 
 
+class EarlyEnd(Struct, frozen=True, kw_only=True):
+    """A load stopped sending because its outcome was certain. Its open requests still finished."""
+
+    #: Since the warm-up.
+    sending_s: float
+    #: The objective that was sure to break. None if all were sure to hold.
+    broken: str | None = None
+
+
 class Course(Struct, kw_only=True):
     """How the cell went."""
 
@@ -127,6 +136,7 @@ class Course(Struct, kw_only=True):
     length_check: LengthCheck | None = None
     #: Whether no window was opened because the stop rule's trial length was far off.
     length_was_unfit: bool = False
+    early_end: EarlyEnd | None = None
 
 
 class Log(Struct, frozen=True):

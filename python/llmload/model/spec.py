@@ -145,6 +145,10 @@ class SendUntil(Struct, frozen=True, kw_only=True, tag="until"):
     min_requests: int = 0
     #: ...and in any case after this many.
     max_requests: int | None = None
+    #: Whether sending also stops, at any time, once an objective is sure to break...
+    ends_when_sure: bool = False
+    #: ...and once all are sure to hold, after `duration_s` and this many requests. None is never.
+    sure_pass_requests: int | None = None
 
     @property
     def warmup_ns(self) -> int:

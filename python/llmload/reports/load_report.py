@@ -54,6 +54,7 @@ _CURVE: Columns[Cell] = {
     "Between tokens p50": lambda cell: show_ms(cell.latency("itl").p50),
     "Goodput": lambda cell: show_rate(cell.goodput),
     "SLO": _all_objectives,
+    "Ended": lambda cell: "Early" if cell.ended_early else MISSING,
 }
 _TURN_LABEL: Columns[TurnFigures] = {"Turn": lambda turn: str(turn.turn)}
 _TURNS: Columns[TurnFigures] = {
