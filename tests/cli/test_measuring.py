@@ -2,6 +2,7 @@
 
 import os
 import pty
+import re
 import subprocess
 from pathlib import Path
 
@@ -30,6 +31,7 @@ def test_selftest_reports_on_this_machine():
     assert done.returncode == 0
     for heading in ("Streams carried", "Tokens a second", "Kernel stamps", "Open-file limit"):
         assert heading in done.stdout
+    assert re.search(r"Requests a second\W+[1-9][\d,]* or more", done.stdout)
     assert "lost" not in done.stdout
 
 

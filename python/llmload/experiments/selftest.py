@@ -16,17 +16,31 @@ from llmload.measure.core_load import usable_cores
 from llmload.measure.rig import set_up
 from llmload.model.cell import Place
 from llmload.model.events import Listener, Remark, ignore
+from llmload.model.lengths import Length
 from llmload.model.observation import MeterSpan, Observation
 from llmload.model.records import Floats, Records
 from llmload.model.selftest import SelfTest, Stage
 from llmload.model.settings.common import CommonSettings
-from llmload.model.spec import ClosedLoop, Lane, RowTraffic, SendUntil, Spec
+from llmload.model.spec import ClosedLoop, Lane, RowTraffic, SendUntil, Spec, SyntheticTraffic
 from llmload.store.recording import InMemory
+from llmload.workloads.sources.base import NO_LIMIT
 
 #: Streams, and the milliseconds between each one's tokens.
 _PACED = ((128, 20), (1024, 20), (8192, 200))
 _UNPACED_STREAMS = 64
 _UNPACED_REPLY_TOKENS = 2000
+#: Each has a prompt of its own, as in a real load: making it is part of a request's cost.
+_SHORT_REQUESTS = SyntheticTraffic(
+    name="selftest",
+    prompt_tokens=Length.fixed(32),
+    reply_tokens=Length.fixed(4),
+    prefix_tokens=0,
+    prefix_groups=1,
+    turns=1,
+    turn_tokens=0,
+    think_s=0,
+    context_limit=NO_LIMIT,
+)
 _STAGE_S = 3.0
 _ROOMY = ("--kv-tokens", "64m")
 #: The simulator logs a request just after its last token.
@@ -80,13 +94,16 @@ class _MeterOnly(InMemory):
         pass
 
 
-def _load(
-    url: str, streams: int, reply_tokens: int, stop: SendUntil, recording: InMemory
-) -> tuple[Observation, MeterSpan]:
+def _one_prompt(streams: int, reply_tokens: int) -> Lane:
     traffic = RowTraffic(
         context=0, prompt_tokens=0, reply_tokens=reply_tokens, count=1, copies=streams
     )
-    lane = Lane(traffic=traffic, schedule=ClosedLoop(streams, repeats=True), longest_prompt=0)
+    return Lane(traffic=traffic, schedule=ClosedLoop(streams, repeats=True), longest_prompt=0)
+
+
+def _load(
+    url: str, streams: int, lane: Lane, stop: SendUntil, recording: InMemory
+) -> tuple[Observation, MeterSpan]:
     spec = Spec(place=Place("load", concurrency=streams), lane=lane, stop=stop)
     seen = measure(spec, set_up(CommonSettings(url, api_key="")), recording, ignore)
     raise_if_stopped(seen)
@@ -105,12 +122,12 @@ def _stage(streams: int, tok_s: float, meter: MeterSpan) -> Stage:
 
 
 def _paced_stage(streams: int, pace_ms: int) -> Stage:
-    reply_tokens = int(_STAGE_S * 1000 / pace_ms)
+    lane = _one_prompt(streams, reply_tokens=int(_STAGE_S * 1000 / pace_ms))
     stop = SendUntil(max_requests=streams)
     with tempfile.TemporaryDirectory() as folder:
         send_log = Path(folder) / "sent.jsonl"
         with simulator("--pace", pace_ms, "--send-log", send_log, *_ROOMY) as server:
-            seen, meter = _load(server.url, streams, reply_tokens, stop, InMemory())
+            seen, meter = _load(server.url, streams, lane, stop, InMemory())
             time.sleep(_LOGGING_S)
         errors = timing_errors(seen.records, send_log)
     tok_s_each = meter.last.paced_tokens / max(meter.last.paced_ns, 1) * 1e9
@@ -121,12 +138,13 @@ def _paced_stage(streams: int, pace_ms: int) -> Stage:
     return replace(stage, error_p50_us=p50, error_p99_us=p99)
 
 
-def _unpaced_stage(streams: int) -> Stage:
+def _unpaced_stage(streams: int, lane: Lane) -> Stage:
     stop = SendUntil(duration_s=_STAGE_S)
     with simulator("--pace", 0, *_ROOMY) as server:
-        _, meter = _load(server.url, streams, _UNPACED_REPLY_TOKENS, stop, _MeterOnly())
+        _, meter = _load(server.url, streams, lane, stop, _MeterOnly())
     length_s = (meter.last.now_ns - meter.last.start_ns) / 1e9
-    return _stage(streams, meter.last.tokens / length_s, meter)
+    stage = _stage(streams, meter.last.tokens / length_s, meter)
+    return replace(stage, req_s=meter.last.completed / length_s)
 
 
 def selftest(listen: Listener) -> SelfTest:
@@ -138,5 +156,9 @@ def selftest(listen: Listener) -> SelfTest:
         paced.append(_paced_stage(streams, pace_ms))
     streams = min(_UNPACED_STREAMS, most_streams)
     listen(Remark(f"{streams:,} streams, unpaced"))
-    unpaced = _unpaced_stage(streams)
-    return SelfTest(paced, unpaced, limits.allow_open_files(), most_streams, usable_cores())
+    long_replies = _unpaced_stage(streams, _one_prompt(streams, _UNPACED_REPLY_TOKENS))
+    listen(Remark(f"{streams:,} streams of short requests, unpaced"))
+    short = Lane(traffic=_SHORT_REQUESTS, schedule=ClosedLoop(streams), longest_prompt=0)
+    short_requests = _unpaced_stage(streams, short)
+    open_files = limits.allow_open_files()
+    return SelfTest(paced, long_replies, short_requests, open_files, most_streams, usable_cores())

@@ -13,7 +13,9 @@ class Stage:
     cpu_us_per_token: float
     kernel_stamped: bool
     lost_tokens: int = 0
-    #: Against the simulator's own send times; None for the unpaced stage.
+    #: None for a paced stage, whose streams send one request each.
+    req_s: float | None = None
+    #: Against the simulator's own send times; None for an unpaced stage.
     error_p50_us: float | None = None
     error_p99_us: float | None = None
 
@@ -27,7 +29,9 @@ class Stage:
 class SelfTest:
     #: With ever more streams.
     paced: list[Stage]
-    unpaced: Stage
+    #: Both are unpaced: one finds the most tokens a second, and one the most requests.
+    long_replies: Stage
+    short_requests: Stage
     open_files: int | None
     most_streams: int
     cores: int

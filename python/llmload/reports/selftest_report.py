@@ -2,7 +2,7 @@
 
 from llmload.base.units import show_number
 from llmload.model.selftest import SelfTest, Stage
-from llmload.reports.cells import Columns, table
+from llmload.reports.cells import Columns, show_whole, table
 from llmload.reports.document import Document, Facts, Note, Section
 
 _NOTE = (
@@ -26,9 +26,10 @@ def _facts(test: SelfTest) -> Facts:
     return Facts(
         {
             "Streams carried": streams,
-            "Tokens a second": f"{test.unpaced.tok_s:,.0f} or more, unpaced",
+            "Tokens a second": f"{test.long_replies.tok_s:,.0f} or more, unpaced",
+            "Requests a second": f"{show_whole(test.short_requests.req_s)} or more, if short",
             "Timing error": timing_error,
-            "Kernel stamps": "working" if test.unpaced.kernel_stamped else stamps,
+            "Kernel stamps": "working" if test.long_replies.kernel_stamped else stamps,
             "Open-file limit": open_files,
             "Cores": test.cores,
         }
@@ -37,8 +38,10 @@ def _facts(test: SelfTest) -> Facts:
 
 def selftest_document(test: SelfTest) -> Document:
     def result(stage: Stage) -> str:
-        if stage is test.unpaced:
+        if stage is test.long_replies:
             return "unpaced"
+        if stage is test.short_requests:
+            return "short requests"
         if stage.lost_tokens:
             return f"{stage.lost_tokens:,} lost"
         return "carried" if stage.carried else "late"
@@ -51,6 +54,6 @@ def selftest_document(test: SelfTest) -> Document:
         "Error p99": lambda stage: show_number(stage.error_p99_us, 0, " µs"),
         "Result": result,
     }
-    stages = table([*test.paced, test.unpaced], columns, words=(5,))
+    stages = table([*test.paced, test.long_replies, test.short_requests], columns, words=(5,))
     sections = [Section("This machine", [_facts(test)]), Section("Stages", [stages, Note(_NOTE)])]
     return Document("Client self-test", [], sections)
