@@ -6,7 +6,8 @@ import time
 
 import llmload
 
-from benches.harness import CLIENT_CORE, LLMLOAD, flags, pinned, result, scratch, server, words
+from benches.harness import CLIENT_CORE, LLMLOAD, flags, pinned, scratch, server, words
+from benches.output import result
 
 #: Not a whole number of the recorder's intervals apart.
 KILLED_AFTER_S = (4.1, 5.3, 6.4, 7.7, 8.9)

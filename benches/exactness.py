@@ -8,33 +8,34 @@ import trustme
 from llmload.experiments.selftest import TimingErrors, timing_errors
 from llmload.model.records import Records
 
-from benches.harness import LLMLOAD, closed_loop, flags, measure, result, scratch, server
+from benches.harness import LLMLOAD, ONLY_EPOLL, closed_loop, flags, measure, scratch, server
+from benches.options import Options
+from benches.output import result
 
-REPEATS = 3
 
-
-def _timing_round(tls: bool) -> TimingErrors:
+def _timing_round(tls: bool, environment: dict[str, str]) -> TimingErrors:
     with scratch() as folder:
         pem = folder / "tls.pem"
         trustme.CA().issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(pem)
         served = ["--tls", pem, pem] if tls else []
         trusted = ["--ca-cert", pem] if tls else []
         with server("--pace", 20, "--send-log", folder / "sent", *served) as url:
-            closed_loop(url, folder / "run", 1024, 1024, 300, *trusted)
+            closed_loop(url, folder / "run", 1024, 1024, 300, *trusted, environment=environment)
         requests = llmload.load(folder / "run").requests
         return timing_errors(Records(requests.to_batches), folder / "sent")
 
 
-def timing() -> None:
+def timing(options: Options) -> None:
     """Stored times against the server's own, at 1,024 streams that start at once"""
-    for scheme in ("HTTP", "TLS"):
-        rounds = [_timing_round(tls=scheme == "TLS") for _ in range(REPEATS)]
+    ways = {"HTTP": (False, {}), "HTTP on epoll": (False, ONLY_EPOLL), "TLS": (True, {})}
+    for way, (tls, environment) in ways.items():
+        rounds = [_timing_round(tls, environment) for _ in range(options.rounds)]
         token_p50 = median(np.median(errors.of_tokens_us) for errors in rounds)
         token_p99 = median(np.quantile(errors.of_tokens_us, 0.99) for errors in rounds)
         ttft_p99 = median(np.quantile(errors.of_ttft_us, 0.99) for errors in rounds)
-        result(f"{scheme}: error of a token's time, p50", token_p50, "µs")
-        result(f"{scheme}: error of a token's time, p99", token_p99, "µs", at_most=100)
-        result(f"{scheme}: error of TTFT, p99", ttft_p99, "µs", at_most=1000)
+        result(f"{way}: error of a token's time, p50", token_p50, "µs")
+        result(f"{way}: error of a token's time, p99", token_p99, "µs", at_most=20)
+        result(f"{way}: error of TTFT, p99", ttft_p99, "µs", at_most=1000)
 
 
 def figures() -> None:

@@ -1,185 +1,96 @@
-"""llmload beside vllm-rs and a bare reader, on the same server in the same run."""
+"""llmload beside vllm-rs and a bare reader, on the bare server."""
 
-import json
-import os
-import subprocess
-import sys
-import zipfile
-from collections.abc import Callable
-from pathlib import Path
-from statistics import median
-from typing import NamedTuple
+from benches import clients
+from benches.bare_server import UNPACED, Pace
+from benches.clients import Client, Loop
+from benches.options import Options
+from benches.output import remark, result, result_of_rounds
+from benches.rounds import Unit, middle, ratios, show, take_turns
 
-import llmload
+OURS = "llmload"
+OURS_ON_EPOLL = "llmload on epoll"
+VLLM_RS = "vllm-rs"
+READER = "bare reader"
+_RIVALS: dict[str, Client] = {VLLM_RS: clients.vllm_rs, OURS: clients.ours}
 
-from benches.harness import Cost, closed_loop, flags, measure, result, scratch, server
-
-CACHE = Path(os.environ.get("LLMLOAD_CACHE", Path.home() / ".cache" / "llmload-engines")) / "peers"
-TOKENIZER = "openai-community/gpt2"
-#: A shared host moves a client's cost by a quarter within a minute, so ratios are taken within
-#: each of many rounds.
-ROUNDS = 7
-
-
-class Loop(NamedTuple):
-    streams: int
-    requests: int
-    reply_tokens: int
+SHORT_REQUESTS = Loop(streams=64, requests=40_000, prompt_tokens=32, reply_tokens=4)
+LONG_PROMPTS = Loop(streams=64, requests=5000, prompt_tokens=32 * 1024, reply_tokens=4)
+LONG_REPLIES = Loop(streams=64, requests=2000, prompt_tokens=64, reply_tokens=2000)
+MANY_STREAMS = Loop(streams=1024, requests=1024, prompt_tokens=64, reply_tokens=500)
+FIFTY_TOK_S = Pace(ttft_ms=100, step_ms=20)
 
 
-class Round(NamedTuple):
-    """One client's turn."""
-
-    cost: Cost
-    tokens: int
-    #: How long its load lasted.
-    seconds: float
-
-    @property
-    def tok_s(self) -> float:
-        return self.tokens / self.seconds
-
-    @property
-    def cpu_us(self) -> float:
-        return self.cost.cpu_s / self.tokens * 1e6
-
-
-#: Takes the URL, a scratch folder and a closed loop.
-Peer = Callable[[str, Path, Loop], Round]
-
-
-def _llmload(url: str, out: Path, loop: Loop) -> Round:
-    cost = closed_loop(url, out, *loop)
-    cell = llmload.load(out).cells.to_pylist()[0]
-    return Round(cost, cell["output_tokens"], cell["measured_s"])
-
-
-def _bare(url: str, out: Path, loop: Loop) -> Round:
-    program = Path(os.environ.get("CARGO_TARGET_DIR", "target")) / "release" / "bare-reader"
-    cost = measure(program, url.rpartition(":")[2], *loop)
-    # It counts nothing, and ends only when every reply has.
-    return Round(cost, loop.requests * loop.reply_tokens, cost.wall_s)
-
-
-def _tokenizer() -> Path:
-    from huggingface_hub import snapshot_download
-
-    folder = CACHE / "gpt2"
-    if not folder.exists():
-        files = ["tokenizer*.json", "config.json"]
-        snapshot_download(TOKENIZER, local_dir=folder, allow_patterns=files)
-    return folder
-
-
-def _installed_vllm_rs() -> Path:
-    program = CACHE / "vllm-rs"
-    if not program.exists():
-        with scratch() as folder:
-            download = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps"]
-            subprocess.run([*download, "vllm==0.33.0", "-d", folder], check=True)
-            wheel = zipfile.ZipFile(next(folder.glob("*.whl")))
-            CACHE.mkdir(parents=True, exist_ok=True)
-            program.write_bytes(wheel.read("vllm/vllm-rs"))
-            program.chmod(0o755)
-    return program
-
-
-def _vllm_rs(url: str, out: Path, loop: Loop) -> Round:
-    settings = flags(
-        backend="openai-chat",
-        base_url=url,
-        endpoint="/v1/chat/completions",
-        model="simulated-model",
-        tokenizer=_tokenizer(),
-        dataset_name="random",
-        ignore_eos=True,
-        random_input_len=64,
-        random_output_len=loop.reply_tokens,
-        num_prompts=loop.requests,
-        max_concurrency=loop.streams,
-        disable_tqdm=True,
-        ready_check_timeout_sec=0,
-        save_result=True,
-        result_dir=out,
-        result_filename="result.json",
+def _race(options: Options, loop: Loop, unit: Unit, at_least: float) -> None:
+    """Which is faster unpaced. A rate says nothing of a client that waits for the server."""
+    turns = take_turns(options, _RIVALS, UNPACED, loop, unit)
+    show(turns, unit)
+    held_back = [
+        name
+        for name, own in turns.items()
+        if middle(own, "server_busy") > middle(own, "client_busy")
+    ]
+    if held_back:
+        names = " and ".join(held_back)
+        remark(f"The server is the limit for {names}, so the target is on CPU a {unit}.")
+    result_of_rounds(
+        f"{unit}s a second, {OURS} / {VLLM_RS}",
+        ratios(turns[OURS], turns[VLLM_RS], "rate"),
+        "×",
+        at_least=None if held_back else at_least,
     )
-    cost = measure(_installed_vllm_rs(), "bench", "serve", *settings)
-    saved = json.loads((out / "result.json").read_text())
-    return Round(cost, saved["total_output_tokens"], saved["duration"])
-
-
-def _installed_aiperf() -> Path:
-    program = CACHE / "aiperf" / "bin" / "aiperf"
-    if not program.exists():
-        subprocess.run([sys.executable, "-m", "venv", CACHE / "aiperf"], check=True)
-        pip = program.with_name("pip")
-        subprocess.run([pip, "install", "--quiet", "aiperf==0.13.0"], check=True)
-    return program
-
-
-def _aiperf(url: str, out: Path, loop: Loop) -> Round:
-    settings = flags(
-        url=url,
-        model="simulated-model",
-        tokenizer=_tokenizer(),
-        streaming=True,
-        endpoint_type="chat",
-        concurrency=loop.streams,
-        request_count=loop.requests,
-        isl=64,
-        osl=loop.reply_tokens,
-        use_server_token_count=True,
-        no_gpu_telemetry=True,
-        no_server_metrics=True,
-        ui_type="none",
-        artifact_dir=out,
+    result_of_rounds(
+        f"CPU a {unit}, {VLLM_RS} / {OURS}",
+        ratios(turns[VLLM_RS], turns[OURS], "cpu_us"),
+        "×",
+        at_least=at_least if held_back else None,
     )
-    cost = measure(_installed_aiperf(), "profile", *settings)
-    saved = json.loads((out / "profile_export_aiperf.json").read_text())
-    return Round(cost, round(saved["total_osl"]["avg"]), saved["benchmark_duration"]["avg"])
+    whole = ratios(turns[VLLM_RS], turns[OURS], "whole_cpu_s")
+    result_of_rounds(f"whole-process CPU, {VLLM_RS} / {OURS}", whole, "×")
 
 
-def _side_by_side(peers: dict[str, Peer], pace_ms: int, loop: Loop) -> dict[str, list[Round]]:
-    rounds: dict[str, list[Round]] = {name: [] for name in peers}
-    for _ in range(ROUNDS):
-        for name, peer in peers.items():
-            with server("--pace", pace_ms) as url, scratch() as out:
-                rounds[name].append(peer(url, out, loop))
-    for name, own in rounds.items():
-        tok_s = median(one.tok_s for one in own)
-        cpu_us = median(one.cpu_us for one in own)
-        memory_mb = median(one.cost.peak_mb for one in own)
-        print(f"  {name:<12}{tok_s:>12,.0f} tok/s{cpu_us:>8.2f} µs a token{memory_mb:>7,.0f} MB")
-    fewest_tokens = min(one.tokens for one in rounds["llmload"])
-    lost = loop.requests * loop.reply_tokens - fewest_tokens
-    result("tokens that llmload lost", lost, at_most=0)
-    return rounds
+def requests(options: Options) -> None:
+    """64 unpaced streams of requests with 32 tokens in and 4 out"""
+    _race(options, SHORT_REQUESTS, "request", at_least=1.5)
 
 
-def _ratio(what: str, figure: str, over: list[Round], under: list[Round], **target: float) -> None:
-    ratios = [getattr(a, figure) / getattr(b, figure) for a, b in zip(over, under, strict=True)]
-    result(f"{what} ({min(ratios):.2f} to {max(ratios):.2f})", median(ratios), "×", **target)
+def prompts(options: Options) -> None:
+    """64 unpaced streams of requests with 32K tokens in and 4 out"""
+    _race(options, LONG_PROMPTS, "request", at_least=1.5)
 
 
-PEERS: dict[str, Peer] = {"bare reader": _bare, "vllm-rs": _vllm_rs, "llmload": _llmload}
+def unpaced(options: Options) -> None:
+    """64 unpaced streams of 2,000-token replies"""
+    _race(options, LONG_REPLIES, "token", at_least=10)
 
 
-def include_aiperf() -> None:
-    PEERS["AIPerf"] = _aiperf
+def paced(options: Options) -> None:
+    """1,024 streams at 50 tok/s each, for 10 s"""
+    field = {
+        **_RIVALS,
+        READER: clients.bare_reader(options.reader),
+        OURS_ON_EPOLL: clients.ours_on_epoll,
+    }
+    if options.aiperf:
+        field["AIPerf"] = clients.aiperf
+    turns = take_turns(options, field, FIFTY_TOK_S, MANY_STREAMS, "token")
+    show(turns, "token")
+    targets = {
+        (OURS, VLLM_RS): 0.6,
+        (OURS, READER): 1.05,
+        (OURS_ON_EPOLL, VLLM_RS): None,
+        (OURS_ON_EPOLL, READER): 1.2,
+    }
+    for (over, under), at_most in targets.items():
+        costs = ratios(turns[over], turns[under], "cpu_us")
+        result_of_rounds(f"CPU a token, {over} / {under}", costs, "×", at_most=at_most)
 
 
-def paced() -> None:
-    """1,024 streams at 50 tok/s each, for 20 s"""
-    rounds = _side_by_side(PEERS, 20, Loop(streams=1024, requests=1024, reply_tokens=1000))
-    ours = rounds["llmload"]
-    _ratio("CPU a token, llmload / vllm-rs", "cpu_us", ours, rounds["vllm-rs"], at_most=0.8)
-    _ratio("CPU a token, llmload / bare reader", "cpu_us", ours, rounds["bare reader"], at_most=1.3)
-
-
-def unpaced() -> None:
-    """64 unpaced streams of 2,000-token requests, 8 million tokens"""
-    peers = {name: peer for name, peer in PEERS.items() if name != "AIPerf"}
-    rounds = _side_by_side(peers, 0, Loop(streams=64, requests=4000, reply_tokens=2000))
-    ours = rounds["llmload"]
-    _ratio("tokens a second, llmload / vllm-rs", "tok_s", ours, rounds["vllm-rs"], at_least=3)
-    _ratio("the same by whole-process CPU", "cpu_us", rounds["vllm-rs"], ours, at_least=3)
+def launch(options: Options) -> None:
+    """From the launch to the first token of 1,024 streams, with the server's 0.1 s of TTFT"""
+    # Replies need only last until every stream has begun.
+    loop = MANY_STREAMS._replace(reply_tokens=25)
+    turns = take_turns(options, _RIVALS, FIFTY_TOK_S, loop, "token")
+    result(VLLM_RS, middle(turns[VLLM_RS], "first_token_s"), "s")
+    result_of_rounds(OURS, [turn.first_token_s for turn in turns[OURS]], "s", at_most=0.8)
+    waits = ratios(turns[OURS], turns[VLLM_RS], "first_token_s")
+    result_of_rounds(f"{OURS} / {VLLM_RS}", waits, "×")

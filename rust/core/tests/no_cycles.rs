@@ -6,11 +6,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::Path;
 
-const CRATES: [&str; 4] = [
+const CRATES: [&str; 5] = [
     "rust/core",
     "rust/sim",
     "rust/binding",
     "benches/bare-reader",
+    "benches/bare-server",
 ];
 
 /// A path from the crate's root, which is itself empty.
