@@ -3,40 +3,12 @@
 import llmload
 import pytest
 from llmload.experiments.loads import Loads
-from llmload.experiments.search import longer_duration_s, next_load
+from llmload.experiments.search import longer_duration_s
 from llmload.model.spec import SendUntil
 from support import PLAIN_ROUTES, cells, cli, column, requests, search
 from support.observations import MS, at, closed_loop, meter, open_loop, replies
 
 LOOSE = ["ttft.p50<1m"]
-
-
-def last_to_pass(truth, start, *, whole):
-    passed = None
-    failed = None
-    while True:
-        load = next_load(passed, failed, start, 100, whole=whole)
-        if load is None:
-            return passed
-        if load <= truth:
-            passed = load
-        else:
-            failed = load
-
-
-@pytest.mark.parametrize(("truth", "best"), [(0, None), (1, 1), (37, 37), (64, 64), (500, 100)])
-@pytest.mark.parametrize("start", [1, 20])
-def test_doubling_and_bisecting_find_the_edge(truth, best, start):
-    assert last_to_pass(truth, start, whole=True) == best
-
-
-@pytest.mark.parametrize("truth", [1.3, 7, 37.5])
-def test_a_rate_is_narrowed_to_a_twentieth(truth):
-    assert truth / 1.05 <= last_to_pass(truth, 10, whole=False) <= truth
-
-
-def test_a_rate_is_sought_no_lower_than_an_eighth_of_the_first():
-    assert last_to_pass(1.2, 10, whole=False) is None
 
 
 @pytest.mark.parametrize(
@@ -82,9 +54,9 @@ def test_it_finds_a_known_answer(made_up_search):
 
     found, tried = made_up_search(batched, slo=slo, start=4)
     assert found["best"] == 6
-    assert column(found["steps"], "load") == [4, 8, 6, 7]
+    assert column(found["steps"], "load") == [4, 16, 6, 7]
     assert "up to 6 requests at once; at 7 requests at once, itl.p50<128ms broke" in found["answer"]
-    assert [stop.min_requests for _, stop in tried] == [20, 24, 20, 21]
+    assert [stop.min_requests for _, stop in tried] == [20, 48, 20, 21]
 
 
 def test_a_load_lost_to_the_client_is_tried_again_and_is_not_the_server_s_limit(made_up_search):
@@ -100,7 +72,7 @@ def test_a_load_lost_to_the_client_is_tried_again_and_is_not_the_server_s_limit(
     assert found["best"] == 2
     assert found["limited_by"] == "client"
     assert "at least 2" in found["answer"]
-    assert [schedule.streams for schedule, _ in tried] == [1, 2, 4, 4, 3, 3]
+    assert [schedule.streams for schedule, _ in tried] == [1, 8, 8, 4, 4, 2, 3, 3]
 
 
 def twenty_a_second_at_most(schedule, stop):
@@ -176,8 +148,8 @@ def test_a_live_search_stops_at_the_kv_capacity(sim):
     result = llmload.load("run")
     assert result.info["search"]["best"] == 5
     assert result.info["search"]["limited_by"] == "bound"
-    assert column(cells(result), "concurrency") == [1, 2, 4, 5]
-    assert min(column(cells(result), "completed_requests")) >= 20
+    assert column(cells(result), "concurrency") == [1, 5]
+    assert cells(result)[-1]["completed_requests"] >= 20
 
 
 def test_a_live_search_in_which_no_load_passes_fails_the_command(sim):
@@ -199,4 +171,49 @@ def test_a_live_search_in_which_no_load_passes_fails_the_command(sim):
     assert done.returncode == 1
     found = llmload.load("run").info["search"]
     assert found["best"] is None
-    assert column(found["steps"], "load") == [400, 200, 100, 50]
+    assert found["first_failing"] == 50
+
+
+def test_a_load_that_is_sure_to_fail_ends_early_and_says_so(sim):
+    # In full it would outlast the test's patience. No request can be this quick.
+    load = {"start": 2, "max": 2, "duration": 3600, "max_tokens": 2, "out": "run"}
+    result = search(sim("--first-token-ms", 20), slo="ttft.max<1ms", **load)
+    assert result.info["search"]["best"] is None
+    assert column(cells(result), "ended_early") == ["fail", "fail"]
+    assert set(column(requests(result), "outcome")) == {"completed"}
+    assert "once ttft.max&lt;1ms was sure to break" in (result.path / "report.md").read_text()
+    assert llmload.analyse(result).cells.equals(result.cells)
+
+    laxer = llmload.analyse(result, slo=LOOSE)
+    assert "ended early" in laxer.info["notes"][-1]
+    assert "which ended early" in laxer.info["search"]["answer"]
+
+
+@pytest.mark.parametrize(
+    ("outcome", "ttft_ms", "best"), [("fail", 20, 2), ("pass", 2000, None)], ids=["fail", "pass"]
+)
+def test_an_early_end_that_its_last_requests_overturn_is_run_in_full(
+    made_up_search, outcome, ttft_ms, best
+):
+    slo = ["ttft.p50<1s"]
+
+    def overturned(schedule, stop):
+        cell = closed_loop(replies([0], ttft_ms=lambda _: ttft_ms), schedule.streams, slo=slo)
+        cell.ended_early = outcome if stop.ends_when_sure else None
+        return cell
+
+    found, tried = made_up_search(overturned, slo=slo, max=2)
+    assert found["best"] == best
+    assert [stop.ends_when_sure for _, stop in tried] == [True, False] * len(found["steps"])
+
+
+def test_only_a_load_on_the_way_up_may_pass_early_and_not_under_requests(made_up_search):
+    slo = ["itl.p50<128ms"]
+
+    def batched(schedule, _):
+        rows = replies([0], gap_ms=lambda _: 20 * schedule.streams)
+        return closed_loop(rows, schedule.streams, slo=slo)
+
+    _, tried = made_up_search(batched, slo=slo, requests=15)
+    floors = [(schedule.streams, stop.sure_pass_requests) for schedule, stop in tried]
+    assert floors == [(1, 15), (8, 15), (6, None), (7, None)]

@@ -24,6 +24,13 @@ def what_broke(cell: Cell) -> str | None:
     return "the server could not keep up" if fell_behind or cell.status == "failed" else None
 
 
+def belies_its_early_end(cell: Cell) -> bool:
+    """Whether the requests that were still open overturned the outcome that had seemed certain."""
+    if cell.ended_early == "fail":
+        return not cell.missed_objectives
+    return cell.ended_early == "pass" and what_broke(cell) is not None
+
+
 def blames_client(cell: Cell) -> bool:
     return "client_lag" in cell.codes or any(error.kind == "client" for error in cell.errors or [])
 
@@ -74,5 +81,8 @@ def conclude(by: str, cells: Sequence[Cell], bound: str) -> SearchResult:
     if result.best:
         at_least = "" if result.limited_by == "objective" else "at least "
         kept = f"The server keeps every objective up to {at_least}{in_words(result.best)}"
+        # Only after `analyse` with other objectives: a search runs its own answer in full.
+        if any(cell.ended_early and load_of(cell) == result.best for cell in cells):
+            kept += ", which ended early and so is not sure"
     result.answer = f"{kept}; {beyond}."
     return result

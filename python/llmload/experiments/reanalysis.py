@@ -113,6 +113,9 @@ class Reanalysis:
         if too_short:
             loads = show_count(too_short, "load")
             note += f" {loads} had fewer than the {needed:,} requests that these objectives need."
+        ended_early = ", ".join(cell.label for cell in tried if cell.ended_early)
+        if ended_early:
+            note += f" These ended early, by the search's own, and so say less: {ended_early}."
         self.info.add_notes(note)
 
     def write_to(self, writer: RunWriter) -> None:

@@ -1,13 +1,21 @@
-"""The highest load that keeps every objective: double, then bisect."""
+"""The highest load that keeps every objective."""
 
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from llmload.analysis.search import blames_client, bracket, conclude, so_far, what_broke
+from llmload.analysis.search import (
+    belies_its_early_end,
+    blames_client,
+    conclude,
+    load_of,
+    so_far,
+    what_broke,
+)
 from llmload.base import limits
 from llmload.base.units import show_duration
 from llmload.experiments import loads
+from llmload.experiments.next_load import Ladder
 from llmload.experiments.tries import keep_as_earlier_try
 from llmload.model.cell import Cell
 from llmload.model.events import Listener, Remark
@@ -20,9 +28,6 @@ _REQUESTS_PER_STREAM = 3
 #: Where the KV capacity is unknown.
 _MOST_STREAMS = 4096
 _MOST_RATE = 10_000.0
-#: A rate is narrowed to this share, and sought no lower than this share of the first.
-_RATE_RESOLUTION = 0.05
-_LOWEST_RATE_SHARE = 1 / 8
 #: Every stream's first request is due at once, as no real users' are. Any warm-up leaves those out.
 _FIRST_WAVE_S = 1e-6
 #: An open loop has filled the server after this many lives of a conversation.
@@ -36,24 +41,6 @@ _QUEUE_SHARE = 0.05
 class _Bound(NamedTuple):
     load: float
     why: str
-
-
-def next_load(
-    passed: float | None, failed: float | None, start: float, top: float, *, whole: bool
-) -> float | None:
-    """From the highest load that has passed and the lowest that has failed; None at the end."""
-    if passed is None and failed is None:
-        return min(start, top)
-    if failed is None:
-        return min(2 * passed, top) if passed and passed < top else None
-    if passed is None:
-        lower = failed // 2 if whole else failed / 2
-        lowest = 1 if whole else start * _LOWEST_RATE_SHARE
-        return lower if lower >= lowest else None
-    if whole:
-        return (passed + failed) // 2 if failed - passed > 1 else None
-    is_narrow = failed <= passed * (1 + _RATE_RESOLUTION)
-    return None if is_narrow else float(f"{(passed + failed) / 2:.3g}")
 
 
 def longer_duration_s(cell: Cell, rate: float, stop: SendUntil, think_s: float) -> float | None:
@@ -82,7 +69,9 @@ class Search:
 
     def _least_in_words(self) -> str:
         least = f"At least {show_duration(self._duration_s)} and {self._min_requests:,} requests"
-        return f"{least}, and {_REQUESTS_PER_STREAM} for each stream" if self._by_streams else least
+        if self._by_streams:
+            least += f", and {_REQUESTS_PER_STREAM} for each stream"
+        return f"{least}, unless the outcome is certain sooner"
 
     def begin(self) -> RunWriter:
         schedule = "Closed loop" if self._by_streams else loads.open_loop_in_words(self._settings)
@@ -111,6 +100,7 @@ class Search:
             warmup_s=settings.warmup or 0,
             duration_s=self._duration_s,
             min_requests=self._min_requests,
+            ends_when_sure=True,
         )
         if not self._by_streams:
             cap = settings.max_in_flight or int(self._most_streams().load)
@@ -120,39 +110,55 @@ class Search:
         warmup_s = stop.warmup_s or _FIRST_WAVE_S
         return ClosedLoop(streams), replace(stop, warmup_s=warmup_s, min_requests=min_requests)
 
-    def _try(self, writer: RunWriter, load: float) -> Cell:
+    def _try(self, writer: RunWriter, load: float, *, may_pass_early: bool) -> Cell:
         schedule, stop = self._schedule_and_stop(load)
-        cell = self._loads.measure(writer, schedule, stop)
+        if may_pass_early:
+            stop = replace(stop, sure_pass_requests=self._settings.requests or 0)
+
+        def measure(stop: SendUntil) -> Cell:
+            cell = self._loads.measure(writer, schedule, stop)
+            if not belies_its_early_end(cell):
+                return cell
+            self._again(writer, cell, "its last requests changed the outcome, so again in full")
+            return self._loads.measure(writer, schedule, replace(stop, ends_when_sure=False))
+
+        cell = measure(stop)
         think_s = self._settings.think_time or 0
         longer_s = None if self._by_streams else longer_duration_s(cell, load, stop, think_s)
         if longer_s:
-            self._listen(Remark(f"  not yet steady, so again for {show_duration(longer_s)}"))
+            self._again(writer, cell, f"not yet steady, so again for {show_duration(longer_s)}")
             stop = replace(stop, duration_s=longer_s)
-            keep_as_earlier_try(writer, cell)
-            cell = self._loads.measure(writer, schedule, stop)
+            cell = measure(stop)
         if what_broke(cell) and blames_client(cell):
             # A passing hiccup of this machine deserves a second try.
-            self._listen(Remark("  llmload itself fell behind, so again"))
-            keep_as_earlier_try(writer, cell)
-            cell = self._loads.measure(writer, schedule, stop)
-        self._listen(Remark(f"  {what_broke(cell) or 'every objective was kept'}"))
+            self._again(writer, cell, "llmload itself fell behind, so again")
+            cell = measure(stop)
+        early = "; that was certain, so it ended early" if cell.ended_early else ""
+        self._listen(Remark(f"  {what_broke(cell) or 'every objective was kept'}{early}"))
         return cell
+
+    def _again(self, writer: RunWriter, cell: Cell, why: str) -> None:
+        self._listen(Remark(f"  {why}"))
+        keep_as_earlier_try(writer, cell)
 
     def measure_all(self, writer: RunWriter) -> None:
         settings = self._settings
         top = _Bound(settings.max or _MOST_RATE, "the highest rate tried")
         if self._by_streams:
             top = self._most_streams()
+        ladder = Ladder(settings.start or 1, top.load, whole=self._by_streams)
         self._listen(Remark(f"At each load: {self._least_in_words().lower()}."))
         cells: list[Cell] = []
-        while True:
+        while (load := ladder.next_load(cells)) is not None:
+            ended_early = next((cell for cell in cells if load_of(cell) == load), None)
+            if ended_early:
+                cells.remove(ended_early)
             writer.info.search = so_far(settings.by, cells)
             writer.save_info()
-            passed, failed = bracket(cells)
-            load = next_load(passed, failed, settings.start or 1, top.load, whole=self._by_streams)
-            if load is None:
-                break
-            cells.append(self._try(writer, load))
+            if ended_early:
+                why = f"{ended_early.label} would be the answer, so again in full"
+                self._again(writer, ended_early, why)
+            cells.append(self._try(writer, load, may_pass_early=ladder.may_pass_early(cells, load)))
         writer.info.search = conclude(settings.by, cells, top.why)
 
     def way_on(self, writer: RunWriter) -> str:
