@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from llmload.analysis import thresholds
 from llmload.measure.drive import TICK_S, Drive
 from llmload.measure.precision import LivePace
 from llmload.model.observation import Course, Meter, MeterSpan, Window
@@ -38,6 +39,11 @@ def _ramp_bound_s(streams: int, cold_ttft_s: float) -> float:
 
 def _mean_tokens_made(meter: Meter) -> float:
     return (meter.tokens - meter.ended_tokens) / max(meter.decoding, 1)
+
+
+def _next_check_ns(start_ns: int, now_ns: int) -> int:
+    """Counted from the window's start, so that one falls just as it may first end."""
+    return now_ns + _PRECISION_CHECK_NS - (now_ns - start_ns) % _PRECISION_CHECK_NS
 
 
 class _GaveUp(Exception):
@@ -119,6 +125,9 @@ class WindowKeeper:
         duration_s = self._stop.duration_s
         spell_s = min(duration_s * _SPELL_SHARE, _LONGEST_SPELL_S)
         longest_s = max(_MOST_SPELLS * spell_s, min(duration_s, _SETTLING_S))
+        if self._stop.precision:
+            # Such a window may be this short, and it leaves out a climb by itself.
+            spell_s = min(spell_s, thresholds.MIN_PRECISE_WINDOW_S * _SPELL_SHARE)
         began = self._drive.meter
         deadline_ns = began.now_ns + longest_s * 1e9
         last_speed = None
@@ -143,7 +152,7 @@ class WindowKeeper:
         duration_ns = int(self._stop.duration_s * 1e9)
         meter = self._drive.meter
         readings = [meter]
-        checked_ns = meter.now_ns
+        check_ns = meter.now_ns + _PRECISION_CHECK_NS
         latest_start_ns = meter.now_ns + duration_ns
         while meter.now_ns < (end_ns := readings[0].now_ns + duration_ns):
             meter = self._tick((end_ns - meter.now_ns) / 1e9)
@@ -151,10 +160,10 @@ class WindowKeeper:
             if not precision or meter.now_ns - readings[-1].now_ns < _READING_SHARE * length_ns:
                 continue
             readings.append(meter)
-            if meter.now_ns - checked_ns < _PRECISION_CHECK_NS or meter.now_ns >= end_ns:
+            if not check_ns <= meter.now_ns < end_ns:
                 continue
-            checked_ns = meter.now_ns
             readings = self._after_any_climb(readings, latest_start_ns)
+            check_ns = _next_check_ns(readings[0].now_ns, meter.now_ns)
             if self._pace.is_precise(readings, precision):
                 return Window(readings[0].now_ns, meter.now_ns, stopped_early=True), readings[0]
         return Window(readings[0].now_ns, end_ns), readings[0]
