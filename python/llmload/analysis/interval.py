@@ -25,6 +25,10 @@ _JITTER_CORRELATION = -0.5
 _TAIL = 0.025
 #: The median of a few samples varies this much more than their mean.
 _MEDIAN_OVER_MEAN = 1.2
+#: A normal distribution's standard deviation, over its median absolute deviation.
+_DEVIATION_OVER_MAD = 1.4826
+#: Fewer samples say too little of their spread.
+_SAMPLES_FOR_A_SPREAD = 6
 
 
 def student_t(degrees: int) -> float:
@@ -90,6 +94,18 @@ def median_rate(samples: Floats) -> Rate:
     low, high = (middle * (bound / middle) ** widening for bound in (low, high))
     least = middle * thresholds.LEAST_MARGIN
     return Rate(middle, min(low, middle - least), max(high, middle + least))
+
+
+def samples_for_margin(earlier: Floats, margin: float, most: int) -> int | None:
+    """About how many samples like these give a median that margin; None if too few to tell."""
+    if len(earlier) < _SAMPLES_FOR_A_SPREAD:
+        return None
+    logs = np.log(earlier)
+    spread = _DEVIATION_OVER_MAD * float(np.median(np.abs(logs - np.median(logs))))
+    for count in range(_FEWEST_DEGREES + 1, most):
+        if student_t(count - 1) * _MEDIAN_OVER_MEAN * spread / math.sqrt(count) <= margin:
+            return count
+    return most
 
 
 def _rank_of_bound(count: int) -> int:

@@ -1,19 +1,22 @@
 """Measures a plan's cells, row by row."""
 
 import math
-from dataclasses import dataclass
 
+import numpy as np
+
+from llmload.analysis.interval import samples_for_margin
 from llmload.analysis.judge import refusal
 from llmload.base.errors import LlmloadError, ServerUnreachable
 from llmload.experiments.bench import Bench
 from llmload.experiments.reply_length import SIZED_REPLIES, ReplyLengths
+from llmload.experiments.row import MORE_SAMPLES, Held, Row
+from llmload.experiments.time_left import TimeLeft
 from llmload.measure.cell import raise_if_stopped
 from llmload.measure.rig import Rig
 from llmload.model.cell import MEASURED, SKIPPED, Cell, Finding, Status
 from llmload.model.events import CellEnded, Listener, ReportNote
 from llmload.model.observation import Observation
-from llmload.model.plan import Plan, Point
-from llmload.model.records import median
+from llmload.model.plan import FEW_SAMPLES, Plan, Point
 from llmload.model.settings.sweep import SweepSettings
 from llmload.model.spec import ClosedLoop, EachOnce, HoldWindow, Lane, RowTraffic, Spec
 from llmload.store.writer import RunWriter
@@ -22,20 +25,19 @@ from llmload.store.writer import RunWriter
 _FINAL: tuple[Status, ...] = MEASURED + SKIPPED
 #: A server that only hangs may come back. After this many cells in a row, it is given up.
 _MOST_UNANSWERED = 2
-#: An imprecise prefill figure gets rounds of this many more samples, up to this many rounds,
-#: while a round takes no longer than a decode window or this.
-_TOP_UP_SAMPLES = 6
+#: At its row's end, an imprecise prefill figure gets up to this many more rounds, while a round
+#: takes no longer than a decode window or this.
 _MOST_TOP_UPS = 4
 _TOP_UP_S = 2.0
+#: The margin that prefill aims for without `--precision`. `compare` needs it to judge to 5%.
+_PREFILL_MARGIN = 0.02
 
 
-@dataclass
-class _Row:
-    context: int
-    prompt_tokens: int
-    #: How many of its prompts the server's cache has been given.
-    warmed: int = 0
-    cold_ttft_s: float | None = None
+def _ttfts_s(seen: Observation) -> list[float]:
+    completed = seen.records.completed()
+    first_tokens_ns = completed.column("first_token_ns")
+    stops_ns = first_tokens_ns if first_tokens_ns.all() else completed.column("end_ns")
+    return [max(int(wait_ns), 1) / 1e9 for wait_ns in stops_ns - completed.column("sent_ns")]
 
 
 class Matrix:
@@ -51,13 +53,15 @@ class Matrix:
         self._bench.catch_up()
         final = {cell.place for cell in writer.cells.values() if cell.status in _FINAL}
         self.pending = [point for point in plan.runnable if point.place not in final]
-        self._row = _Row(context=-1, prompt_tokens=0)
+        self._row = Row(context=-1, prompt_tokens=0)
+        #: What the next row with decode cells may extend.
+        self._held = Held()
         self._reply_tokens = plan.max_tokens
         self._lengths = None
         if rig.calibration.token_s:
             has_precision = settings.precision is not None
             self._lengths = ReplyLengths(rig.calibration, settings.duration, has_precision)
-        self._prefill_tok_s = math.inf
+        self._time_left = TimeLeft(plan)
         self._has_answered = False
         self._unanswered = 0
 
@@ -85,60 +89,69 @@ class Matrix:
 
     def _measure(self, point: Point) -> None:
         if point.context != self._row.context:
-            is_exact = self._rig.maker.prompts.is_exact
-            least = self._rig.maker.api.least_tokens
-            size = self._plan.prompt_tokens(point.context, exact=is_exact, least_reply=least)
-            self._row = _Row(point.context, size)
-        if self._plan.prompts_for(point) > self._row.warmed:
-            self._warm(point, self._plan.prompts_for(point))
+            self._row = self._next_row(point.context)
+        self._warm(point, self._plan.prompts_for(point))
         if point.is_decode and point in self.pending:
             self._decode(point)
-        if not any(other.context == point.context for other in self.pending):
-            self._top_up_prefill(point)
+        if any(other.context == point.context for other in self.pending):
+            return
+        if point.is_decode:
+            self._keep_for_next_row(point)
+        self._top_up_prefill(point)
+
+    def _next_row(self, context: int) -> Row:
+        is_exact = self._rig.maker.prompts.is_exact
+        least = self._rig.maker.api.least_tokens
+        margin = self._settings.precision or _PREFILL_MARGIN
+        most = max(*self._plan.concurrency, FEW_SAMPLES)
+        samples = samples_for_margin(np.array(self._row.cold_ttfts_s), margin, most)
+        return Row(
+            context,
+            self._plan.prompt_tokens(context, exact=is_exact, least_reply=least),
+            is_sampled=Point.prefill(context) in self._plan.runnable,
+            short_samples=samples or self._row.short_samples,
+            extendable=self._held,
+        )
+
+    def _keep_for_next_row(self, last_of_row: Point) -> None:
+        """A cache evicts what was used longest ago, so the prompts to extend are sent once more."""
+        later = self._plan.prompts_by_context(point for point in self.pending if point.is_decode)
+        self._held = self._row.worth_extending(next(iter(later.values()), 0))
+        if self._held.prompts:
+            self._fill_cache(last_of_row, self._row.renewing_traffic(self._held))
+
+    def _is_prefill_imprecise(self) -> bool:
+        cell = self._writer.cells.get(Point.prefill(self._row.context).place.cell_id)
+        return cell is not None and "imprecise" in cell.codes
 
     def _top_up_prefill(self, last_of_row: Point) -> None:
         """A few samples can be far apart by chance, and more of them are often cheap."""
         row = self._row
-        cell_id = Point.prefill(row.context).place.cell_id
-        round_s = _TOP_UP_SAMPLES * (row.cold_ttft_s or math.inf)
+        if row.was_first_sample_held_up and row.samples_due:
+            self._sample(last_of_row, row.samples_due)
+        round_s = MORE_SAMPLES * (row.cold_ttft_s or math.inf)
+        is_cheap = round_s <= max(self._settings.duration, _TOP_UP_S)
         for _ in range(_MOST_TOP_UPS):
-            cell = self._writer.cells.get(cell_id)
-            is_cheap = round_s <= max(self._settings.duration, _TOP_UP_S)
-            if not (cell and "imprecise" in cell.codes and is_cheap):
+            if not (is_cheap and self._is_prefill_imprecise()):
                 return
-            self._warm(last_of_row, row.warmed + _TOP_UP_SAMPLES)
+            self._sample(last_of_row, MORE_SAMPLES)
 
     def _left_s(self) -> float:
-        warmed_tokens = self._row.warmed * self._row.prompt_tokens
-        prefill_tokens = max(0, self._plan.prefill_tokens(self.pending) - warmed_tokens)
-        return self._plan.decode_s(self.pending) + prefill_tokens / self._prefill_tok_s
+        return self._time_left.seconds(self.pending, self._row)
 
-    def _warming_spec(self, prompts: int) -> Spec:
-        row = self._row
-        traffic = RowTraffic(
-            context=row.context,
-            prompt_tokens=row.prompt_tokens,
-            reply_tokens=1,
-            first=row.warmed,
-            count=prompts - row.warmed,
-        )
-        return Spec(
-            place=Point.prefill(row.context).place,
-            lane=Lane(traffic=traffic, schedule=ClosedLoop(1), longest_prompt=row.prompt_tokens),
+    def _send_each_alone(self, traffic: RowTraffic) -> Observation:
+        lane = Lane(traffic=traffic, schedule=ClosedLoop(1), longest_prompt=traffic.prompt_tokens)
+        spec = Spec(
+            place=Point.prefill(traffic.context).place,
+            lane=lane,
             stop=EachOnce(),
             price_per_hour=self._settings.price_per_hour,
         )
+        return self._bench.measure_only(spec, self._left_s())
 
     def _decode_spec(self, point: Point, reply_tokens: int) -> Spec:
         row = self._row
-        prompts = self._plan.prompts_for(point)
-        traffic = RowTraffic(
-            context=row.context,
-            prompt_tokens=row.prompt_tokens,
-            reply_tokens=reply_tokens,
-            count=prompts,
-            copies=point.streams // prompts,
-        )
+        traffic = row.decode_traffic(point.streams, self._plan.prompts_for(point), reply_tokens)
         schedule = ClosedLoop(point.streams, repeats=True)
         # An uncertain pool holds at least one request of full length.
         kv_tokens = point.streams * (point.context + reply_tokens)
@@ -157,19 +170,51 @@ class Matrix:
         )
 
     def _warm(self, point: Point, prompts: int) -> None:
-        """Brings the row to that many prompts, each sent once, cold and alone: a prefill round."""
+        """Brings the row to that many prompts, each sent once and alone."""
+        row = self._row
+        while row.warmed < prompts:
+            cold = row.cold_due(prompts, is_imprecise=self._is_prefill_imprecise())
+            if not cold:
+                self._extend(point, prompts)
+            elif not self._sample(point, cold):
+                # A server that fails is not asked again for this cell.
+                row.add_cold(prompts - row.warmed)
+
+    def _extend(self, point: Point, prompts: int) -> None:
+        traffic = self._row.extending_traffic(prompts)
+        ttfts_s = self._fill_cache(point, traffic)
+        self._row.add_extended(ttfts_s)
+        if len(ttfts_s) < traffic.count:
+            # The rest go cold, so that a lasting fault or a refusal is stored with a cell.
+            self._row.stop_extending()
+
+    def _fill_cache(self, point: Point, traffic: RowTraffic) -> list[float]:
+        """These requests are in no cell. Returns the TTFT of each that succeeded."""
+        seen = self._send_each_alone(traffic)
+        self._raise_if_round_stopped(point, seen)
+        for error in seen.records.errors():
+            self._listen(ReportNote(f"A request that only filled the cache failed: {error}"))
+        return _ttfts_s(seen)
+
+    def _sample(self, point: Point, count: int) -> bool:
+        """A prefill round of that many cold prompts. Returns whether all of them succeeded."""
         prefill = Point.prefill(point.context)
-        seen = self._bench.measure_only(self._warming_spec(prompts), self._left_s())
-        self._row.warmed = prompts
-        self._note_prefill_speed(seen)
+        seen = self._send_each_alone(self._row.cold_traffic(count))
+        self._row.add_cold(count)
+        self._row.cold_ttfts_s += _ttfts_s(seen)
+        self._time_left.note_prefill(self._row)
         refused = refusal(seen)
         if refused and not seen.stopped_by:
             self._skip_from(prefill, refused)
-            return
+            return False
         # Before the round is stored: a server's death must not spoil the samples that it had given.
         self._raise_if_round_stopped(point, seen)
-        if prefill not in self._plan.runnable:
-            return
+        if self._row.is_sampled:
+            self._keep_round(point, seen)
+        return not seen.course.failed_requests
+
+    def _keep_round(self, point: Point, seen: Observation) -> None:
+        prefill = Point.prefill(point.context)
         if prefill in self.pending:
             self._writer.set_aside(prefill.place.cell_id)
         cell = self._bench.keep_round(seen)
@@ -187,17 +232,8 @@ class Matrix:
         if course.failed_requests:
             self._stop_if_dead(point)
 
-    def _note_prefill_speed(self, seen: Observation) -> None:
-        completed = seen.records.completed()
-        first_tokens_ns = completed.column("first_token_ns")
-        stops_ns = first_tokens_ns if first_tokens_ns.all() else completed.column("end_ns")
-        wait_ns = median(stops_ns - completed.column("sent_ns"))
-        if wait_ns:
-            self._row.cold_ttft_s = wait_ns / 1e9
-            self._prefill_tok_s = max(self._row.prompt_tokens, 1) / self._row.cold_ttft_s
-
     def _hold_window(self, point: Point) -> tuple[Cell, Observation]:
-        later_s = self._left_s() - self._settings.duration
+        later_s = self._left_s() - self._time_left.window_s
         most = self._reply_tokens
         lengths = self._lengths
         if lengths is None:
@@ -222,6 +258,8 @@ class Matrix:
         if cell.status in SKIPPED:
             self._skip_from(point, cell)
             return
+        self._row.note(cell)
+        self._time_left.note_decode(cell)
         if cell.status != "interrupted":
             self._announce(point, cell)
         raise_if_stopped(seen)

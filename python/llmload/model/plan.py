@@ -1,7 +1,8 @@
 """A sweep's plan: its grid, and which cells are skipped."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from llmload.model.cell import Place, Status
 from llmload.model.info import Grid
@@ -12,6 +13,17 @@ _PREFILL_ROOM = 32
 _INEXACT_ROOM = 200
 #: Starting, settling and stopping a cell, as a share of its window.
 _OVERHEAD_SHARE = 0.1
+#: A row that can extend earlier prompts takes one prefill sample if it lasts longer than this.
+LONG_SAMPLE_S = 5.0
+#: Else it takes at least this many, the fewest that give an interval.
+FEW_SAMPLES = 3
+
+
+class Cached(NamedTuple):
+    """How many prompts of one row the server's cache holds."""
+
+    context: int = 0
+    prompts: int = 0
 
 
 @dataclass(frozen=True)
@@ -69,15 +81,30 @@ class Plan:
     def prompts_for(self, point: Point) -> int:
         return 1 if self.shared else point.streams
 
-    def prefill_tokens(self, points: Iterable[Point]) -> int:
-        """The prompt tokens that warming these points sends."""
-        prompts_by_context: dict[int, int] = {}
+    def prompts_by_context(self, points: Iterable[Point]) -> dict[int, int]:
+        """How many prompts each row needs for these points."""
+        prompts: dict[int, int] = {}
         for point in points:
-            so_far = prompts_by_context.get(point.context, 0)
-            prompts_by_context[point.context] = max(so_far, self.prompts_for(point))
-        return sum(context * prompts for context, prompts in prompts_by_context.items())
+            prompts[point.context] = max(prompts.get(point.context, 0), self.prompts_for(point))
+        return prompts
 
-    def decode_s(self, points: Iterable[Point]) -> float:
-        """The time that these points take, apart from warming."""
+    def warming_s(
+        self, points: Iterable[Point], cold_s: Callable[[int], float], cached: Cached
+    ) -> float:
+        """About how long warming these points takes, if the cache keeps each row for the next.
+
+        `cold_s` gives the time of one cold prompt of a size.
+        """
+        total_s = 0.0
+        for context, prompts in self.prompts_by_context(points).items():
+            takes_few = context in self.prefill_contexts and cold_s(context) <= LONG_SAMPLE_S
+            extended = max(min(prompts, cached.prompts) - (FEW_SAMPLES if takes_few else 1), 0)
+            total_s += prompts * cold_s(context) - extended * cold_s(cached.context)
+            if context in self.contexts:
+                cached = Cached(context, prompts)
+        return total_s
+
+    def decode_s(self, points: Iterable[Point], window_s: float | None = None) -> float:
+        """The time that these points take, apart from warming, if a window lasts that long."""
         windows = sum(point.is_decode for point in points)
-        return windows * self.duration_s * (1 + _OVERHEAD_SHARE)
+        return windows * (window_s or self.duration_s) * (1 + _OVERHEAD_SHARE)

@@ -23,6 +23,8 @@ class RowTraffic(Struct, frozen=True, kw_only=True, tag="row"):
     count: int
     #: How many streams send each prompt.
     copies: int = 1
+    #: By number from 0, the context of the row that began each prompt's text. Empty if this did.
+    origins: tuple[int, ...] = ()
 
 
 class SyntheticTraffic(Struct, frozen=True, kw_only=True, tag="synthetic"):

@@ -18,17 +18,16 @@ class RequestMaker:
         self.api = api
         self.prompts = prompts
         self._row_context: int | None = None
-        self._row_prompts: dict[int, Prompt] = {}
+        self._row_prompts: dict[str, Prompt] = {}
 
-    def row_prompt(self, context: int, number: int, tokens: int) -> Prompt:
+    def row_prompt(self, context: int, name: str, tokens: int) -> Prompt:
         """Sizing a long prompt is slow, so those of the current row are kept."""
         if context != self._row_context:
             self._row_context = context
             self._row_prompts = {}
-        if number not in self._row_prompts:
-            name = f"{context}/{number}"
-            self._row_prompts[number] = self.prompts.write(name, tokens, check=True)
-        return self._row_prompts[number]
+        if name not in self._row_prompts:
+            self._row_prompts[name] = self.prompts.write(name, tokens, check=True)
+        return self._row_prompts[name]
 
     def body_to_count(self, text: str) -> JsonObject:
         """A request's body, for a server to count without running it."""

@@ -17,7 +17,9 @@ class RowSource:
         self._prompts = []
         for number in range(traffic.first, traffic.first + traffic.count):
             while_writing()
-            self._prompts.append(maker.row_prompt(traffic.context, number, traffic.prompt_tokens))
+            # Of two prompts with one name, the longer extends the shorter.
+            name = f"{traffic.origins[number] if traffic.origins else traffic.context}/{number}"
+            self._prompts.append(maker.row_prompt(traffic.context, name, traffic.prompt_tokens))
 
     def jobs(self) -> Iterator[Job]:
         reply_tokens = self._traffic.reply_tokens
