@@ -257,6 +257,17 @@ def noisy(seed, step_ms):
     return figures_of(decode([record(0, times_ms)], 1, window_ms=(1000, 31_000)), NO_RECORDS)
 
 
+@pytest.mark.parametrize(
+    ("ttft_ms", "slower", "outcome"),
+    [(6000, 1.002, "same"), (6000, 1.07, "worse"), (4000, 1.002, "inconclusive")],
+)
+def test_a_lone_prefill_sample_can_be_judged_if_it_is_long(ttft_ms, slower, outcome):
+    def prefill(ms):
+        return made_up(65_536e3 / ms, None, place=Place("prefill", 65_536, 1), ttft_ms=ms)
+
+    assert change(prefill(ttft_ms), prefill(ttft_ms * slower)).outcome == outcome
+
+
 def test_an_unchanged_noisy_simulator_passes_and_one_a_tenth_slower_fails():
     baseline = noisy(0, step_ms=10)
     for seed in range(1, 21):
