@@ -33,8 +33,9 @@ class SlowLoad:
             self.now_ns += int(job_s * SECOND)
             yield Job([], int(number * gap_s * SECOND) if gap_s else None)
 
-    def submit(self, offset_ns, turns, *_):
+    def submit(self, *_):
         self.submitted += 1
+        return 0
 
     def close(self):
         self.is_closed = True
