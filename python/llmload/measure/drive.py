@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 TICK_S = 0.025
 #: With no more jobs to make, only progress and Ctrl-C wait for a tick.
-_FED_TICK_S = 0.1
+_FED_TICK_S = 0.2
 #: The workers double when they have been this busy for this long.
 _BUSY_SHARE = 0.75
 _BUSY_SPELL_NS = 200_000_000

@@ -10,16 +10,24 @@ from collections.abc import Callable
 
 from llmload.measure.drive import Drive
 from llmload.measure.lookout import Lookout
+from llmload.model.observation import Meter
 from llmload.store.recording import Recording
 
 #: A record is promised to be on the disk 2 s after its request ended. This leaves time to write it.
 _RECORDS_EVERY_S = 0.5
 #: Under a fast load they are moved sooner, when they would hold this many tokens in memory.
 _MOST_WAITING_TOKENS = 100_000
-_LOOK_EVERY_S = 0.05
+_SHORTEST_WAIT_S = 0.05
 #: A checkpoint writes all of the cell's samples again, so they get rarer as the cell goes on.
 _CHECKPOINT_EVERY_S = 5.0
 _CHECKPOINT_SHARE_OF_AGE = 0.01
+
+
+def _next_wait_s(last_wait_s: float, earlier: Meter, latest: Meter) -> float:
+    """It grows by steps, as a load that has only just begun shows nothing of its pace."""
+    elapsed_s = (latest.now_ns - earlier.now_ns) / 1e9
+    piling_up_s = elapsed_s * _MOST_WAITING_TOKENS / max(latest.tokens - earlier.tokens, 1)
+    return max(min(piling_up_s, 2 * last_wait_s, _RECORDS_EVERY_S), _SHORTEST_WAIT_S)
 
 
 class Recorder:
@@ -55,14 +63,13 @@ class Recorder:
 
     def _run(self) -> None:
         try:
-            moved = self._drive.read_meter()
-            while not self._stopping.wait(_LOOK_EVERY_S):
+            earlier = self._drive.read_meter()
+            wait_s = _SHORTEST_WAIT_S
+            while not self._stopping.wait(wait_s):
+                self._move_records()
                 meter = self._drive.read_meter()
-                is_due = meter.now_ns - moved.now_ns >= _RECORDS_EVERY_S * 1e9
-                has_piled_up = meter.tokens - moved.tokens >= _MOST_WAITING_TOKENS
-                if is_due or has_piled_up:
-                    moved = meter
-                    self._move_records()
+                wait_s = _next_wait_s(wait_s, earlier, meter)
+                earlier = meter
             self._move_records()
         except Exception as error:
             # Load that cannot be recorded is of no use.

@@ -1,7 +1,10 @@
 //! The fast parser gives the answers of a full JSON parser, on valid chunks and on damaged ones.
 
+use llmload_core::clock::Arrival;
 use llmload_core::wire::delta::TextKind;
+use llmload_core::wire::observed::Observed;
 use llmload_core::wire::openai::chunk::{Chunk, ChunkParser, Field};
+use llmload_core::wire::reply::{Expected, Reply};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
@@ -52,10 +55,13 @@ const TEXTS: [(TextKind, &str); 9] = [
 ];
 
 /// Each makes chunks of one shape. Those of a reply that goes on come first.
-const SHAPES: [fn(&Values) -> Value; 8] = [
-    chat, completion, reasoning, tool_call, details, parts, decoy, error,
+const SHAPES: [fn(&Values) -> Value; 9] = [
+    counted, chat, completion, reasoning, tool_call, details, parts, decoy, error,
 ];
-const STEADY_SHAPES: usize = 6;
+const STEADY_SHAPES: usize = 7;
+/// In a long read, chunks are matched against the one before. A short one never holds a whole chunk.
+const LONG_READ: usize = 4096;
+const SHORT_READ: usize = 5;
 
 /// What differs between chunks of one shape.
 #[derive(Clone, Debug)]
@@ -64,6 +70,15 @@ struct Values {
     count: u32,
     ms: f64,
     ids: Vec<u32>,
+}
+
+fn counted(Values { text, count, .. }: &Values) -> Value {
+    json!({
+        "id": "a",
+        "choices": [{"delta": {"content": text}}],
+        "obfuscation": text,
+        "usage": {"prompt_tokens": 9, "total_tokens": count + 9, "completion_tokens": count},
+    })
 }
 
 fn chat(Values { text, count, .. }: &Values) -> Value {
@@ -172,6 +187,36 @@ fn edit() -> impl Strategy<Value = Edit> {
     ]
 }
 
+fn damage(bytes: &mut Vec<u8>, place: Index, edit: Edit) {
+    let at = place.index(bytes.len());
+    match edit {
+        Edit::Replace(byte) => bytes[at] = byte,
+        Edit::Insert(byte) => bytes.insert(at, byte),
+        Edit::Remove => drop(bytes.remove(at)),
+    }
+}
+
+/// A reply with each event in an HTTP chunk. Its long head makes one read of it a long one.
+fn observe(events: &[Vec<u8>], read_bytes: usize) -> Observed {
+    let padding = "a".repeat(LONG_READ);
+    let head = format!("HTTP/1.1 200 OK\r\nx: {padding}\r\ntransfer-encoding: chunked\r\n\r\n");
+    let mut body = Vec::new();
+    for event in events {
+        body.extend([format!("{:x}\r\n", event.len()).as_bytes(), event, b"\r\n"].concat());
+    }
+    let mut reply = Reply::new(Expected {
+        max_tokens: 1_000_000,
+        has_tokenizer: true,
+        ..Expected::default()
+    });
+    let (first, rest) = body.split_at(read_bytes.min(body.len()));
+    reply.feed(&[head.as_bytes(), first].concat(), Arrival::read_at(1));
+    for read in rest.chunks(read_bytes) {
+        reply.feed(read, Arrival::read_at(1));
+    }
+    reply.into_observed(1.0)
+}
+
 fn assert_agrees_with_serde(parser: &mut ChunkParser, json: &str) {
     let whole: Value = serde_json::from_str(json).unwrap();
     let (found, texts) = fields(parser.parse(json.as_bytes()).unwrap());
@@ -215,16 +260,30 @@ proptest! {
         let mut primed = ChunkParser::default();
         primed.parse(&json).unwrap();
         for (place, edit) in edits {
-            let at = place.index(json.len());
-            match edit {
-                Edit::Replace(byte) => json[at] = byte,
-                Edit::Insert(byte) => json.insert(at, byte),
-                Edit::Remove => drop(json.remove(at)),
-            }
+            damage(&mut json, place, edit);
         }
         let fast = primed.parse(&json).ok().map(fields);
         let full = ChunkParser::default().parse(&json).ok().map(fields);
         prop_assert_eq!(fast, full);
+    }
+
+    #[test]
+    fn one_long_read_gives_what_short_ones_do(
+        shape in 0..SHAPES.len(),
+        mut run in vec(values(), 2..8),
+        counts_rise in any::<bool>(),
+        edits in vec((any::<Index>(), any::<Index>(), edit()), 0..2),
+    ) {
+        if counts_rise {
+            run.sort_by_key(|values| values.count);
+        }
+        let ms = run[0].ms;
+        let event = |values| format!("data: {}\n\n", SHAPES[shape](&Values { ms, ..values }));
+        let mut events: Vec<_> = run.into_iter().map(event).map(String::into_bytes).collect();
+        for (event, place, edit) in edits {
+            damage(event.get_mut(&mut events), place, edit);
+        }
+        prop_assert_eq!(observe(&events, usize::MAX), observe(&events, SHORT_READ));
     }
 }
 

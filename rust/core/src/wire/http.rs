@@ -88,6 +88,21 @@ impl State {
     }
 }
 
+/// What lies between two chunks of an event's size, in one step: the next one's size, and the
+/// bytes before its data.
+#[inline(always)]
+fn usual_framing(bytes: &[u8]) -> Option<(u64, usize)> {
+    let hex = |digit| char::from(digit).to_digit(16);
+    let (size, used) = match *bytes {
+        [b'\r', b'\n', high, low, b'\r', b'\n', ..] => (hex(high)? << 4 | hex(low)?, 6),
+        [b'\r', b'\n', top, high, low, b'\r', b'\n', ..] => {
+            (hex(top)? << 8 | hex(high)? << 4 | hex(low)?, 7)
+        }
+        _ => return None,
+    };
+    (size > 0).then_some((size.into(), used))
+}
+
 #[derive(Default)]
 pub struct Response {
     pub head: Head,
@@ -113,6 +128,16 @@ impl Response {
         while let Some(&byte) = bytes.first() {
             let used = match self.state {
                 State::Head => self.read_head(bytes)?,
+                State::ChunkDataEnd => match usual_framing(bytes) {
+                    Some((size, used)) => {
+                        self.state = State::ChunkData(size);
+                        used
+                    }
+                    None => {
+                        self.state.read_framing(byte)?;
+                        1
+                    }
+                },
                 State::Sized(left) | State::ChunkData(left) => {
                     let used = left.min(bytes.len() as u64);
                     on_body(&self.head, &bytes[..used as usize])?;

@@ -1,5 +1,7 @@
 //! Where the JSON value that begins at `start` ends, or `None` if it is not valid.
 
+use std::iter;
+
 const WORD_BYTES: usize = 8;
 /// Multiplied by a byte, this gives a word of that byte.
 const EACH_BYTE: u64 = u64::MAX / 0xFF;
@@ -105,5 +107,24 @@ pub fn numbers_end(json: &[u8], start: usize) -> Option<usize> {
             b',' => {}
             _ => return None,
         }
+    }
+}
+
+/// As `==`, whose call to `memcmp` costs more than comparing a few words.
+#[inline(always)]
+pub fn are_equal(one: &[u8], other: &[u8]) -> bool {
+    const BLOCK: usize = 16;
+    const WORD: usize = 8;
+    if one.len() != other.len() {
+        return false;
+    }
+    if one.len() >= BLOCK {
+        let mut blocks = iter::zip(one.as_chunks::<BLOCK>().0, other.as_chunks().0);
+        blocks.all(|(one, other)| one == other) && one.last_chunk::<BLOCK>() == other.last_chunk()
+    } else if one.len() >= WORD {
+        one.first_chunk::<WORD>() == other.first_chunk()
+            && one.last_chunk::<WORD>() == other.last_chunk()
+    } else {
+        iter::zip(one, other).all(|(one, other)| one == other)
     }
 }

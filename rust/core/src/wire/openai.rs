@@ -4,6 +4,7 @@ pub mod chunk;
 mod generated;
 mod locate;
 mod node;
+mod pattern;
 
 use std::cell::RefCell;
 
@@ -13,22 +14,25 @@ use crate::failure::{Failure, Kind};
 use crate::wire::delta::{Delta, Event};
 use crate::wire::error_body::error_in_reply;
 use crate::wire::openai::chunk::{Chunk, ChunkParser, Field};
+pub(crate) use crate::wire::openai::pattern::Pattern;
 
 thread_local! {
     /// One for all of a thread's replies: they have the same shapes, which then stay in cache.
     static PARSER: RefCell<ChunkParser> = RefCell::default();
 }
 
+/// With `pattern`, that of a chunk is put there.
 pub(crate) fn read_event(
     name: &[u8],
     data: &[u8],
+    pattern: Option<&mut Option<Pattern>>,
     on_delta: impl FnOnce(&Delta) -> Result<(), Failure>,
 ) -> Result<Event, Failure> {
     match (name, data.trim_ascii()) {
         (_, b"") => Ok(Event::Ignored),
         (b"" | b"message", b"[DONE]") => Ok(Event::Done),
         (b"" | b"message", json) => {
-            PARSER.with_borrow_mut(|parser| read_chunk(parser, json, on_delta))?;
+            PARSER.with_borrow_mut(|parser| read_chunk(parser, json, pattern, on_delta))?;
             Ok(Event::Delta)
         }
         (b"error", body) => Err(error_in_reply(body)),
@@ -51,6 +55,7 @@ pub(crate) fn is_failed_finish(finish_reason: &str) -> bool {
 fn read_chunk(
     parser: &mut ChunkParser,
     json: &[u8],
+    pattern: Option<&mut Option<Pattern>>,
     on_delta: impl FnOnce(&Delta) -> Result<(), Failure>,
 ) -> Result<(), Failure> {
     let mended;
@@ -65,6 +70,9 @@ fn read_chunk(
     };
     if chunk.has(Field::Error) {
         return Err(error_in_reply(chunk.raw(Field::Error)));
+    }
+    if let Some(pattern) = pattern {
+        *pattern = Pattern::of(&chunk);
     }
     on_delta(&delta_of(&chunk))
 }

@@ -19,6 +19,7 @@ impl Tail {
         prefetch_end(&self.0);
     }
 
+    #[inline]
     pub fn push(&mut self, text: &[u8]) {
         let text = ending(text);
         if self.0.len() + text.len() > 2 * TAIL_BYTES {

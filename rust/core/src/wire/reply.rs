@@ -6,13 +6,15 @@ use crate::wire::delta::Event;
 use crate::wire::error_body::{error_in_reply, message_in};
 use crate::wire::http::Response;
 use crate::wire::observed::Observed;
-use crate::wire::openai;
+use crate::wire::openai::{self, Pattern};
 use crate::wire::sse::EventReader;
 pub use crate::wire::tally::Expected;
 use crate::wire::tally::Tally;
 
 /// How much of a refusal, or of a body that is no event stream, is read for its message.
 const MAX_OPENING_BYTES: usize = 16 << 10;
+/// In a shorter read, too few events follow one to repay the making of its pattern.
+const PATTERNS_FROM_BYTES: usize = 2048;
 
 #[derive(Default)]
 pub struct Reply {
@@ -30,8 +32,29 @@ struct Body {
     saw_done: bool,
 }
 
+/// What lasts for one read of the socket.
+struct Read {
+    arrival: Arrival,
+    is_long: bool,
+    /// Of its latest chunk.
+    pattern: Option<Pattern>,
+}
+
 impl Body {
-    fn feed(&mut self, status: u16, bytes: &[u8], arrival: Arrival) -> Result<(), Failure> {
+    #[inline]
+    fn feed(&mut self, status: u16, bytes: &[u8], read: &mut Read) -> Result<(), Failure> {
+        if let Some(pattern) = &mut read.pattern
+            && !self.saw_done
+            && let Some(data) = self.events.data_if_one_event(bytes)
+            && let Some(delta) = pattern.read(data)
+        {
+            return self.tally.add(&delta, read.arrival);
+        }
+        self.feed_any(status, bytes, read)
+    }
+
+    #[inline(never)]
+    fn feed_any(&mut self, status: u16, bytes: &[u8], read: &mut Read) -> Result<(), Failure> {
         if !self.saw_event {
             let room = MAX_OPENING_BYTES - self.opening.len();
             self.opening
@@ -48,7 +71,10 @@ impl Body {
             if self.saw_done {
                 return Ok(());
             }
-            let event = openai::read_event(name, data, |delta| self.tally.add(delta, arrival))?;
+            let pattern = read.is_long.then_some(&mut read.pattern);
+            let event = openai::read_event(name, data, pattern, |delta| {
+                self.tally.add(delta, read.arrival)
+            })?;
             self.saw_event |= event != Event::Ignored;
             self.saw_done = event == Event::Done;
             Ok(())
@@ -108,9 +134,14 @@ impl Reply {
             return;
         }
         let body = &mut self.body;
-        let fed = self
-            .response
-            .feed(bytes, |head, piece| body.feed(head.status, piece, arrival));
+        let mut read = Read {
+            arrival,
+            is_long: bytes.len() >= PATTERNS_FROM_BYTES,
+            pattern: None,
+        };
+        let fed = self.response.feed(bytes, |head, piece| {
+            body.feed(head.status, piece, &mut read)
+        });
         body.tally.seen.failure = fed.err();
     }
 

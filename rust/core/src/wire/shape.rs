@@ -2,11 +2,10 @@
 //! So after one has been parsed in full, the next is checked against it: the same bytes, and valid
 //! JSON in each hole.
 
-use std::iter;
 use std::ops::Range;
 
 use crate::wire::delta::TextPlace;
-use crate::wire::json::{number_end, numbers_end, string_end};
+use crate::wire::json::{are_equal, number_end, numbers_end, string_end};
 use crate::wire::span::Span;
 
 /// A longer chunk is a one-off, such as an echoed prompt.
@@ -169,24 +168,5 @@ impl Shape {
             }
         }
         are_equal(&json[at..], &self.json[self.tail..]).then_some(())
-    }
-}
-
-/// As `==`, whose call to `memcmp` costs more than comparing a few words.
-#[inline(always)]
-fn are_equal(one: &[u8], other: &[u8]) -> bool {
-    const BLOCK: usize = 16;
-    const WORD: usize = 8;
-    if one.len() != other.len() {
-        return false;
-    }
-    if one.len() >= BLOCK {
-        let mut blocks = iter::zip(one.as_chunks::<BLOCK>().0, other.as_chunks().0);
-        blocks.all(|(one, other)| one == other) && one.last_chunk::<BLOCK>() == other.last_chunk()
-    } else if one.len() >= WORD {
-        one.first_chunk::<WORD>() == other.first_chunk()
-            && one.last_chunk::<WORD>() == other.last_chunk()
-    } else {
-        iter::zip(one, other).all(|(one, other)| one == other)
     }
 }

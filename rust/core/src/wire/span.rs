@@ -1,5 +1,7 @@
 //! Where a value's raw JSON lies in its chunk.
 
+use std::ops::Range;
+
 #[derive(Clone, Copy, Default)]
 pub struct Span {
     start: u32,
@@ -22,7 +24,11 @@ impl Span {
         self.start as usize == offset && !self.is_empty()
     }
 
+    pub fn range(self) -> Range<usize> {
+        self.start as usize..self.end as usize
+    }
+
     pub fn of(self, json: &[u8]) -> &[u8] {
-        &json[self.start as usize..self.end as usize]
+        &json[self.range()]
     }
 }

@@ -28,6 +28,15 @@ pub struct EventReader {
 }
 
 impl EventReader {
+    /// If `bytes` have no other line break than the two at their end, they are one event with no
+    /// name, and this is its data. They then need not be fed.
+    #[inline]
+    pub fn data_if_one_event<'a>(&self, bytes: &'a [u8]) -> Option<&'a [u8]> {
+        let holds_nothing = self.line.is_empty() && self.name.is_empty() && self.data.is_empty();
+        let data = bytes.strip_prefix(b"data: ")?.strip_suffix(b"\n\n")?;
+        (holds_nothing && !self.after_cr).then_some(data)
+    }
+
     /// Gives `on_event` each event's name, which is empty if it has none, and its data.
     pub fn feed(
         &mut self,

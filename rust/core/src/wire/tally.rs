@@ -92,6 +92,7 @@ impl Tally {
         has_proper_end && self.last_count.is_some_and(is_whole)
     }
 
+    #[inline(always)]
     pub fn add(&mut self, delta: &Delta, arrival: Arrival) -> Result<(), Failure> {
         let ns = arrival.ns.max(self.last_ns);
         self.last_ns = ns;
@@ -133,6 +134,7 @@ impl Tally {
         ))
     }
 
+    #[inline(always)]
     fn note_facts(&mut self, delta: &Delta, ns: i64) {
         let owned = |text| String::from_utf8_lossy(text).into_owned();
         let seen = &mut self.seen;
@@ -151,6 +153,7 @@ impl Tally {
     }
 
     /// Returns their length. An unknown field is a label if it comes only at the start or the end.
+    #[inline(always)]
     fn note_texts(&mut self, delta: &Delta, ns: i64) -> Result<u32, Failure> {
         let mut bytes = 0;
         for text in delta.texts.iter() {
@@ -192,6 +195,7 @@ impl Tally {
     }
 
     /// Returns the event's tokens.
+    #[inline(always)]
     fn count(&mut self, delta: &Delta, ns: i64, bytes: u32) -> i32 {
         if !self.is_running() {
             let is_only_listed = delta.output_tokens.is_none() && delta.listed_tokens > 0;
@@ -214,6 +218,7 @@ impl Tally {
         tokens
     }
 
+    #[inline(never)]
     fn enter(&mut self, entry: Entry) -> i32 {
         if entry.bytes == 0 && entry.count == 0 {
             return 0;

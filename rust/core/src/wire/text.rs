@@ -35,6 +35,7 @@ impl ReplyText {
         }
     }
 
+    #[inline(always)]
     pub fn add(&mut self, text: Text, ns: i64) -> Result<(), Failure> {
         let may_be_answer = matches!(text.kind, TextKind::Content | TextKind::ToolCall);
         if may_be_answer && self.first_answer_ns.is_none() {

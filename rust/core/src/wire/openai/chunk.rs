@@ -4,9 +4,10 @@ use crate::wire::delta::Texts;
 pub use crate::wire::openai::locate::Field;
 use crate::wire::openai::locate::{Places, locate};
 use crate::wire::shape::Shapes;
+use crate::wire::span::Span;
 
 /// No true count reaches a billion.
-const MAX_COUNT_DIGITS: usize = 9;
+pub(crate) const MAX_COUNT_DIGITS: usize = 9;
 
 pub struct Chunk<'a> {
     json: &'a [u8],
@@ -14,12 +15,16 @@ pub struct Chunk<'a> {
 }
 
 impl<'a> Chunk<'a> {
+    pub(crate) fn span(&self, field: Field) -> Span {
+        self.places.fields[field as usize]
+    }
+
     pub fn has(&self, field: Field) -> bool {
-        !self.places.fields[field as usize].is_empty()
+        !self.span(field).is_empty()
     }
 
     pub fn raw(&self, field: Field) -> &'a [u8] {
-        self.places.fields[field as usize].of(self.json)
+        self.span(field).of(self.json)
     }
 
     /// A string that is not empty, without its quotes and still escaped.
