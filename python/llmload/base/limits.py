@@ -3,7 +3,9 @@
 The core bounds what a server may send.
 """
 
+import os
 from contextlib import suppress
+from pathlib import Path
 
 from llmload.base.errors import UsageError
 
@@ -20,6 +22,16 @@ CORPUS_CHARS = 8 << 20
 
 #: Open files that are not connections.
 SPARE_FILES = 64
+#: The table of open files gets room for at least this many, at 8 bytes each.
+_ROOM_FOR_FILES = 16_000
+
+
+def _grow_file_table(files: int) -> None:
+    """Once a process has threads, Linux stalls it for about 10 ms each time that this doubles."""
+    import fcntl
+
+    with suppress(OSError), Path(os.devnull).open("rb") as any_file:
+        os.close(fcntl.fcntl(any_file, fcntl.F_DUPFD, files - 1))
 
 
 def allow_open_files(streams: int = 0) -> int | None:
@@ -48,6 +60,7 @@ def allow_open_files(streams: int = 0) -> int | None:
             f"{streams:,} streams need {needed} open files, and the limit is {limit}. "
             f"Raise it with `ulimit -n {needed}`, or ask for fewer."
         )
+    _grow_file_table(min(limit, max(needed, _ROOM_FOR_FILES)))
     return limit
 
 
