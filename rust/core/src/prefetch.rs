@@ -1,25 +1,13 @@
 //! A request's state has left the cache by its next token. Asking for all of it at once costs one
 //! wait for memory, where meeting its parts one after another costs a dozen.
 
-use std::future::poll_fn;
-use std::pin::pin;
-
 const CACHE_LINE: usize = 64;
 
-/// Runs the future that `make` gives, fetching its state before each poll.
-pub async fn prefetched<F: Future>(make: impl FnOnce() -> F) -> F::Output {
-    let mut future = pin!(make());
-    poll_fn(|cx| {
-        prefetch_all::<F>(&future);
-        future.as_mut().poll(cx)
-    })
-    .await
-}
-
-pub fn prefetch_all<T>(value: &T) {
+/// From its end, where a future keeps what it reads first.
+pub fn prefetch_all<T: ?Sized>(value: &T) {
     let start = std::ptr::from_ref(value).cast::<i8>();
-    for offset in (0..size_of::<T>()).step_by(CACHE_LINE) {
-        prefetch(start.wrapping_add(offset));
+    for line in (0..=size_of_val(value) / CACHE_LINE).rev() {
+        prefetch(start.wrapping_add(line * CACHE_LINE));
     }
 }
 

@@ -10,6 +10,7 @@ use std::task::{Context, Poll};
 
 use tokio::runtime::Handle;
 
+use crate::prefetch::prefetch_all;
 use crate::record::beat::Heart;
 use crate::record::meter::WorkerCounts;
 use crate::record::queue::RecordQueue;
@@ -110,6 +111,7 @@ impl Future for Movable {
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<()> {
         let task = self.0.as_mut().expect("it is not polled after its end");
+        prefetch_all(&**task);
         let progress = task.as_mut().poll(cx);
         let Some(destination) = DESTINATION.take() else {
             return progress;

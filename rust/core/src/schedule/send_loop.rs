@@ -10,7 +10,6 @@ use std::task::{Context, Waker};
 use tokio::task::JoinSet;
 
 use crate::clock::now_ns;
-use crate::prefetch::prefetched;
 use crate::schedule::conversation;
 use crate::schedule::crew::Worker;
 use crate::schedule::dispatcher::Start;
@@ -85,8 +84,7 @@ async fn send_jobs(shared: &Arc<Shared>, worker: &Worker, mut timer: Timer) -> i
 }
 
 fn begin(shared: &Arc<Shared>, worker: &Worker, start: Start) {
-    let (own, index) = (shared.clone(), worker.index);
-    let mut task = Box::pin(prefetched(move || conversation::run(own, index, start)));
+    let mut task = Box::pin(conversation::run(shared.clone(), worker.index, start));
     // The first poll sends the request. As a new task, it would wait behind every ready read.
     let mut cx = Context::from_waker(Waker::noop());
     if !shared.load.scheduled || task.as_mut().poll(&mut cx).is_pending() {

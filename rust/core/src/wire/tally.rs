@@ -17,6 +17,9 @@ const MAX_CHUNKS: usize = 4_000_000;
 const OVERRUN_FACTOR: i64 = 8;
 const OVERRUN_MARGIN: i64 = 512;
 
+/// Growing a list touches fresh memory, which is slow, so one starts with room for this many.
+const MOST_RESERVED_CHUNKS: i64 = 512;
+
 /// What is known of a reply before it comes.
 #[derive(Clone, Copy, Default)]
 pub struct Expected {
@@ -235,6 +238,10 @@ impl Tally {
     fn settle(&mut self) {
         let chunks = std::mem::take(&mut self.ledger).differences();
         self.set_counted(chunks);
+        let room = self.expected.max_tokens.clamp(0, MOST_RESERVED_CHUNKS) as usize;
+        let more = room.saturating_sub(self.seen.chunk_ns.len());
+        self.seen.chunk_ns.reserve_exact(more);
+        self.seen.chunk_tokens.reserve_exact(more);
         self.text.needs_no_tokenizer();
     }
 
