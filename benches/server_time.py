@@ -1,5 +1,6 @@
 """How long a sweep and a search keep the user's server."""
 
+import json
 from typing import Any
 
 import llmload
@@ -52,13 +53,16 @@ def overhead() -> None:
     speeds = flags(
         step_ms=0.8, step_ms_per_seq=0.038, step_ms_per_ktoken=0.0018, prefill_tok_s=150_000
     )
-    with server(*speeds, "--kv-tokens", 1_676_832) as url, scratch() as out:
-        cost = measure(LLMLOAD, "sweep", url, "--duration", 3, "--out", out)
-        run = llmload.load(out)
-        requests = run.requests.select(["cell_id", "sent_ns", "end_ns"]).to_pylist()
-    windows = [cell for cell in run.cells.to_pylist() if cell["window_end_ns"]]
-    prefills = [request for request in requests if request["cell_id"].startswith("prefill")]
+    with scratch() as folder:
+        truth = folder / "truth.jsonl"
+        with server(*speeds, *flags(kv_tokens=1_676_832, truth_log=truth)) as url:
+            cost = measure(LLMLOAD, "sweep", url, *flags(duration=3, out=folder / "run"))
+        cells = llmload.load(folder / "run").cells.to_pylist()
+        # A run stores no request that extends a prompt, so the server tells its time in prefill.
+        with truth.open() as lines:
+            steps = (line for line in map(json.loads, lines) if line["kind"] == "step")
+            prefilling_ns = sum(step["took_ns"] for step in steps if not step["decoding"])
+    windows = [cell for cell in cells if cell["window_end_ns"]]
     measuring_ns = sum(cell["window_end_ns"] - cell["window_start_ns"] for cell in windows)
-    prefilling_ns = sum(request["end_ns"] - request["sent_ns"] for request in prefills)
     share = 1 - (measuring_ns + prefilling_ns) / 1e9 / cost.wall_s
     result("time neither measuring nor prefilling", 100 * share, "%", at_most=15)

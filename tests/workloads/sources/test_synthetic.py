@@ -1,5 +1,7 @@
+from pathlib import Path
+
 import pytest
-from support import column, only, run
+from support import CHAT, PLAIN_ROUTES, column, only, reply, run
 
 
 def test_a_shared_prefix_hits_the_cache_as_intended(sim):
@@ -19,3 +21,26 @@ def test_turns_grow_and_reuse_the_cache(sim):
 def test_the_intended_cache_share_counts_later_turns(sim):
     cell = only(run(sim(), turns=3, requests=6, prompt_tokens=2000))
     assert cell["intended_cached_share"] == pytest.approx(cell["cached_share"], abs=0.01)
+
+
+def counting_words(body):
+    return reply('a "b"', prompt_tokens=len(body["messages"][0]["content"].split()))
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"rate": 500}, {"max_tokens": "5-9"}, {"corpus": "corpus.txt"}],
+    ids=["one job", "a job an arrival", "lengths that vary", "own text"],
+)
+def test_conversations_share_their_group_s_prefix_and_nothing_else(fake, settings):
+    Path("corpus.txt").write_text('She said "no" to C:\\new\tand 😀 left.\n' * 50)
+    server = fake(PLAIN_ROUTES | {CHAT: counting_words})
+    run(server.url, prefix_tokens=40, prefix_groups=3, turns=2, requests=24, **settings)
+    said = [column(body["messages"], "content") for body in server.bodies]
+    second_turns = [contents for contents in said if len(contents) == 3]
+    assert len(second_turns) >= 9
+    prompts, replies, follow_ups = zip(*second_turns, strict=True)
+    assert all([prompt] in said for prompt in prompts)
+    assert set(replies) == {'a "b"'}
+    assert len({tuple(prompt.split()[:30]) for prompt in prompts}) == 3
+    assert len(set(prompts)) == len(set(follow_ups)) == len(second_turns)
