@@ -90,6 +90,20 @@ def test_the_answer_never_rests_on_a_load_that_ended_early():
     assert (early[0], load_of(last), last.ended_early) == ("pass", 1, None)
 
 
+def test_a_bad_spell_that_failed_a_load_by_evidence_does_not_lower_the_answer():
+    spoilt = [4]
+
+    def measure(load, _):
+        if load not in spoilt:
+            return cell_with(load, OBJECTIVE, breaking_at(6.5, "a cliff")(load))
+        spoilt.remove(load)
+        cell = cell_with(load, OBJECTIVE, 2 * LIMIT_MS)
+        cell.ended_early = "likely_fail"
+        return cell
+
+    assert bracket(climb(Ladder(4, TOP, whole=True), measure)) == (6, 7)
+
+
 def a_step_for_each_stream(streams):
     return 10 + streams
 

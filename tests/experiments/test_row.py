@@ -55,6 +55,13 @@ def test_a_held_up_sample_wants_company_even_when_no_stream_is_left():
     assert warmed(2, cold_s=6).samples_due == 0
 
 
+@pytest.mark.parametrize(("cached_tokens", "due"), [(0, 2), (SHORTER - 30, 0), (None, 0)])
+def test_an_extension_that_missed_the_cache_is_a_whole_prompt_s_time(cached_tokens, due):
+    row = Row(LONGER, LONGER, extendable=Held(SHORTER, (SHORTER,) * 8, 5), cold_ttfts_s=[15])
+    row.add_extended([10], cached_tokens)
+    assert row.samples_due == due
+
+
 def test_a_noisier_server_gets_more_samples():
     wobble = np.random.default_rng(0).normal(size=100)
     counts = [samples_for_margin(np.exp(wobble * spread), 0.02, 64) for spread in (0.001, 0.02, 1)]

@@ -116,7 +116,7 @@ class NoisyServer:
         # The first wave of a real load is its warm-up.
         self.waves += 1 + len(waves_ms)
         cell = cell_with(streams, self.objective, float(np.quantile(waves_ms, self._share)))
-        cell.ended_early = early_end and ("fail" if early_end.broken else "pass")
+        cell.ended_early = early_end and early_end.outcome
         return self.measure(streams) if belies_its_early_end(cell) else cell
 
     def search(self):
@@ -124,7 +124,9 @@ class NoisyServer:
         self.tries.clear()
         cells = climb(
             Ladder(1, TOP, whole=True),
-            lambda load, may: self.measure(load, ends_when_sure=True, may_pass_early=may),
+            lambda load, may: self.measure(
+                load, ends_when_sure=not self.tries[load], may_pass_early=may
+            ),
         )
         return Found(bracket(cells)[0] or 0, self.waves)
 

@@ -144,9 +144,9 @@ class Certainty:
         is_draining = has_lasted and sent >= self._stop.min_requests
         if is_draining or not (self._completed or self._failed >= _FEWEST_FAILURES_ALONE):
             return None
-        broken = self._broken(sent, self._most_requests(has_lasted), meter)
-        if broken:
-            return EarlyEnd(sending_s=sending_s, broken=str(broken))
+        failure = self._failure(sent, self._most_requests(has_lasted), meter, sending_s)
+        if failure:
+            return failure
         return EarlyEnd(sending_s=sending_s) if has_lasted and self._may_pass(sent) else None
 
     def _round_size(self, loop: ClosedLoop, meter: Meter) -> int:
@@ -189,12 +189,16 @@ class Certainty:
         may_be_warmup = self._started_by_warm - self._ended_of_those
         return max(0, next(earlier, 0) - served - may_be_warmup)
 
-    def _broken(self, sent: int, most_requests: float, meter: Meter) -> AnyObjective | None:
+    def _failure(
+        self, sent: int, most_requests: float, meter: Meter, sending_s: float
+    ) -> EarlyEnd | None:
         for count, wager in zip(self._counts, self._wagers, strict=True):
+            overdue = self._overdue(count.objective, meter)
+            is_by_count = count.is_broken_among(max(sent, most_requests), overdue)
             # Whatever the evidence, the requests that were sent must break it, or no judge will.
-            among = sent if wager.is_won else max(sent, most_requests)
-            if count.is_broken_among(among, self._overdue(count.objective, meter)):
-                return count.objective
+            if is_by_count or (wager.is_won and count.is_broken_among(sent, overdue)):
+                broken = str(count.objective)
+                return EarlyEnd(sending_s=sending_s, broken=broken, is_by_evidence=not is_by_count)
         return None
 
     def _may_pass(self, sent: int) -> bool:

@@ -53,7 +53,7 @@ def summarise_load(observation: Observation) -> Summary:
         cell.reason = _what_was_lost(observation, tally)
     early_end = observation.course.early_end
     if early_end and observation.course.ending == "complete":
-        cell.ended_early = "fail" if early_end.broken else "pass"
+        cell.ended_early = early_end.outcome
         cell.reason = _why_it_ended(early_end)
     if not tally.completed.output_tokens:
         summary.why_unmeasured = NO_TOKEN_ARRIVED if errors.requests else _ONLY_WARMUP
@@ -85,7 +85,8 @@ def summarise_load(observation: Observation) -> Summary:
 def _why_it_ended(early_end: EarlyEnd) -> str:
     sure = "its latencies were sure to hold"
     if early_end.broken:
-        sure = f"{early_end.broken} was sure to break"
+        how = "all but sure" if early_end.is_by_evidence else "sure"
+        sure = f"{early_end.broken} was {how} to break"
     return f"It ended early, after {early_end.sending_s:,.1f} s, once {sure}."
 
 

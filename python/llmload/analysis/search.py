@@ -26,7 +26,7 @@ def what_broke(cell: Cell) -> str | None:
 
 def belies_its_early_end(cell: Cell) -> bool:
     """Whether the requests that were still open overturned the outcome that had seemed certain."""
-    if cell.ended_early == "fail":
+    if cell.ended_early in ("fail", "likely_fail"):
         return not cell.missed_objectives
     return cell.ended_early == "pass" and what_broke(cell) is not None
 

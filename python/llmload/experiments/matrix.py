@@ -40,6 +40,11 @@ def _ttfts_s(seen: Observation) -> list[float]:
     return [max(int(wait_ns), 1) / 1e9 for wait_ns in stops_ns - completed.column("sent_ns")]
 
 
+def _first_cached_tokens(seen: Observation) -> int | None:
+    first = next(iter(seen.records.completed()), None)
+    return int(first["cached_tokens"][0]) if first and first.has("cached_tokens")[0] else None
+
+
 class Matrix:
     def __init__(
         self, settings: SweepSettings, plan: Plan, rig: Rig, writer: RunWriter, listen: Listener
@@ -182,19 +187,20 @@ class Matrix:
 
     def _extend(self, point: Point, prompts: int) -> None:
         traffic = self._row.extending_traffic(prompts)
-        ttfts_s = self._fill_cache(point, traffic)
-        self._row.add_extended(ttfts_s)
+        seen = self._fill_cache(point, traffic)
+        ttfts_s = _ttfts_s(seen)
+        self._row.add_extended(ttfts_s, _first_cached_tokens(seen))
         if len(ttfts_s) < traffic.count:
             # The rest go cold, so that a lasting fault or a refusal is stored with a cell.
             self._row.stop_extending()
 
-    def _fill_cache(self, point: Point, traffic: RowTraffic) -> list[float]:
-        """These requests are in no cell. Returns the TTFT of each that succeeded."""
+    def _fill_cache(self, point: Point, traffic: RowTraffic) -> Observation:
+        """These requests are in no cell."""
         seen = self._send_each_alone(traffic)
         self._raise_if_round_stopped(point, seen)
         for error in seen.records.errors():
             self._listen(ReportNote(f"A request that only filled the cache failed: {error}"))
-        return _ttfts_s(seen)
+        return seen
 
     def _sample(self, point: Point, count: int) -> bool:
         """A prefill round of that many cold prompts. Returns whether all of them succeeded."""

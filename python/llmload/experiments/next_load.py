@@ -65,14 +65,16 @@ class Ladder:
     def next_load(self, cells: Sequence[Cell]) -> float | None:
         """From the loads that were tried, in their order. None at the end.
 
-        A load comes a second time if it would be the answer and had ended early: so few requests
-        say little of errors.
+        A load comes a second time, to run in full, if the answer would rest on its early end. The
+        few requests of a pass say little of errors, and a likely failure may have been a bad spell.
         """
         passed, failed = bracket(cells)
         plain = self._plain_load(passed, failed)
         if plain is None:
-            is_hasty = any(cell.ended_early and load_of(cell) == passed for cell in cells)
-            return passed if is_hasty else None
+            ends = {load_of(cell): cell.ended_early for cell in cells}
+            if failed and ends[failed] == "likely_fail":
+                return failed
+            return passed if passed and ends[passed] else None
         if not cells or self._poor_guesses(cells) >= _SPARE_GUESSES:
             return plain
         return self._guess(cells) or plain

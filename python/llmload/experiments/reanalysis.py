@@ -115,7 +115,9 @@ class Reanalysis:
             note += f" {loads} had fewer than the {needed:,} requests that these objectives need."
         ended_early = ", ".join(cell.label for cell in tried if cell.ended_early)
         if ended_early:
-            note += f" These ended early, by the search's own, and so say less: {ended_early}."
+            note += (
+                f" These ended early, by the search's objectives, and so say less: {ended_early}."
+            )
         self.info.add_notes(note)
 
     def write_to(self, writer: RunWriter) -> None:

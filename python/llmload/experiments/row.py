@@ -7,15 +7,15 @@ from dataclasses import dataclass, field, replace
 from statistics import median
 
 from llmload.model.cell import MEASURED, Cell
-from llmload.model.plan import FEW_SAMPLES, LONG_SAMPLE_S
+from llmload.model.plan import FEW_SAMPLES, LONE_SAMPLE_MARGIN, LONG_SAMPLE_S
 from llmload.model.spec import RowTraffic
 
 #: An imprecise prefill figure gets this many more samples at a time.
 MORE_SAMPLES = 6
 #: However noisy the server, short samples get only the time that the longest few would take.
 _SHORT_SAMPLES_S = FEW_SAMPLES * LONG_SAMPLE_S
-#: A lone sample may take this much longer than its two parts did. `compare` allows it as much.
-_LONE_SAMPLE_SLACK = 0.05
+#: A cache that has a prompt gives all of it but its ending and its last block.
+_LEAST_HIT = 0.9
 #: Extending takes extra rounds, so it must save a row at least this.
 _WORTH_SAVING_S = 0.5
 #: After a cell with one of these findings, the cache may not hold all of its prompts.
@@ -51,6 +51,8 @@ class Row:
     cold_ttfts_s: list[float] = field(default_factory=list)
     #: How long the first extended prompt took.
     extension_s: float | None = None
+    #: The share of its shorter prompt that the cache had. All, unless the server says otherwise.
+    extension_hit: float = 1.0
     #: Those that were measured, in order.
     decode_cells: list[Cell] = field(default_factory=list)
 
@@ -67,8 +69,8 @@ class Row:
         """A cold prompt is the work of the shorter one and of its extension, and no more."""
         if self.extension_s is None or not self.cold_ttfts_s:
             return False
-        in_parts_s = self.extendable.cold_ttft_s + self.extension_s
-        return self.cold_ttfts_s[0] > (1 + _LONE_SAMPLE_SLACK) * in_parts_s
+        in_parts_s = self.extension_hit * self.extendable.cold_ttft_s + self.extension_s
+        return self.cold_ttfts_s[0] > (1 + LONE_SAMPLE_MARGIN) * in_parts_s
 
     @property
     def samples_due(self) -> int:
@@ -94,10 +96,13 @@ class Row:
     def add_cold(self, count: int) -> None:
         self.origins += (self.context,) * count
 
-    def add_extended(self, ttfts_s: list[float]) -> None:
+    def add_extended(self, ttfts_s: list[float], cached_tokens: int | None = None) -> None:
+        """`cached_tokens` is the server's count for the first of them."""
         self.origins += self.extendable.origins[self.warmed : self.warmed + len(ttfts_s)]
         if ttfts_s and self.extension_s is None:
             self.extension_s = ttfts_s[0]
+            if cached_tokens is not None and cached_tokens < _LEAST_HIT * self.extendable.context:
+                self.extension_hit = cached_tokens / self.extendable.context
 
     def stop_extending(self) -> None:
         self.extendable = replace(self.extendable, origins=())

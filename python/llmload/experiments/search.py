@@ -110,11 +110,9 @@ class Search:
         warmup_s = stop.warmup_s or _FIRST_WAVE_S
         return ClosedLoop(streams), replace(stop, warmup_s=warmup_s, min_requests=min_requests)
 
-    def _try(self, writer: RunWriter, load: float, *, may_pass_early: bool) -> Cell:
-        schedule, stop = self._schedule_and_stop(load)
-        if may_pass_early:
-            stop = replace(stop, sure_pass_requests=self._settings.requests or 0)
-
+    def _try(
+        self, writer: RunWriter, load: float, schedule: ClosedLoop | OpenLoop, stop: SendUntil
+    ) -> Cell:
         def measure(stop: SendUntil) -> Cell:
             cell = self._loads.measure(writer, schedule, stop)
             if not belies_its_early_end(cell):
@@ -133,7 +131,7 @@ class Search:
             # A passing hiccup of this machine deserves a second try.
             self._again(writer, cell, "llmload itself fell behind, so again")
             cell = measure(stop)
-        early = "; that was certain, so it ended early" if cell.ended_early else ""
+        early = ", so it ended early" if cell.ended_early else ""
         self._listen(Remark(f"  {what_broke(cell) or 'every objective was kept'}{early}"))
         return cell
 
@@ -150,15 +148,18 @@ class Search:
         self._listen(Remark(f"At each load: {self._least_in_words().lower()}."))
         cells: list[Cell] = []
         while (load := ladder.next_load(cells)) is not None:
-            ended_early = next((cell for cell in cells if load_of(cell) == load), None)
-            if ended_early:
-                cells.remove(ended_early)
+            hasty_try = next((cell for cell in cells if load_of(cell) == load), None)
+            cells = [cell for cell in cells if cell is not hasty_try]
             writer.info.search = so_far(settings.by, cells)
             writer.save_info()
-            if ended_early:
-                why = f"{ended_early.label} would be the answer, so again in full"
-                self._again(writer, ended_early, why)
-            cells.append(self._try(writer, load, may_pass_early=ladder.may_pass_early(cells, load)))
+            schedule, stop = self._schedule_and_stop(load)
+            if hasty_try:
+                why = f"the answer would rest on {hasty_try.label}, so again in full"
+                self._again(writer, hasty_try, why)
+                stop = replace(stop, ends_when_sure=False)
+            elif ladder.may_pass_early(cells, load):
+                stop = replace(stop, sure_pass_requests=settings.requests or 0)
+            cells.append(self._try(writer, load, schedule, stop))
         writer.info.search = conclude(settings.by, cells, top.why)
 
     def way_on(self, writer: RunWriter) -> str:

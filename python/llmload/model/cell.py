@@ -238,7 +238,7 @@ class Cell(Struct, kw_only=True):
     #: The codes of the findings that undermine its figures. Read it through `analysis.suspicion`.
     suspect_for: list[str] | None = None
     #: The outcome that was certain, if a search ended this load early.
-    ended_early: Literal["pass", "fail"] | None = None
+    ended_early: Literal["pass", "fail", "likely_fail"] | None = None
 
     @property
     def place(self) -> Place:

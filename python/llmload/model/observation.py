@@ -116,6 +116,14 @@ class EarlyEnd(Struct, frozen=True, kw_only=True):
     sending_s: float
     #: The objective that was sure to break. None if all were sure to hold.
     broken: str | None = None
+    #: Whether that rests on a test that assumes a steady server, and not on a count.
+    is_by_evidence: bool = False
+
+    @property
+    def outcome(self) -> Literal["pass", "fail", "likely_fail"]:
+        if not self.broken:
+            return "pass"
+        return "likely_fail" if self.is_by_evidence else "fail"
 
 
 class Course(Struct, kw_only=True):

@@ -15,6 +15,8 @@ _INEXACT_ROOM = 200
 _OVERHEAD_SHARE = 0.1
 #: A row that can extend earlier prompts takes one prefill sample if it lasts longer than this.
 LONG_SAMPLE_S = 5.0
+#: The margin that such a sample is held to, and that `compare` gives it.
+LONE_SAMPLE_MARGIN = 0.03
 #: Else it takes at least this many, the fewest that give an interval.
 FEW_SAMPLES = 3
 

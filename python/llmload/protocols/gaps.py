@@ -15,10 +15,10 @@ _encode = json.JSONEncoder(separators=(",", ":")).encode
 
 
 def pieces_of(body: JsonObject, fillings: Iterable[Filling]) -> list[Piece]:
-    """`fillings` are in the order of their gaps. --extra-body may have replaced the gaps."""
+    """`fillings` are in the order of their gaps."""
     text, *texts_after_gaps = _encode(body).split(GAP)
     pieces: list[Piece] = []
-    for filling, text_after in zip(fillings, texts_after_gaps, strict=False):
+    for filling, text_after in zip(fillings, texts_after_gaps, strict=True):
         for piece in filling:
             if isinstance(piece, str):
                 text += _encode(piece)[1:-1]

@@ -12,7 +12,7 @@ from llmload.analysis.comparison.pairing import ByRequest
 from llmload.analysis.interval import relative_margin
 from llmload.base import limits
 from llmload.model.cell import Cell
-from llmload.model.plan import LONG_SAMPLE_S
+from llmload.model.plan import LONE_SAMPLE_MARGIN, LONG_SAMPLE_S
 from llmload.model.records import Batch, Floats, Ints, Records, ratios
 
 AT_CONTEXT = "total_tok_s_at_context"
@@ -110,7 +110,7 @@ def _prefill_speeds(cell: Cell) -> dict[str, Estimate]:
     if cell.margin is None:
         # So long a sample holds as much of the server's work as a decode window does.
         is_long = (cell.ttft_ms or 0) > LONG_SAMPLE_S * 1e3
-        assumed = _ASSUMED_MARGIN if is_long else _ASSUMED_PREFILL_MARGIN
+        assumed = LONE_SAMPLE_MARGIN if is_long else _ASSUMED_PREFILL_MARGIN
         margin = math.hypot(assumed, _jitter_ms(cell) / ttft_ms)
     else:
         margin = math.hypot(cell.margin, _PREFILL_DRIFT_MS / ttft_ms)

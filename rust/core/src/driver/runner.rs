@@ -2,7 +2,7 @@
 
 use std::future::pending;
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::thread::{self, Scope, ScopedJoinHandle};
 use std::time::Duration;
 
@@ -27,7 +27,7 @@ pub enum Error {
 }
 
 /// A worker's runtime outlives its thread, as tasks on other threads may still use its timers.
-type Follower<'scope> = ScopedJoinHandle<'scope, (Runtime, io::Result<()>)>;
+type Follower<'scope> = ScopedJoinHandle<'scope, Option<(Runtime, io::Result<()>)>>;
 
 pub struct Runner {
     shared: Arc<Shared>,
@@ -76,7 +76,7 @@ impl Runner {
         let mut result = self.work(&runtime, worker, lead);
         self.shared.advance_to(Phase::Ended);
         let mut runtimes = vec![runtime];
-        for (runtime, own_result) in followers.into_iter().flat_map(Follower::join) {
+        for (runtime, own_result) in followers.into_iter().flat_map(Follower::join).flatten() {
             runtimes.push(runtime);
             result = result.and(own_result);
         }
@@ -103,15 +103,20 @@ impl Runner {
             let is_more = |&wanted: &usize| wanted.min(self.shared.load.max_workers) > working;
             // It fails only without a sender, and `self` holds that.
             let _ = wanted.wait_for(is_more).await;
-            let (runtime, worker) = self.enlist()?;
+            // A runtime may not be dropped here, so it is made only once its thread has started.
+            let (hand_over, handed) = mpsc::channel::<(Runtime, &Worker)>();
             let follow = move || {
+                let (runtime, worker) = handed.recv().ok()?;
                 let result = self.work(&runtime, worker, self.follow(worker));
                 // One that ends by itself has failed.
                 self.cancel.notify_one();
-                (runtime, result)
+                Some((runtime, result))
             };
             let thread = thread::Builder::new().name("llmload-worker".into());
             followers.push(thread.spawn_scoped(scope, follow)?);
+            hand_over
+                .send(self.enlist()?)
+                .expect("the thread waits for it");
         }
     }
 

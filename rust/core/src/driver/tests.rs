@@ -299,25 +299,23 @@ fn a_new_worker_takes_over_its_share_of_the_open_requests() {
         job.copies = STREAMS as u64;
         job.turns[0].max_tokens = 1_000_000;
         let driver = start(drip, load, &[job]);
-        let wait_until = |expected: &[i64]| {
-            let decoding = || {
-                let workers = driver.shared.crew.working().iter();
-                workers.map(|worker| worker.heart.decoding.get())
-            };
+        let decoding = || {
+            let workers = driver.shared.crew.working().iter();
+            workers.map(|worker| worker.heart.decoding.get())
+        };
+        let wait_until = |is_so: &dyn Fn() -> bool| {
             let began = std::time::Instant::now();
-            while !decoding().eq(expected.iter().copied()) {
+            while !is_so() {
                 assert!(!driver.wait(Duration::from_millis(1)).unwrap());
                 assert!(began.elapsed() < PATIENCE);
             }
         };
-        wait_until(&[6]);
+        wait_until(&|| decoding().eq([6]));
         driver.set_workers(3);
-        wait_until(&[2, 2, 2]);
+        wait_until(&|| decoding().eq([2, 2, 2]));
         for worker in driver.shared.crew.working() {
             let before = worker.counts.tokens.get();
-            while worker.counts.tokens.get() == before {
-                assert!(!driver.wait(Duration::from_millis(1)).unwrap());
-            }
+            wait_until(&|| worker.counts.tokens.get() > before);
         }
         driver.cancel();
         assert!(driver.wait(PATIENCE).unwrap());

@@ -44,9 +44,8 @@ async fn open_connections(shared: &Arc<Shared>) {
     let connections = shared.load.connections;
     let mut openers = JoinSet::new();
     for first in 0..CONNECTING_AT_ONCE.min(connections) {
-        let runtime = shared.crew.dealt(first).runtime();
-        let shared = shared.clone();
-        let index = shared.crew.dealt(first).index;
+        let worker = shared.crew.dealt(first);
+        let (shared, index) = (shared.clone(), worker.index);
         let open = async move {
             #[cfg(test)]
             crate::panics::panic_if_asked(&shared.load, "opener");
@@ -58,7 +57,7 @@ async fn open_connections(shared: &Arc<Shared>) {
                 shared.crew.working()[index].pool.put(link);
             }
         };
-        openers.spawn_on(open, runtime);
+        openers.spawn_on(open, worker.runtime());
     }
     // This passes on an opener's panic.
     openers.join_all().await;

@@ -15,6 +15,9 @@ use crate::wire::tally::Tally;
 const MAX_OPENING_BYTES: usize = 16 << 10;
 /// In a shorter read, too few events follow one to repay the making of its pattern.
 const PATTERNS_FROM_BYTES: usize = 2048;
+/// A read starts with a part of an event, or with a reply's odd first chunks. After that, chunks
+/// that fit no pattern differ in more than text and counts, as llama.cpp's timings do.
+const PATTERNS_IN_VAIN: u8 = 4;
 
 #[derive(Default)]
 pub struct Reply {
@@ -35,7 +38,8 @@ struct Body {
 /// What lasts for one read of the socket.
 struct Read {
     arrival: Arrival,
-    is_long: bool,
+    /// How many more may be made before one has fitted a chunk.
+    patterns_left: u8,
     /// Of its latest chunk.
     pattern: Option<Pattern>,
 }
@@ -48,6 +52,7 @@ impl Body {
             && let Some(data) = self.events.data_if_one_event(bytes)
             && let Some(delta) = pattern.read(data)
         {
+            read.patterns_left = PATTERNS_IN_VAIN;
             return self.tally.add(&delta, read.arrival);
         }
         self.feed_any(status, bytes, read)
@@ -67,11 +72,16 @@ impl Body {
             }
             return Ok(());
         }
+        read.pattern = None;
+        let wants_pattern = read.patterns_left > 0;
+        read.patterns_left = read.patterns_left.saturating_sub(1);
+        let whole_data = self.events.data_if_one_event(bytes);
+        let is_alone = |data: &[u8]| whole_data.is_some_and(|whole| whole.len() == data.len());
         self.events.feed(bytes, |name, data| {
             if self.saw_done {
                 return Ok(());
             }
-            let pattern = read.is_long.then_some(&mut read.pattern);
+            let pattern = (wants_pattern && is_alone(data)).then_some(&mut read.pattern);
             let event = openai::read_event(name, data, pattern, |delta| {
                 self.tally.add(delta, read.arrival)
             })?;
@@ -134,9 +144,10 @@ impl Reply {
             return;
         }
         let body = &mut self.body;
+        let is_long = bytes.len() >= PATTERNS_FROM_BYTES;
         let mut read = Read {
             arrival,
-            is_long: bytes.len() >= PATTERNS_FROM_BYTES,
+            patterns_left: if is_long { PATTERNS_IN_VAIN } else { 0 },
             pattern: None,
         };
         let fed = self.response.feed(bytes, |head, piece| {

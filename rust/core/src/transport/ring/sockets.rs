@@ -56,7 +56,7 @@ struct Slot {
     rest: Option<Box<Rest>>,
     receiving: Receiving,
     waits_for_room: bool,
-    /// Its task is to hear when the receiving has stopped.
+    /// Its task is to hear when the kernel has let go of it.
     is_leaving: bool,
     is_abandoned: bool,
 }
@@ -148,7 +148,7 @@ impl Sockets {
         std::mem::take(&mut self.slots[index]).tcp
     }
 
-    /// The socket, if nothing of it is left here. Otherwise the receiving is stopped, and
+    /// The socket, if nothing of it is left here. Otherwise its operations are stopped, and
     /// `poll_receive` gives what is left, or else a read of nothing, when that is done.
     pub fn try_remove(&mut self, index: usize) -> Option<TcpStream> {
         let slot = &mut self.slots[index];
@@ -157,6 +157,11 @@ impl Sockets {
             return self.vacate(index);
         }
         slot.is_leaving = true;
+        if slot.waits_for_room {
+            self.kernel
+                .cancel(key(index, WAIT_FOR_ROOM), key(index, CANCEL));
+            self.runner.wake_by_ref();
+        }
         self.stop_receiving(index);
         None
     }
@@ -214,10 +219,12 @@ impl Sockets {
 
     fn wait_for_bytes(&mut self, index: usize, waker: &Waker) -> Poll<io::Result<Option<Arrival>>> {
         let slot = &mut self.slots[index];
-        if slot.receiving == Receiving::No {
-            if std::mem::take(&mut slot.is_leaving) {
+        if slot.is_leaving {
+            if !slot.is_with_kernel() {
+                slot.is_leaving = false;
                 return Poll::Ready(Ok(Some(Arrival::read_at(clock::now_ns()))));
             }
+        } else if slot.receiving == Receiving::No {
             slot.receiving = Receiving::Yes;
             let socket = slot.tcp().as_raw_fd();
             self.kernel.receive(socket, key(index, RECEIVE));

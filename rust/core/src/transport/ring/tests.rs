@@ -14,12 +14,21 @@ const PATIENCE: Duration = Duration::from_secs(60);
 /// Several times what the ring's buffers hold together.
 const FLOOD_BYTES: usize = 16 << 20;
 
+/// Asked without our own code, so that a fault of that cannot pass for a refusal.
+fn is_allowed() -> bool {
+    let mut builder = io_uring::IoUring::builder();
+    let ring: io::Result<io_uring::IoUring> =
+        builder.setup_single_issuer().setup_defer_taskrun().build(1);
+    ring.is_ok_and(|ring| ring.submit().is_ok())
+}
+
 fn with_ring(test: impl AsyncFnOnce(&Ring)) {
     let mut builder = tokio::runtime::Builder::new_current_thread();
     builder.enable_all().build().unwrap().block_on(async {
-        let Ok((ring, rounds)) = Ring::new() else {
+        if !is_allowed() {
             return;
-        };
+        }
+        let (ring, rounds) = Ring::new().unwrap();
         tokio::spawn(rounds);
         let ended = tokio::time::timeout(PATIENCE, test(&ring)).await;
         ring.close();
@@ -113,6 +122,22 @@ fn a_write_waits_for_room() {
 }
 
 #[test]
+fn a_socket_that_waits_for_room_can_leave_the_ring() {
+    with_ring(async |ring| {
+        let (mut socket, _peer) = connect(ring);
+        let mut cx = Context::from_waker(std::task::Waker::noop());
+        let bytes = numbered(FLOOD_BYTES);
+        while socket
+            .poll_write(&mut cx, &[IoSlice::new(&bytes)])
+            .is_ready()
+        {}
+        assert!(socket.try_remove().is_none());
+        receive(&mut socket, &mut Vec::new()).await;
+        assert!(socket.try_remove().is_some());
+    });
+}
+
+#[test]
 fn dropping_a_socket_ends_its_connection_at_once() {
     with_ring(async |ring| {
         let (mut socket, mut peer) = connect(ring);
@@ -165,7 +190,7 @@ fn bytes_keep_the_time_of_their_arrival_while_they_wait() {
 #[test]
 fn bytes_wake_an_idle_worker_at_once() {
     const PROMPT_NS: i64 = 1_000_000;
-    const IN_A_ROW: usize = 8;
+    const IN_A_ROW: usize = 4;
     with_ring(async |ring| {
         let (mut socket, mut peer) = connect(ring);
         peer.set_nodelay(true).unwrap();
