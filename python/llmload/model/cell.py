@@ -218,7 +218,6 @@ class Cell(Struct, kw_only=True):
     client_stalled_s: float | None = None
     client_read_wait_ms: float | None = None
     client_workers: int | None = None
-    client_io: str | None = None
 
     #: The checks that could not be run. None where no check was tried, or none was told apart.
     unchecked: list[Finding] | None = None
@@ -237,8 +236,9 @@ class Cell(Struct, kw_only=True):
     earlier_try: int | None = None
     #: The codes of the findings that undermine its figures. Read it through `analysis.suspicion`.
     suspect_for: list[str] | None = None
-    #: The outcome that was certain, if a search ended this load early.
+    #: The outcome for which a search ended this load early, if it did.
     ended_early: Literal["pass", "fail", "likely_fail"] | None = None
+    client_io: str | None = None
 
     @property
     def place(self) -> Place:
