@@ -22,7 +22,8 @@ FIRST_ROW_REQUESTS = 2 + 4 + 4
 def whatever_the_times(monkeypatch):
     """Extending always pays, and one sample is enough. `test_row.py` has the rules of time."""
     monkeypatch.setattr("llmload.experiments.row._WORTH_SAVING_S", -math.inf)
-    monkeypatch.setattr("llmload.experiments.row._LONE_SAMPLE_SLACK", math.inf)
+    monkeypatch.setattr("llmload.experiments.row.LONE_SAMPLE_MARGIN", math.inf)
+    monkeypatch.setattr("llmload.experiments.row._BAD_SPELL_EXCESS", math.inf)
     monkeypatch.setattr("llmload.experiments.row.LONG_SAMPLE_S", 0)
     monkeypatch.setattr("llmload.experiments.matrix._MOST_TOP_UPS", 0)
 

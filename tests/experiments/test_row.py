@@ -23,7 +23,8 @@ def warmed(prompts, cold_s, *, held=8, parts_s=None, is_imprecise=False, **more)
             row.add_cold(cold)
             row.cold_ttfts_s += [cold_s] * cold
         else:
-            row.add_extended([half_s] * row.extending_traffic(prompts).count)
+            for _ in range(row.extending_traffic(prompts).count):
+                row.add_extended(half_s)
     return row
 
 
@@ -43,7 +44,8 @@ def kinds(row):
         ({"cold_s": 1, "is_imprecise": True}, "CCCCCCCC"),
         ({"cold_s": 1, "short_samples": 6}, "CCCCCCee"),
         ({"cold_s": 3.5, "short_samples": 100}, "CCCCeeee"),
-        ({"cold_s": 6, "parts_s": 5}, "CeCCeeee"),
+        ({"cold_s": 6, "parts_s": 5.5}, "CeCCeeee"),
+        ({"cold_s": 3, "parts_s": 1}, "CCCeCCCC"),
     ],
 )
 def test_a_row_sends_cold_only_the_samples_that_it_needs(given, expected):
@@ -58,8 +60,17 @@ def test_a_held_up_sample_wants_company_even_when_no_stream_is_left():
 @pytest.mark.parametrize(("cached_tokens", "due"), [(0, 2), (SHORTER - 30, 0), (None, 0)])
 def test_an_extension_that_missed_the_cache_is_a_whole_prompt_s_time(cached_tokens, due):
     row = Row(LONGER, LONGER, extendable=Held(SHORTER, (SHORTER,) * 8, 5), cold_ttfts_s=[15])
-    row.add_extended([10], cached_tokens)
+    row.add_extended(10, cached_tokens)
     assert row.samples_due == due
+
+
+def test_a_bad_spell_that_met_the_first_extension_too_is_outvoted_by_the_others():
+    row = Row(LONGER, LONGER, extendable=Held(SHORTER, (SHORTER,) * 8, 0.25), cold_ttfts_s=[5.5])
+    doubts = []
+    for extension_s in (5.25, 5.25, 0.25, 0.25, 0.25):
+        row.add_extended(extension_s)
+        doubts.append(row.samples_in_doubt)
+    assert (doubts[0], doubts[-1]) == (0, 2)
 
 
 def test_a_noisier_server_gets_more_samples():

@@ -17,6 +17,7 @@ from llmload.model.records import Records
 from support import (
     CHAT,
     PLAIN_ROUTES,
+    cli,
     codes,
     column,
     discovered,
@@ -112,6 +113,13 @@ def test_several_threads_lose_nothing(sim):
 
 def open_files(soft, hard):
     return lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+
+
+def test_workers_count_towards_the_file_limit(sim):
+    words = ["run", sim(), "--rate", 100, "--max-in-flight", 16, "--requests", 32, "--workers", 12]
+    words += ["--max-tokens", 4]
+    assert "ulimit -n 190" in refusal(*words, code=2, preexec_fn=open_files(189, 189))
+    assert cli(*words, preexec_fn=open_files(190, 190)).returncode == 0
 
 
 def test_a_soft_file_limit_is_raised_and_no_pool_caps_the_streams(sim):

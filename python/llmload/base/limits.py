@@ -20,8 +20,10 @@ MAX_IMPORT_BYTES = 256 << 20
 MAX_CONFIG_BYTES = 1 << 20
 CORPUS_CHARS = 8 << 20
 
-#: Open files that are not connections.
+#: Open files that are not connections, with those of the first worker.
 SPARE_FILES = 64
+#: Each further one has a runtime, a timer and a ring.
+_FILES_A_WORKER = 10
 #: The table of open files gets room for at least this many, at 8 bytes each.
 _ROOM_FOR_FILES = 16_000
 
@@ -34,10 +36,14 @@ def _grow_file_table(files: int) -> None:
         os.close(fcntl.fcntl(any_file, fcntl.F_DUPFD, files - 1))
 
 
-def allow_open_files(streams: int = 0) -> int | None:
+def _spare_files(workers: int | None) -> int:
+    return SPARE_FILES + _FILES_A_WORKER * ((workers or 1) - 1)
+
+
+def allow_open_files(streams: int = 0, workers: int | None = None) -> int | None:
     """Raises the open-file limit as far as it goes, and returns it; None if there is none.
 
-    Refuses if `streams` still do not fit.
+    Refuses if `streams` and `workers` still do not fit.
     """
     try:
         import resource
@@ -47,7 +53,7 @@ def allow_open_files(streams: int = 0) -> int | None:
     if limit == resource.RLIM_INFINITY:
         return None
 
-    needed = streams + SPARE_FILES
+    needed = streams + _spare_files(workers)
     # macOS reports no hard limit, yet refuses large values.
     highest = MAX_STREAMS + SPARE_FILES if hard_limit == resource.RLIM_INFINITY else hard_limit
     for wanted in (needed, highest):
@@ -56,15 +62,21 @@ def allow_open_files(streams: int = 0) -> int | None:
                 resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard_limit))
                 limit = wanted
     if limit < needed:
+        who = f"{streams:,} streams" + (f" and --workers {workers}" if workers else "")
         raise UsageError(
-            f"{streams:,} streams need {needed} open files, and the limit is {limit}. "
+            f"{who} need {needed} open files, and the limit is {limit}. "
             f"Raise it with `ulimit -n {needed}`, or ask for fewer."
         )
     _grow_file_table(min(limit, max(needed, _ROOM_FOR_FILES)))
     return limit
 
 
-def most_streams() -> int:
+def most_streams(workers: int | None = None) -> int:
     """The streams that this machine's open-file limit has room for."""
-    files = allow_open_files()
-    return MAX_STREAMS if files is None else min(files - SPARE_FILES, MAX_STREAMS)
+    files = allow_open_files(workers=workers)
+    return MAX_STREAMS if files is None else min(files - _spare_files(workers), MAX_STREAMS)
+
+
+def most_workers(streams: int) -> int:
+    """The workers that it has room for, beside that many streams."""
+    return 1 + max(most_streams() - streams, 0) // _FILES_A_WORKER

@@ -18,7 +18,9 @@ _DEFAULT_DURATION_S = 30.0
 class Curve:
     def __init__(self, settings: RunSettings, listen: Listener) -> None:
         self._settings = settings
-        limits.allow_open_files(max(settings.concurrency or [settings.max_in_flight or 0]))
+        limits.allow_open_files(
+            max(settings.concurrency or [settings.max_in_flight or 0]), settings.workers
+        )
         self._loads = loads.Loads(settings, listen)
         has_own_end = settings.requests or settings.dataset or settings.trace
         self._duration_s = settings.duration or (None if has_own_end else _DEFAULT_DURATION_S)

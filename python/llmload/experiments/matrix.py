@@ -40,9 +40,9 @@ def _ttfts_s(seen: Observation) -> list[float]:
     return [max(int(wait_ns), 1) / 1e9 for wait_ns in stops_ns - completed.column("sent_ns")]
 
 
-def _first_cached_tokens(seen: Observation) -> int | None:
-    first = next(iter(seen.records.completed()), None)
-    return int(first["cached_tokens"][0]) if first and first.has("cached_tokens")[0] else None
+def _cached_tokens(seen: Observation) -> list[int | None]:
+    batches = seen.records.completed()
+    return [count for batch in batches for count in batch.arrow["cached_tokens"].to_pylist()]
 
 
 class Matrix:
@@ -132,8 +132,8 @@ class Matrix:
     def _top_up_prefill(self, last_of_row: Point) -> None:
         """A few samples can be far apart by chance, and more of them are often cheap."""
         row = self._row
-        if row.was_first_sample_held_up and row.samples_due:
-            self._sample(last_of_row, row.samples_due)
+        while row.samples_in_doubt and self._sample(last_of_row, row.samples_in_doubt):
+            pass
         round_s = MORE_SAMPLES * (row.cold_ttft_s or math.inf)
         is_cheap = round_s <= max(self._settings.duration, _TOP_UP_S)
         for _ in range(_MOST_TOP_UPS):
@@ -189,7 +189,8 @@ class Matrix:
         traffic = self._row.extending_traffic(prompts)
         seen = self._fill_cache(point, traffic)
         ttfts_s = _ttfts_s(seen)
-        self._row.add_extended(ttfts_s, _first_cached_tokens(seen))
+        for ttft_s, cached_tokens in zip(ttfts_s, _cached_tokens(seen), strict=True):
+            self._row.add_extended(ttft_s, cached_tokens)
         if len(ttfts_s) < traffic.count:
             # The rest go cold, so that a lasting fault or a refusal is stored with a cell.
             self._row.stop_extending()

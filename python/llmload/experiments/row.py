@@ -14,6 +14,10 @@ from llmload.model.spec import RowTraffic
 MORE_SAMPLES = 6
 #: However noisy the server, short samples get only the time that the longest few would take.
 _SHORT_SAMPLES_S = FEW_SAMPLES * LONG_SAMPLE_S
+#: A few samples that are this much slower than their parts may all have met one bad spell...
+_BAD_SPELL_EXCESS = 0.2
+#: ...and the median of this many is that of the others.
+_OUTVOTING_SAMPLES = 2 * FEW_SAMPLES + 1
 #: A cache that has a prompt gives all of it but its ending and its last block.
 _LEAST_HIT = 0.9
 #: Extending takes extra rounds, so it must save a row at least this.
@@ -49,10 +53,8 @@ class Row:
     #: For each prompt that the cache has been given, the context of the row that began its text.
     origins: tuple[int, ...] = ()
     cold_ttfts_s: list[float] = field(default_factory=list)
-    #: How long the first extended prompt took.
-    extension_s: float | None = None
-    #: The share of its shorter prompt that the cache had. All, unless the server says otherwise.
-    extension_hit: float = 1.0
+    #: For each extended prompt, its time and that of the part that the cache had.
+    in_parts_s: list[float] = field(default_factory=list)
     #: Those that were measured, in order.
     decode_cells: list[Cell] = field(default_factory=list)
 
@@ -64,13 +66,23 @@ class Row:
     def cold_ttft_s(self) -> float | None:
         return median(self.cold_ttfts_s) if self.cold_ttfts_s else None
 
-    @property
-    def was_first_sample_held_up(self) -> bool:
+    def _excess(self, cold_s: float) -> float:
         """A cold prompt is the work of the shorter one and of its extension, and no more."""
-        if self.extension_s is None or not self.cold_ttfts_s:
-            return False
-        in_parts_s = self.extension_hit * self.extendable.cold_ttft_s + self.extension_s
-        return self.cold_ttfts_s[0] > (1 + LONE_SAMPLE_MARGIN) * in_parts_s
+        return cold_s / median(self.in_parts_s) - 1 if self.in_parts_s else 0
+
+    @property
+    def samples_in_doubt(self) -> int:
+        """How many more it wants because those that it has seem to have been held up."""
+        samples = self.cold_ttfts_s
+        if not (self.is_sampled and samples):
+            return 0
+        if len(samples) < FEW_SAMPLES:
+            is_held_up = (
+                samples[0] > LONG_SAMPLE_S and self._excess(samples[0]) > LONE_SAMPLE_MARGIN
+            )
+            return FEW_SAMPLES - len(samples) if is_held_up else 0
+        are_held_up = self._excess(median(samples)) > _BAD_SPELL_EXCESS
+        return max(_OUTVOTING_SAMPLES - len(samples), 0) if are_held_up else 0
 
     @property
     def samples_due(self) -> int:
@@ -78,11 +90,9 @@ class Row:
         if not (self.is_sampled and self.cold_ttfts_s):
             return 0
         first_s = self.cold_ttfts_s[0]
-        if first_s > LONG_SAMPLE_S:
-            wanted = FEW_SAMPLES if self.was_first_sample_held_up else 1
-        else:
-            wanted = min(self.short_samples, int(_SHORT_SAMPLES_S / first_s))
-        return max(wanted - len(self.cold_ttfts_s), 0)
+        is_long = first_s > LONG_SAMPLE_S
+        wanted = 1 if is_long else min(self.short_samples, int(_SHORT_SAMPLES_S / first_s))
+        return max(wanted - len(self.cold_ttfts_s), self.samples_in_doubt)
 
     def cold_due(self, prompts: int, *, is_imprecise: bool) -> int:
         """How many cold prompts come next, on the way to that many of either kind."""
@@ -96,13 +106,14 @@ class Row:
     def add_cold(self, count: int) -> None:
         self.origins += (self.context,) * count
 
-    def add_extended(self, ttfts_s: list[float], cached_tokens: int | None = None) -> None:
-        """`cached_tokens` is the server's count for the first of them."""
-        self.origins += self.extendable.origins[self.warmed : self.warmed + len(ttfts_s)]
-        if ttfts_s and self.extension_s is None:
-            self.extension_s = ttfts_s[0]
-            if cached_tokens is not None and cached_tokens < _LEAST_HIT * self.extendable.context:
-                self.extension_hit = cached_tokens / self.extendable.context
+    def add_extended(self, ttft_s: float, cached_tokens: int | None = None) -> None:
+        """Unless the server's count says otherwise, the cache had the shorter prompt."""
+        shorter = self.extendable
+        self.origins += (shorter.origins[self.warmed],)
+        hit = 1.0
+        if cached_tokens is not None and cached_tokens < _LEAST_HIT * shorter.context:
+            hit = cached_tokens / shorter.context
+        self.in_parts_s.append(hit * shorter.cold_ttft_s + ttft_s)
 
     def stop_extending(self) -> None:
         self.extendable = replace(self.extendable, origins=())
@@ -113,7 +124,7 @@ class Row:
     def extending_traffic(self, prompts: int) -> RowTraffic:
         """Towards that many prompts. Each keeps its number, and so its replica."""
         # The first goes by itself, as its time may call for more samples.
-        until = self.warmed + 1 if self.extension_s is None else prompts
+        until = prompts if self.in_parts_s else self.warmed + 1
         origins = self.origins + self.extendable.origins[self.warmed : until]
         return self._one_token_each(self.warmed, len(origins) - self.warmed, origins)
 

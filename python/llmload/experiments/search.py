@@ -80,7 +80,11 @@ class Search:
 
     def _most_streams(self) -> _Bound:
         """The most requests that can be open at once."""
-        bounds = [_Bound(limits.most_streams(), "this machine's open-file limit allows")]
+        bounds = [
+            _Bound(
+                limits.most_streams(self._settings.workers), "this machine's open-file limit allows"
+            )
+        ]
         capacity = self._loads.rig.server.capacity
         kv_tokens = None if capacity.may_hold_more else capacity.tokens
         stated = self._settings.max if self._by_streams else None

@@ -45,7 +45,8 @@ class Sweep:
 
     def begin(self) -> RunWriter:
         plan = self.plan()
-        limits.allow_open_files(max((point.streams for point in plan.runnable), default=0))
+        most_streams = max((point.streams for point in plan.runnable), default=0)
+        limits.allow_open_files(most_streams, self._settings.workers)
         # An engine that loads its model on demand knows its limit only after the first request.
         if self._earlier and plan.limit:
             resume.refuse_changes(self._earlier, self.info())

@@ -54,6 +54,7 @@ def core_load(spec: Spec, rig: Rig) -> CoreLoad:
     most_open = min(streams or limits.MAX_STREAMS, stop.max_requests or limits.MAX_STREAMS)
     fixed_workers = rig.server.settings.workers
     useful_workers = min(usable_cores(), _MOST_WORKERS, streams or _MOST_WORKERS)
+    fitting_workers = limits.most_workers(connections)
     return CoreLoad(
         cell_id=spec.place.cell_id,
         timeout_ns=int(rig.timeout_s(spec.lane.longest_prompt) * 1e9),
@@ -68,6 +69,6 @@ def core_load(spec: Spec, rig: Rig) -> CoreLoad:
         max_requests=stop.max_requests,
         tokens_per_chunk=rig.calibration.tokens_per_chunk or 1.0,
         workers=fixed_workers or 1,
-        max_workers=fixed_workers or useful_workers,
+        max_workers=fixed_workers or min(useful_workers, fitting_workers),
         may_use_ring=rig.may_use_ring,
     )

@@ -1,5 +1,6 @@
 """Files that appear whole or not at all, and that outlast a power cut once they have."""
 
+import errno
 import os
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
@@ -23,6 +24,8 @@ def _changing(path: Path) -> Iterator[None]:
     except OSError as error:
         cause = error.strerror or error
         remedy = "Free some space, or check the folder's permissions."
+        if error.errno == errno.EMFILE:
+            remedy = "Raise `ulimit -n`, or hold fewer requests open with --max-in-flight."
         raise WriteError(f"Cannot write {path}: {cause}. {remedy}") from None
 
 

@@ -44,3 +44,10 @@ def test_conversations_share_their_group_s_prefix_and_nothing_else(fake, setting
     assert set(replies) == {'a "b"'}
     assert len({tuple(prompt.split()[:30]) for prompt in prompts}) == 3
     assert len(set(prompts)) == len(set(follow_ups)) == len(second_turns)
+
+
+def test_a_prefix_of_nearly_the_whole_prompt_leaves_each_its_own_tag(fake):
+    server = fake(PLAIN_ROUTES | {CHAT: counting_words})
+    result = run(server.url, prompt_tokens=200, prefix_tokens=199, requests=10)
+    assert len({body["messages"][0]["content"] for body in server.bodies[-10:]}) == 10
+    assert only(result)["prompt_tokens"] == pytest.approx(200, abs=2)

@@ -102,7 +102,8 @@ class PromptWriter:
         return self._text.has_variants and (self.counter is None or self._needs_no_counting)
 
     @property
-    def _smallest(self) -> int:
+    def smallest(self) -> int:
+        """The tokens of a prompt that is a tag alone in the frame."""
         return self.overhead + round(TAG_UNITS * self.tokens_per_unit)
 
     def smallest_text(self) -> str:
@@ -153,14 +154,14 @@ class PromptWriter:
         blocks.append(Block(name, variants=variants))
         units = max(TAG_UNITS, round((tokens - self.overhead) / self.tokens_per_unit))
         if self.counter is None or (self._needs_no_counting and not check):
-            return Prompt(self._compose(blocks, units), max(tokens, self._smallest))
+            return Prompt(self._compose(blocks, units), max(tokens, self.smallest))
         return self._fit(blocks, tokens, units, self.counter)
 
     def _fit(self, blocks: list[Block], tokens: int, guess: int, count: TokenCounter) -> Prompt:
         @cache
         def size_at(units: int, padding_chars: int) -> int:
             text = _text_of(self._compose(blocks, units, padding_chars))
-            return count(text) or max(tokens, self._smallest)
+            return count(text) or max(tokens, self.smallest)
 
         units = _solve(lambda x: size_at(x, 0), tokens, guess, self.tokens_per_unit, TAG_UNITS)
         missing = tokens - size_at(units, 0)
@@ -173,7 +174,7 @@ class PromptWriter:
 
     def write_any_size(self, whole: Block, shared: Sequence[Block]) -> Prompt:
         """As `write`, but a very short prompt has no ending, and as much of a tag as fits."""
-        if whole.size >= self._smallest:
+        if whole.size >= self.smallest:
             return self.write(whole.name, whole.size, shared, variants=whole.variants)
         frame = self.overhead - round(words.ENDING_UNITS * self.tokens_per_unit)
         units = max(1, round((whole.size - frame) / self.tokens_per_unit))

@@ -100,6 +100,11 @@ class SyntheticSource:
             return length.first
         return min(length.draw(self._random), self._traffic.context_limit // 2)
 
+    def _prefix_in(self, prompt_tokens: int) -> int:
+        """It leaves room for the prompt's own tag, or a gateway could replay one reply for all."""
+        room = max(prompt_tokens - self._maker.prompts.smallest, 0)
+        return min(self._traffic.prefix_tokens, room)
+
     def _first_prompt(self, number: int, longest_reply: int) -> Prompt:
         traffic = self._traffic
         drawn = traffic.prompt_tokens.draw(self._random)
@@ -107,8 +112,8 @@ class SyntheticSource:
         tokens = max(1, min(drawn, room))
         self._has_cut |= tokens < drawn
         shared = []
-        if traffic.prefix_tokens:
-            shared = [self._block("group", traffic.prefix_tokens, number, traffic.prefix_groups)]
+        if prefix_tokens := self._prefix_in(tokens):
+            shared = [self._block("group", prefix_tokens, number, traffic.prefix_groups)]
         return self._maker.prompts.write_any_size(self._block("prompt", tokens, number), shared)
 
     def _conversation(self, number: int) -> list[Turn]:
@@ -122,7 +127,7 @@ class SyntheticSource:
         turns = self._maker.conversation(said, lengths, traffic.think_s, forced=True)
 
         prefix_was_sent = number >= traffic.prefix_groups
-        cached = min(traffic.prefix_tokens, prompt.tokens) if prefix_was_sent else 0
+        cached = self._prefix_in(prompt.tokens) if prefix_was_sent else 0
         turns[0] = turns[0]._replace(prompt_tokens=prompt.tokens, cached_tokens=cached)
         # A later turn starts with all of the turn before, and its reply.
         history = prompt.tokens + lengths[0]
