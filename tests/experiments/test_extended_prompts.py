@@ -73,7 +73,7 @@ def test_a_prompt_keeps_its_routing_key_from_row_to_row(sim):
 
     shorter = Row(SHORT, SHORT, origins=(SHORT,) * 4)
     held = Held(SHORT, shorter.origins)
-    longer = Row(LONG, LONG, extendable=held, origins=(LONG,), extension_s=1)
+    longer = Row(LONG, LONG, extendable=held, origins=(LONG,), in_parts_s=[1])
     assert keys(shorter.decode_traffic(streams=4, prompts=4, reply_tokens=2)) == [0, 1, 2, 3]
     assert keys(shorter.renewing_traffic(held)) == keys(longer.extending_traffic(4)) == [1, 2, 3]
 
