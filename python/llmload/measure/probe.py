@@ -15,7 +15,12 @@ _BUSY_TRIES = 3
 _BUSY_PAUSE_S = 0.5
 #: These bring numpy and pyarrow, which take about as long to import as a server takes to answer.
 #: So `run` imports neither before its first probe is on its way.
-_IMPORTED_MEANWHILE = ("llmload.store.writer", "llmload.measure.cell", "llmload.analysis.judge")
+_IMPORTED_MEANWHILE = (
+    "llmload.store.writer",
+    "llmload.measure.cell",
+    "llmload.analysis.judge",
+    "pynvml",
+)
 
 
 class Probe(msgspec.Struct):

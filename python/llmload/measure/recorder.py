@@ -16,7 +16,7 @@ from llmload.store.recording import Recording
 #: A record is promised to be on the disk 2 s after its request ended. This leaves time to write it.
 _RECORDS_EVERY_S = 0.5
 #: Under a fast load they are moved sooner, when they would hold this many tokens in memory.
-_MOST_WAITING_TOKENS = 100_000
+_MOST_WAITING_TOKENS = 300_000
 _SHORTEST_WAIT_S = 0.05
 #: A checkpoint writes all of the cell's samples again, so they get rarer as the cell goes on.
 _CHECKPOINT_EVERY_S = 5.0

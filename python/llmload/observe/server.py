@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 
 from msgspec.structs import replace
 
@@ -31,9 +32,12 @@ class Server:
     backends: Backends
     #: The process of each of the backends' engines; None where it is not on this machine.
     processes: list[ServerProcess | None]
-    gpus: GpuSource | None
     #: The names that the server lists, if `--model` is none of them.
     other_models: str | None
+
+    @cached_property
+    def gpus(self) -> GpuSource | None:
+        return find_gpus(self.settings, list(filter(None, self.processes)))
 
     @property
     def process(self) -> ServerProcess | None:
@@ -132,5 +136,8 @@ def discover(settings: CommonSettings) -> Server:
         error.args = (client.secrets.scrub(str(error)),)
         raise
     processes = [own for _, own in replicas] or [process]
-    gpus = find_gpus(settings, list(filter(None, processes)))
-    return Server(settings, client, engine, backends, processes, gpus, other_models)
+    server = Server(settings, client, engine, backends, processes, other_models)
+    if settings.gpus or settings.gpu_metrics:
+        # A mistake in these is told before any request. Other GPUs can wait until they are read.
+        _ = server.gpus
+    return server

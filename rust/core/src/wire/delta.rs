@@ -50,18 +50,16 @@ pub struct Texts<'a> {
 }
 
 impl<'a> Texts<'a> {
-    /// Each text once, however many fields give it.
-    #[inline]
-    pub fn iter(self) -> impl Iterator<Item = Text<'a>> {
-        let places = self.places.iter().enumerate();
-        places.filter_map(move |(index, place)| {
-            let bytes = self.bytes(place);
-            let is_outranked = |earlier| self.outranks(earlier, place);
-            let is_new = !bytes.is_empty() && !self.places[..index].iter().any(is_outranked);
-            is_new.then_some(Text {
-                kind: place.kind,
-                bytes,
-            })
+    /// The text in that place, unless it is empty or an earlier field gives it too.
+    #[inline(always)]
+    pub fn new_at(self, index: usize) -> Option<Text<'a>> {
+        let place = &self.places[index];
+        let bytes = self.bytes(place);
+        let is_outranked = |earlier| self.outranks(earlier, place);
+        let is_new = !bytes.is_empty() && !self.places[..index].iter().any(is_outranked);
+        is_new.then_some(Text {
+            kind: place.kind,
+            bytes,
         })
     }
 

@@ -159,7 +159,11 @@ impl Tally {
     #[inline(always)]
     fn note_texts(&mut self, delta: &Delta, ns: i64) -> Result<u32, Failure> {
         let mut bytes = 0;
-        for text in delta.texts.iter() {
+        // An iterator's call here would cost a tenth of a token's parsing.
+        for index in 0..delta.texts.places.len() {
+            let Some(text) = delta.texts.new_at(index) else {
+                continue;
+            };
             let is_known = text.kind != TextKind::Unknown;
             if !is_known && self.has_known_text && self.seen.finish_ns.is_some() {
                 continue;
