@@ -122,6 +122,19 @@ def test_workers_count_towards_the_file_limit(sim):
     assert cli(*words, preexec_fn=open_files(190, 190)).returncode == 0
 
 
+def test_an_open_loop_that_outgrows_the_file_limit_is_still_stored(sim):
+    # All are due within 2 s, and a reply takes 6.
+    words = ["run", sim(pace=100), "--rate", 100, "--requests", 200, "--max-tokens", 60]
+    words += ["--prompt-tokens", 64, "--workers", 1, "--out", "run"]
+    cli(*words, preexec_fn=open_files(100, 100))
+    result = llmload.load("run")
+    rows = requests(result)
+    assert column(rows, "outcome") == ["completed"] * 36 + ["error"] * 164
+    assert rows[-1]["error_kind"] == "client"
+    assert "room for 36 requests at once. Raise `ulimit -n`" in rows[-1]["error"]
+    assert only(result)["status"] != "valid"
+
+
 def test_a_soft_file_limit_is_raised_and_no_pool_caps_the_streams(sim):
     url = sim(pace=100)
     # No reply ends while the test lasts.

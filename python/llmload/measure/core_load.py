@@ -24,6 +24,7 @@ class CoreLoad(Struct, frozen=True, kw_only=True):
     repeat: bool = False
     scheduled: bool = False
     connections: int = 1
+    max_connections: int | None = None
     warmup_ns: int = 0
     send_for_ns: int | None = None
     min_requests: int = 0
@@ -54,7 +55,7 @@ def core_load(spec: Spec, rig: Rig) -> CoreLoad:
     most_open = min(streams or limits.MAX_STREAMS, stop.max_requests or limits.MAX_STREAMS)
     fixed_workers = rig.server.settings.workers
     useful_workers = min(usable_cores(), _MOST_WORKERS, streams or _MOST_WORKERS)
-    fitting_workers = limits.most_workers(connections)
+    max_workers = fixed_workers or min(useful_workers, limits.most_workers(connections))
     return CoreLoad(
         cell_id=spec.place.cell_id,
         timeout_ns=int(rig.timeout_s(spec.lane.longest_prompt) * 1e9),
@@ -63,12 +64,13 @@ def core_load(spec: Spec, rig: Rig) -> CoreLoad:
         repeat=isinstance(schedule, ClosedLoop) and schedule.repeats,
         scheduled=not isinstance(schedule, ClosedLoop),
         connections=min(connections, most_open),
+        max_connections=limits.most_streams(max_workers) if streams is None else None,
         warmup_ns=stop.warmup_ns,
         send_for_ns=int(stop.duration_s * 1e9) if stop.duration_s else None,
         min_requests=stop.min_requests,
         max_requests=stop.max_requests,
         tokens_per_chunk=rig.calibration.tokens_per_chunk or 1.0,
         workers=fixed_workers or 1,
-        max_workers=fixed_workers or min(useful_workers, fitting_workers),
+        max_workers=max_workers,
         may_use_ring=rig.may_use_ring,
     )

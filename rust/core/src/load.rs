@@ -20,6 +20,9 @@ pub struct Load {
     pub scheduled: bool,
     /// Connections to open before the clock starts.
     pub connections: usize,
+    /// With no cap on streams, jobs in flight past this many fail rather than open a connection.
+    /// They would take the last open files, which the run needs to store its records.
+    pub max_connections: Option<usize>,
     /// Requests due this early count towards none of the three limits below.
     pub warmup_ns: i64,
     /// Sending stops this long after the warm-up...

@@ -81,6 +81,7 @@ fn load(cell_id: &str) -> Load {
         workers: 1,
         max_workers: 1,
         may_use_ring: true,
+        max_connections: None,
     }
 }
 

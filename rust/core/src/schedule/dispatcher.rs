@@ -142,9 +142,13 @@ impl Dispatcher {
         None
     }
 
+    pub fn in_flight(&self) -> usize {
+        self.state.lock().streams.in_use()
+    }
+
     /// Waits until no conversation is running, or will start.
     pub async fn ended(&self) {
-        let has_ended = |state: &mut State| match state.is_over && !state.streams.any_in_use() {
+        let has_ended = |state: &mut State| match state.is_over && state.streams.in_use() == 0 {
             true => Poll::Ready(()),
             false => Poll::Pending,
         };

@@ -106,7 +106,7 @@ impl<'a> Exchange<'a> {
             // Cold futures are boxed, to keep small the state that each token touches.
             let mut link = match idle.take() {
                 Some(link) => link,
-                None => Box::pin(self.shared.target.connect()).await?,
+                None => Box::pin(Self::connect(self.shared)).await?,
             };
             let sent_ns = Box::pin(self.send(&mut link)).await?;
             let result = self.receive(&mut link, sent_ns).await;
@@ -123,6 +123,18 @@ impl<'a> Exchange<'a> {
             }
             self.ticket.reconnects += 1;
         }
+    }
+
+    async fn connect(shared: &Shared) -> Result<Link, Failure> {
+        if let Some(most) = shared.load.max_connections
+            && shared.dispatcher.in_flight() > most
+        {
+            return Err(Kind::Client.because(format!(
+                "this machine's open-file limit has room for {most} requests at once. \
+                 Raise `ulimit -n`, lower the rate, or cap it with --max-in-flight"
+            )));
+        }
+        shared.target.connect().await
     }
 
     /// Returns the time of sending.

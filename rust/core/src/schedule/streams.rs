@@ -70,8 +70,8 @@ impl Streams {
         self.free.push_back(stream);
     }
 
-    pub fn any_in_use(&self) -> bool {
-        self.in_use > 0
+    pub fn in_use(&self) -> usize {
+        self.in_use
     }
 }
 
@@ -97,11 +97,11 @@ mod tests {
         streams.give_back(first, 1100);
         let second = expect(&mut streams, 1, START_NS);
         streams.give_back(second, 1200);
-        assert!(!streams.any_in_use());
+        assert_eq!(streams.in_use(), 0);
         expect(&mut streams, 0, 1100);
         expect(&mut streams, 1, 1200);
         assert!(streams.peek(START_NS).is_none());
-        assert!(streams.any_in_use());
+        assert!(streams.in_use() > 0);
     }
 
     #[test]
