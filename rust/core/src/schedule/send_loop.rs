@@ -76,7 +76,11 @@ async fn send_jobs(shared: &Arc<Shared>, worker: &Worker, mut timer: Timer) -> i
             }
         }
         begin(shared, shared.home_of(&start.stream, worker), start);
-        // A schedule that is behind must still let the replies be read.
+        // A schedule that is behind must still let the replies be read. Each that ends frees a
+        // connection, and opening a new one in its place would put the schedule further behind.
+        if shared.load.scheduled && worker.pool.is_empty() {
+            tokio::task::yield_now().await;
+        }
         tokio::task::consume_budget().await;
     }
     Ok(())

@@ -33,6 +33,10 @@ impl Pool {
         std::iter::from_fn(|| pool.pop_back()).find_map(|idle| idle.link.if_open())
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.lock().is_empty()
+    }
+
     pub fn clear(&self) {
         self.0.lock().clear();
     }
