@@ -29,7 +29,8 @@ def counting_words(body):
 
 @pytest.mark.parametrize(
     "settings",
-    [{}, {"rate": 500}, {"max_tokens": "5-9"}, {"corpus": "corpus.txt"}],
+    # With no cap, arrivals during a slow reply would spend the requests on first turns.
+    [{}, {"rate": 500, "max_in_flight": 1}, {"max_tokens": "5-9"}, {"corpus": "corpus.txt"}],
     ids=["one job", "a job an arrival", "lengths that vary", "own text"],
 )
 def test_conversations_share_their_group_s_prefix_and_nothing_else(fake, settings):
@@ -38,7 +39,7 @@ def test_conversations_share_their_group_s_prefix_and_nothing_else(fake, setting
     run(server.url, prefix_tokens=40, prefix_groups=3, turns=2, requests=24, **settings)
     said = [column(body["messages"], "content") for body in server.bodies]
     second_turns = [contents for contents in said if len(contents) == 3]
-    assert len(second_turns) >= 9
+    assert len(second_turns) == 12
     prompts, replies, follow_ups = zip(*second_turns, strict=True)
     assert all([prompt] in said for prompt in prompts)
     assert set(replies) == {'a "b"'}
