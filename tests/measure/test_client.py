@@ -1,5 +1,6 @@
 """The client's own timing, and its watch on itself."""
 
+import os
 import resource
 import signal
 import sys
@@ -53,6 +54,8 @@ def paused_through_a_reply(fake):
         may_answer.put(True)
         last = asked.get(timeout=60)
         client.send_signal(signal.SIGSTOP)
+        # On a busy machine, a thread can read on for some time after the signal is sent.
+        os.waitpid(client.pid, os.WUNTRACED)
         may_answer.put(True)
         wait_for(lambda: last in server.answered)
         yield
