@@ -38,7 +38,7 @@ def test_selftest_reports_on_this_machine():
 def test_strict_fails_on_a_suspect_cell_which_the_matrix_marks(sim):
     words = [
         "sweep",
-        sim(faults=["no-usage"]),
+        sim(faults=["no-usage", "metrics-status"]),
         "--contexts",
         512,
         "--concurrency",

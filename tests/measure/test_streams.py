@@ -102,7 +102,9 @@ def test_a_key_refused_only_on_generation_stops_at_once(sim):
 
 
 def test_a_short_reply_with_no_usage_is_never_taken_for_a_full_one(sim):
-    result = run(sim(faults=["early-stop=20", "no-usage"]), max_tokens=200, requests=2)
+    # No /metrics either, whose counter would prove the estimate if it were sampled in time.
+    url = sim(faults=["early-stop=20", "no-usage", "metrics-status"])
+    result = run(url, max_tokens=200, requests=2)
     assert column(requests(result), "output_tokens") == [20, 20]
     cell = only(result)
     assert cell["status"] == "suspect"
