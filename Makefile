@@ -6,7 +6,7 @@ RUST_SOURCES := Cargo.toml Cargo.lock $(shell find rust/core/src rust/sim/src ru
 export LLMLOAD_CACHE ?= $(HOME)/.cache/llmload-engines
 export PYO3_PYTHON := $(abspath $(BIN))/python
 
-.PHONY: build demo test test-engines test-install lint bench trial fuzz
+.PHONY: build demo test install-engines test-engines test-install lint bench trial fuzz
 
 build: $(VENV)/.built
 
@@ -28,8 +28,10 @@ test: build
 	cargo test --locked --package llmload-core --package llmload-sim
 	$(BIN)/pytest
 
-test-engines: build
+install-engines:
 	PYTHON=$(PYTHON) bash tests/engines/install.sh
+
+test-engines: build install-engines
 	$(BIN)/pytest -m engines
 
 test-install: build
