@@ -5,10 +5,12 @@ import pyarrow as pa
 
 __all__ = [
     "VERSION",
+    "Album",
     "Block",
     "Client",
     "CoreError",
     "Driver",
+    "Image",
     "Prose",
     "TransportError",
     "no_records",
@@ -32,6 +34,15 @@ class Prose:
 @final
 class Block:
     def text(self, conversation: int) -> str: ...
+
+@final
+class Album:
+    def __new__(cls, width: int, height: int, seed: int) -> Album: ...
+    def image(self, key: int, varies: bool) -> Image: ...
+
+@final
+class Image:
+    def base64(self, conversation: int) -> str: ...
 
 @final
 class Client:

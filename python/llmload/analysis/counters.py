@@ -75,6 +75,10 @@ def why_no_counters(observation: Observation) -> str:
     return observation.conditions.deployment.why_no_counters or _NO_COUNTERS
 
 
+def since(observation: Observation, start_ns: int) -> list[Sample]:
+    return [sample for sample in observation.samples if sample.received_ns >= start_ns]
+
+
 def rise(readings: Iterable[int | None]) -> int | None:
     known = [reading for reading in readings if reading is not None]
     return max(0, known[-1] - known[0]) if len(known) > 1 else None
@@ -137,14 +141,22 @@ def _gauged(samples: Iterable[Sample]) -> list[Sample]:
     return [sample for sample in samples if sample.running is not None]
 
 
+def _sums_before(times_ns: Ints, values: Ints, moments_ns: Ints) -> Ints:
+    order = np.argsort(times_ns)
+    sums = np.concatenate([[0], np.cumsum(values[order])])
+    return np.asarray(sums[np.searchsorted(times_ns[order], moments_ns)], np.int64)
+
+
 def _our_requests(records: Records, samples: Sequence[Sample]) -> Ints:
     """The most requests of ours that the server could have been holding at each sample."""
     earliest_ns = np.array([sample.sent_ns for sample in samples]) - thresholds.GAUGE_DELAY_NS
     latest_ns = np.array([sample.received_ns for sample in samples])
     held = np.zeros(len(samples), np.int64)
     for batch in records:
-        held += np.searchsorted(np.sort(batch["start_ns"]), latest_ns)
-        held -= np.searchsorted(np.sort(batch["end_ns"]), earliest_ns)
+        # An engine takes each input of a batch of embeddings for a request.
+        requests = batch["inputs"].clip(min=1)
+        held += _sums_before(batch["start_ns"], requests, latest_ns)
+        held -= _sums_before(batch["end_ns"], requests, earliest_ns)
     return held
 
 

@@ -20,7 +20,7 @@ from llmload.analysis.large_chunks import tokens_made_in
 from llmload.analysis.requests import RequestTally
 from llmload.analysis.silence import Pauses
 from llmload.analysis.verdict import NO_TOKEN_ARRIVED, Summary
-from llmload.model.observation import Observation, Window
+from llmload.model.observation import Calibration, Observation, Window
 from llmload.model.records import Batch, Floats, Ints, Mask, Records, median, ratios
 from llmload.model.server import Sample
 from llmload.model.spec import HoldWindow
@@ -93,7 +93,10 @@ class _DecodeWindow:
             last_ns = self._window.end_ns + _EDGE_SAMPLE_NS + self._step_ns
             in_window = [sample for sample in in_window if sample.sent_ns <= last_ns]
 
-        self._add_streams(has_short_replies=tally.short_replies.count > 0)
+        calibration = self._observation.conditions.calibration or Calibration()
+        self._add_streams(
+            were_cut_short=tally.short_replies.count > 0 and calibration.forces_lengths
+        )
         self._cell.output_tokens = self._tokens_in_counted_time(tally.chunks)
         add_rates(self._summary, self._records, self._stretch, self._step_ns, self._stopped_at)
         self._add_gaps()
@@ -106,10 +109,10 @@ class _DecodeWindow:
         self._add_pauses(in_window, max(tally.chunks.tokens / tally.chunks.count, 1))
         add_gpu_figures(self._summary, in_window, self._observation.conditions)
 
-    def _add_streams(self, has_short_replies: bool) -> None:
+    def _add_streams(self, were_cut_short: bool) -> None:
         active = float(self._counted.mean_decoding()[0])
         self._cell.active_requests = active
-        if has_short_replies:
+        if were_cut_short:
             # Where replies are cut short, the pauses between them are the server's doing.
             active = self._counted.mean_decoding_in_window()
 

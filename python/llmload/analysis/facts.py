@@ -32,8 +32,16 @@ class WrongPrompts(Struct):
     counted: int = 0
 
 
+class ImageCost(Struct, frozen=True):
+    #: By the server's count, for the model at which an image costs least.
+    least_tokens: float
+
+
 class ShortReplies(Struct):
     count: int = 0
+    #: In all of them: those that came, and those that were asked for.
+    tokens: int = 0
+    asked_tokens: int = 0
     #: The lengths of one of them.
     asked: int = 0
     got: int = 0
@@ -299,6 +307,8 @@ class Sending(Struct, frozen=True):
     seconds: float
     #: Equal parts of that time; empty with too few requests.
     parts: list[PartOfSending]
+    #: What a report calls the wait for a reply's start.
+    wait: str = "TTFT"
 
     @property
     def fell_behind(self) -> bool:

@@ -91,10 +91,8 @@ def _with_streamed(batch: Batch, streamed: Ints, is_guess: Mask) -> Batch:
     hidden = batch.per_request(batch.tokens - streamed).astype(np.int64)
     offsets = np.concatenate([[0], np.cumsum(batch.chunks)])
     tokens = streamed + hidden[batch.owners] * ~batch.follows
-    columns = {
-        "chunk_tokens": pa.ListArray.from_arrays(offsets, tokens),
-        "hidden_tokens": batch["hidden_tokens"] + hidden,
-        "counted_by": np.where(is_guess, GUESSED, batch.arrow["counted_by"].to_pylist()),
-    }
-    names = batch.arrow.schema.names
-    return Batch(pa.record_batch({name: columns.get(name, batch.arrow[name]) for name in names}))
+    return batch.with_columns(
+        chunk_tokens=pa.ListArray.from_arrays(offsets, tokens),
+        hidden_tokens=batch["hidden_tokens"] + hidden,
+        counted_by=np.where(is_guess, GUESSED, batch.arrow["counted_by"].to_pylist()),
+    )

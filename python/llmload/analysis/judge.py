@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from llmload.analysis.counters import with_usable_counters
 from llmload.analysis.decode import summarise_decode
+from llmload.analysis.embeddings import summarise_embeddings
 from llmload.analysis.hidden import with_hidden_tokens_first
 from llmload.analysis.injection import lack_of_slots, summarise_injections
 from llmload.analysis.load import summarise_load
@@ -38,7 +39,8 @@ def judge(observation: Observation) -> Cell:
 
     records = with_hidden_tokens_first(observation.records, observation.conditions.calibration)
     evidence = with_usable_counters(replace(observation, records=records))
-    cell = give_verdict(_SUMMARISE[place.phase](evidence))
+    summarise = summarise_embeddings if observation.spec.lane.embeds else _SUMMARISE[place.phase]
+    cell = give_verdict(summarise(evidence))
     if course.ending in _CUT_SHORT:
         cell.status = "interrupted"
     elif course.ending != "complete":

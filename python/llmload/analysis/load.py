@@ -9,6 +9,7 @@ from llmload.analysis.facts import (
     ForeignRequests,
     FullLoad,
     IdleStreams,
+    ImageCost,
     Precision,
     Sending,
     TokenCounts,
@@ -20,7 +21,7 @@ from llmload.analysis.queues import queue_cause
 from llmload.analysis.steady import steady_rate
 from llmload.analysis.verdict import NO_TOKEN_ARRIVED, Summary
 from llmload.model.cell import LATENCIES, Cell, ErrorCount, Rate
-from llmload.model.observation import EarlyEnd, Observation
+from llmload.model.observation import Calibration, EarlyEnd, Observation
 from llmload.model.spec import ClosedLoop, OpenLoop
 
 _ONLY_WARMUP = "Every request began in the warm-up, so none was measured. Shorten --warmup."
@@ -30,14 +31,29 @@ _LONG_WAIT_S = 2.0
 #: A random schedule hardly ever has a gap as long as this many of its mean ones.
 _SURELY_UNSENT = 10
 _TOO_SHORT = "The load was too short to give its rate an interval. Send more requests."
+_IMAGES_UNCOUNTED = (
+    "The server did not count a prompt with images and without, so their cost is unknown. "
+    "Use a gateway that passes its usage on."
+)
 _OPEN_REQUESTS_LOST = "The requests that were open when llmload was stopped have no records."
 
 
 def summarise_load(observation: Observation) -> Summary:
+    summary, tally = summarise_traffic(observation)
+    if not summary.why_unmeasured:
+        _set_replies(summary.cell, tally)
+        _set_prompts(summary.cell, tally, observation)
+        _add_images(summary, tally, observation)
+        _add_server_side(summary, observation, tally)
+    return summary
+
+
+def summarise_traffic(observation: Observation) -> tuple[Summary, LoadTally]:
+    """What a load of any requests has: their counts and rates, and how its schedule was kept."""
     cell = observation.spec.place.cell("valid")
     tally = LoadTally(observation)
     if not tally.all_ends.count:
-        return Summary(cell, why_unmeasured="No request was sent.")
+        return Summary(cell, why_unmeasured="No request was sent."), tally
 
     summary = Summary(cell, [*tally.requests.facts(), tally.estimates])
     errors = tally.requests.errors
@@ -51,7 +67,7 @@ def summarise_load(observation: Observation) -> Summary:
         cell.warming_requests, cell.warming_s = warming.requests, warming.seconds
     if observation.course.ending != "complete" and not errors.requests:
         summary.why_unmeasured = _STOPPED_IN_WARMUP
-        return summary
+        return summary, tally
     cell.objectives = tally.objectives.results() or None
     if observation.course.ending == "unfinished":
         cell.reason = _what_was_lost(observation, tally)
@@ -63,7 +79,7 @@ def summarise_load(observation: Observation) -> Summary:
         _mark_a_short_look(cell, errors.requests, observation.spec.sending.full_requests)
     if not tally.completed.output_tokens:
         summary.why_unmeasured = NO_TOKEN_ARRIVED if errors.requests else _ONLY_WARMUP
-        return summary
+        return summary, tally
 
     schedule = observation.spec.lane.schedule
     steady = steady_rate(observation, tally)
@@ -78,12 +94,11 @@ def summarise_load(observation: Observation) -> Summary:
         cell.achieved_rate = sending.achieved_rate
         summary.facts.append(sending)
     _set_rates(cell, tally, steady)
-    _set_latencies(cell, tally)
-    _set_prompts(cell, tally, observation)
+    is_streamed = not observation.spec.lane.embeds
+    cell.models = tally.by_model.figures(cell.measured_s or 1, is_streamed=is_streamed) or None
     if steady:
         summary.facts.append(FullLoad(steady.tok_s, cell.total_tok_s or 0))
-    _add_server_side(summary, observation, tally)
-    return summary
+    return summary, tally
 
 
 def _precision(steady: Rate | None) -> Precision | Unknown:
@@ -134,20 +149,21 @@ def _set_rates(cell: Cell, tally: LoadTally, steady: Rate | None) -> None:
     cell.window_start_ns = tally.start_ns
     cell.window_end_ns = tally.all_ends.last_ns
     cell.measured_s = length_s
-    cell.output_tokens = work.output_tokens
     cell.set_total(_total(work.output_tokens / length_s, steady))
     if steady:
         cell.set_steady(steady)
-    cell.mean_context = work.contexts / work.output_tokens
     cell.request_rate = work.requests / length_s
     cell.prompt_tok_s = work.prompt_tokens / length_s or None
-    cell.active_requests = work.decoding_ns / 1e9 / length_s
     if tally.objectives.has_goodput:
         good_share = tally.objectives.good_requests / tally.completed.requests
         cell.goodput = good_share * work.requests / length_s
 
 
-def _set_latencies(cell: Cell, tally: LoadTally) -> None:
+def _set_replies(cell: Cell, tally: LoadTally) -> None:
+    work = tally.work
+    cell.output_tokens = work.output_tokens
+    cell.mean_context = work.contexts / work.output_tokens
+    cell.active_requests = work.decoding_ns / 1e9 / (cell.measured_s or 1)
     distributions = {**tally.completed.latencies, "send_lag": tally.send_lag}
     cell.latencies = {
         name: values.percentiles() for name, values in distributions.items() if name in LATENCIES
@@ -181,6 +197,21 @@ def _set_prompts(cell: Cell, tally: LoadTally, observation: Observation) -> None
         cell.evicted_share = completed.lost_tokens / completed.reusable_tokens
     elif completed.reusable_tokens and hits is not None and has_every_request:
         cell.evicted_share = max(0.0, 1 - hits / max(tally.all_expected_hits, 1))
+
+
+def _add_images(summary: Summary, tally: LoadTally, observation: Observation) -> None:
+    cell, completed = summary.cell, tally.completed
+    if not completed.images:
+        return
+    cell.images = completed.images / completed.requests
+    costs = (observation.conditions.calibration or Calibration()).tokens_an_image
+    by_model = tally.by_model.completed or dict.fromkeys(costs, completed)
+    if not (by_model and by_model.keys() <= costs.keys()):
+        summary.facts.append(Unknown(ImageCost, _IMAGES_UNCOUNTED))
+        return
+    tokens = sum(costs[model] * own.images for model, own in by_model.items())
+    cell.image_tokens = tokens / completed.requests
+    summary.facts.append(ImageCost(min(costs.values())))
 
 
 def _sending(observation: Observation, tally: LoadTally) -> Sending:
@@ -220,24 +251,31 @@ def _rates_if_held_back(observation: Observation, tally: LoadTally) -> tuple[flo
     return schedule.rate, tally.sent.count / sending_s
 
 
+def add_foreign_requests(summary: Summary, observation: Observation) -> None:
+    if observation.course.ending == "unfinished":
+        # The server's gauges include them, so they would pass for someone else's.
+        summary.facts.append(Unknown(ForeignRequests, _OPEN_REQUESTS_LOST))
+    else:
+        summary.facts.append(counters.foreign_requests(observation, observation.samples))
+
+
 def _add_server_side(summary: Summary, observation: Observation, tally: LoadTally) -> None:
     samples = observation.samples
     counts = None
     if observation.course.ending == "unfinished":
         # The server's counters include them, so they would pass for someone else's.
         summary.facts.append(Unknown(TokenCounts, _OPEN_REQUESTS_LOST))
-        summary.facts.append(Unknown(ForeignRequests, _OPEN_REQUESTS_LOST))
     else:
         # Only a counter that ran from the start: short requests end between the samples of others.
         spans = [span for span in counters.live_spans(samples) if span.first is samples[0]]
         step_ns = (summary.cell.itl_ms or 0) * 1e6
         counts = counters.add_token_counts(summary, observation, spans, step_ns)
-        summary.facts.append(counters.foreign_requests(observation, samples))
+    add_foreign_requests(summary, observation)
     summary.cell.token_basis = token_basis(tally.estimates, counts)
     summary.facts.append(tally.requests.short_replies_given(counts))
     summary.facts.append(counters.preemptions(observation))
 
-    after_warmup = [sample for sample in samples if sample.received_ns >= tally.start_ns]
+    after_warmup = counters.since(observation, tally.start_ns)
     summary.cell.queued_for = queue_cause(observation, after_warmup)
     summary.cell.acceptance = counters.acceptance(after_warmup)
     add_gpu_figures(summary, after_warmup, observation.conditions)

@@ -155,6 +155,8 @@ def _add_short_replies(known: ShortReplies, batch: Batch, among: Mask) -> None:
     if not len(short):
         return
     known.count += len(short)
+    known.tokens += int(got[short].sum())
+    known.asked_tokens += int(asked[short].sum())
     known.at_a_limit += int((is_short & at_the_limit).sum())
     known.unexplained += int((is_short & is_ours & ~batch.has("finish_reason")).sum())
     known.asked = int(asked[short[0]])

@@ -89,6 +89,8 @@ PROMPT_TOLERANCE = 0.01
 PROMPT_TOLERANCE_TOKENS = 16
 #: A chat template adds up to about this many tokens to a single message.
 TEMPLATE_TOKENS = 32
+#: A tiny image may cost just this. One that adds less to the server's count was not seen.
+LEAST_IMAGE_TOKENS = 1
 #: A prefill is warm if more than this share was cached, beyond the chat template's own preamble.
 WARM_SHARE = 0.05
 #: A decode cell is cold if less than this share of its prompts was cached.

@@ -26,7 +26,7 @@ _WIRE: dict[str, _Fault] = {
     "hidden-reasoning": (100, "this many tokens are generated and counted, but never sent"),
     "tool-calls": (None, "all tokens come as a tool call"),
     "silent": (20, "sends no chunk after this many tokens, but goes on generating"),
-    "parser": (20, "the same on chat only, and return_token_ids cures it"),
+    "parser": (20, "the same, but not on completions, and return_token_ids cures it"),
     "no-usage": (None, "no token counts"),
     "final-usage": (None, "a count only at the end"),
     "chunk-usage": (None, "each chunk counts only its own tokens; the last has the sum"),
@@ -41,6 +41,7 @@ _WIRE: dict[str, _Fault] = {
     "cut": (2, "ends after this many tokens, with no finish_reason"),
     "hang": (0, "sends nothing more after this many tokens"),
     "endless-line": (None, "a line that never ends"),
+    "lose-vector": (None, "a reply of embeddings lacks its last vector"),
 }
 _GATEWAY: dict[str, _Fault] = {
     "status": (503, "refuses with this HTTP status"),
@@ -51,6 +52,8 @@ _GATEWAY: dict[str, _Fault] = {
     "no-empty-assistant": (None, "answers 400 to an empty assistant message"),
     "too-long-words": ("input token count exceeds the maximum", "its refusal of a long prompt"),
     "too-large": (None, "refuses a long prompt with a 413 page"),
+    "no-route": ("responses", "answers 404 at this route under /v1/"),
+    "ignore-images": (None, "leaves images out of prompts"),
     "buffer": (50, "holds tokens back and sends this many at once"),
     "join": (4, "makes one chunk of this many, while other replies are open"),
     "replay": (1, "repeats its reply to a body seen before, at this many ms a token"),

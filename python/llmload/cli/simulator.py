@@ -16,6 +16,7 @@ from llmload.cli.faults import fault_list, read_faults
 _Decorator = Callable[[Any], Any]
 _LARGEST_SIZE = 2**40
 _ENGINE_COUNT = click.IntRange(1, 64)
+_DIMENSIONS = click.IntRange(1, 65_536)
 _BALANCE = click.Choice(["request", "connection"])
 
 
@@ -42,6 +43,7 @@ def _size(flag: str, default: int | None, meaning: str, least: int = 1) -> _Deco
 @_option("--model", "NAME", "The model's name.", default="simulated-model")
 @_option("--api-key", "KEY", "Require this key under /v1.")
 @_size("--context-limit", 262_144, "The longest prompt and reply.")
+@_option("--dimensions", "N", "Numbers in an embedding.", type=_DIMENSIONS, default=1024)
 @_size("--kv-tokens", 1_676_832, "The KV capacity.")
 @_size("--block-size", 16, "Tokens in a KV block.")
 @_size("--max-seqs", 65_536, "Sequences that run at once; more wait.")

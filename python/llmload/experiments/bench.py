@@ -41,7 +41,7 @@ class Experiment(Protocol):
 
 
 def describe(rig: Rig, command: str) -> RunInfo:
-    return provenance.describe(rig.server, command, rig.maker.api.endpoint)
+    return provenance.describe(rig.server, command, rig.maker.api.endpoint.name)
 
 
 class Bench:

@@ -5,14 +5,18 @@ What needs numpy or pyarrow is imported only after the probes, which import thos
 
 import shlex
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from llmload.base.errors import UsageError
 from llmload.base.units import show_count, show_duration
 from llmload.measure.calibration import calibrate
+from llmload.measure.image_cost import learn_generated_images
 from llmload.measure.rig import set_up
 from llmload.model.cell import Cell, Place
 from llmload.model.events import CellEnded, Listener, Remark, ReportNote
+from llmload.model.inputs import as_shown
 from llmload.model.settings import presets
 from llmload.model.settings.load import LoadSettings
 from llmload.model.spec import (
@@ -46,6 +50,8 @@ _SEVERAL_CACHES = (
     f"The server has several caches, so each load ran for about {_SETTLING_TURNS} turns of a user "
     "before it was measured. --warmup replaces that."
 )
+#: So that a reply and a prompt still have a token each, and are refused for their size.
+_LEAST_TEXT_LIMIT = 4
 STEADY_START = (
     "Closed loop, with its users spread over their pauses and depths, and their histories warmed"
 )
@@ -59,6 +65,22 @@ def open_loop(settings: LoadSettings, rate: float, max_in_flight: int | None) ->
 
 def open_loop_in_words(settings: LoadSettings) -> str:
     return f"Open loop, {open_loop(settings, 1, None).arrivals} arrivals"
+
+
+def _images_in_words(settings: LoadSettings) -> str | None:
+    images = settings.generated_images
+    if not (images and images.count):
+        return None
+    place = "each conversation's first turn" if settings.has_turns else "each prompt"
+    return (
+        f"{show_count(images.count, 'generated JPEG')} of {images.size} in {place}, all different"
+    )
+
+
+def _mix_in_words(settings: LoadSettings) -> str | None:
+    mix = as_shown(settings.mix) or {}
+    whole = sum(mix.values())
+    return ", ".join(f"{name} {weight / whole * 100:.3g}%" for name, weight in mix.items()) or None
 
 
 def way_on(writer: "RunWriter") -> str:
@@ -135,10 +157,36 @@ class Loads:
         return _SETTLING_TURNS * (habits.pause_s + habits.reply_tokens * population.token_s)
 
     def _outline(self) -> Outline:
-        return self._workload.outline(self.rig.server.context_limit)
+        try:
+            outline = self._workload.outline(self._text_limit)
+        except UsageError as error:
+            if not self._image_tokens:
+                raise
+            taken = f"That limit is what the images leave: they take {self._image_tokens:,} tokens."
+            raise UsageError(f"{error} {taken}") from None
+        return replace(
+            outline,
+            typical_tokens=outline.typical_tokens + self._image_tokens,
+            longest_prompt=outline.longest_prompt + self._image_tokens,
+        )
+
+    @property
+    def _image_tokens(self) -> int:
+        """Of a prompt's generated images, for the model at which they cost most."""
+        return max(maker.image_tokens(self._settings.images or 0) for maker in self.rig.makers.all)
+
+    @property
+    def _text_limit(self) -> int | None:
+        limit = self.rig.server.context_limit
+        return max(limit - self._image_tokens, _LEAST_TEXT_LIMIT) if limit else None
 
     def begin(self, command: str, own_method: Method) -> "RunWriter":
         calibrate(self.rig, self._listen)
+        images = self._settings.generated_images
+        if images and images.count:
+            learn_generated_images(self.rig, images)
+        for text in self.rig.server.notes_on_the_mix():
+            self._listen(ReportNote(text))
         from llmload.experiments.bench import describe
         from llmload.store.writer import RunWriter
 
@@ -162,6 +210,8 @@ class Loads:
         return {
             "Workload": f"{settings.workload}: {description}" if named else description,
             "Source": named.credit if named and not has_own_sizes else None,
+            "Images": _images_in_words(settings),
+            "Mix": _mix_in_words(settings),
             "Turns": turns_in_words if settings.has_turns else None,
             "Pauses": pauses,
             **self.outline.method,
@@ -170,7 +220,7 @@ class Loads:
         }
 
     def traffic(self, name: str) -> Traffic:
-        return self._workload.traffic(self.rig.server.context_limit, name, self._conversations)
+        return self._workload.traffic(self._text_limit, name, self._conversations)
 
     def _spec(self, schedule: Schedule, stop: SendUntil) -> Spec:
         place = _place_of(schedule)
@@ -181,6 +231,7 @@ class Loads:
             schedule=schedule,
             longest_prompt=self.outline.longest_prompt,
             seed=self._settings.seed,
+            mix=as_shown(self._settings.mix) or {},
         )
         spec = Spec(place=place, lane=lane, stop=stop, price_per_hour=self._settings.price_per_hour)
         return spec.judged_by(self._settings.objectives)

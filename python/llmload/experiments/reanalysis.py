@@ -13,8 +13,14 @@ from llmload.base.errors import LlmloadError, UsageError
 from llmload.base.units import show_count
 from llmload.experiments import format_1
 from llmload.model.cell import Cell
+from llmload.model.endpoints import EMBEDDINGS
 from llmload.model.info import SearchResult
-from llmload.model.objectives import AnyObjective, of_a_search, parse_objective
+from llmload.model.objectives import (
+    AnyObjective,
+    of_a_search,
+    parse_objective,
+    refuse_for_embeddings,
+)
 from llmload.model.observation import Observation
 from llmload.store import reader, recording
 from llmload.store.files import copy_folder, unreadable
@@ -76,6 +82,8 @@ class Reanalysis:
                 f"--slo judges the requests of a `run` or a `search`, and {run.path} is a sweep. "
                 "Leave it out."
             )
+        if self.info.stored_settings.endpoint == EMBEDDINGS.name:
+            refuse_for_embeddings(stated)
         if stated:
             self.info.settings["slo"] = [str(objective) for objective in stated]
         self.info.method["Objectives"] = ", ".join(map(str, self._objectives))

@@ -99,9 +99,10 @@ class Search:
     def _fitting_the_cache(self) -> int | None:
         """Of typical requests."""
         capacity = self._loads.rig.server.capacity
-        if capacity.may_hold_more or not capacity.tokens:
+        typical_tokens = self._loads.outline.typical_tokens
+        if capacity.may_hold_more or not (capacity.tokens and typical_tokens):
             return None
-        return max(1, capacity.tokens // self._loads.outline.typical_tokens)
+        return max(1, capacity.tokens // typical_tokens)
 
     def _most_streams(self) -> _Bound:
         """The most requests that can be open at once."""

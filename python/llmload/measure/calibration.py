@@ -1,16 +1,19 @@
 """Learns from a few probes what a server accepts and how it counts. A probe belongs to no cell."""
 
 from contextlib import suppress
+from dataclasses import replace
 
 from llmload.analysis import thresholds
 from llmload.base.errors import LlmloadError, ServerUnreachable
 from llmload.measure.chunk_sizes import with_chunk_sizes
 from llmload.measure.probe import Probe, send
 from llmload.measure.rig import Rig
+from llmload.measure.routes import missing_route
 from llmload.model.events import Listener, Remark, ReportNote
 from llmload.model.observation import Calibration
 from llmload.protocols.errors import is_busy
 from llmload.protocols.negotiation import least_length, negotiate
+from llmload.workloads.mix import Makers
 from llmload.workloads.prompts.writer import Prompt, PromptWriter, TokenCounter
 
 #: The first probe asks for each of these in turn, as a server may refuse a short reply.
@@ -38,10 +41,26 @@ def calibrate(rig: Rig, listen: Listener) -> bool:
 
     The first probe also takes the server's start-up cost, so that it is in no sample.
     """
-    throwaway = rig.maker.prompts.smallest_text()
-    with rig.server.trying_the_model():
-        probe = _first_accepted(rig, throwaway)
+    for maker in rig.makers.all[1:]:
+        _calibrate_model(replace(rig, makers=Makers([maker])), listen)
+    return _calibrate_model(rig, listen, learns_chunks=True)
+
+
+def _first_probe(rig: Rig, text: str) -> Probe:
+    """Raises if it shows that no load could be served."""
+    server, api = rig.server, rig.maker.api
+    with server.trying_the_model(api.model):
+        probe = _first_accepted(rig, text)
+    if missing := missing_route(server.client, probe, api.endpoint, api.model):
+        raise missing
+    with server.trying_the_model(api.model):
         _stop_if_unusable(rig, probe)
+    return probe
+
+
+def _calibrate_model(rig: Rig, listen: Listener, *, learns_chunks: bool = False) -> bool:
+    throwaway = rig.maker.prompts.smallest_text()
+    probe = _first_probe(rig, throwaway)
     if rig.maker.api.counts_by_ids and probe.counted_by != "running":
         rig.maker.api.ids_come = False
         probe = _first_accepted(rig, throwaway)
@@ -54,17 +73,18 @@ def calibrate(rig: Rig, listen: Listener) -> bool:
         _learn_least_length(rig, throwaway, probe.max_tokens)
         if rig.maker.api.least_tokens > 1 and not rig.maker.prompts.calibrated:
             _learn_prompt_sizes(rig, throwaway, probe.prompt_tokens)
-    for text in rig.maker.api.refusal_notes():
+    for text in rig.maker.api.notes():
         listen(ReportNote(text))
     counts_alone = bool(rig.local_counter) and not probe.prompt_tokens
     rig.calibration = Calibration(
         template_tokens=rig.maker.prompts.overhead,
         prompts_calibrated=rig.maker.prompts.calibrated,
         leaves_out_template=counts_alone and rig.maker.api.has_template,
+        forces_lengths=rig.maker.api.forces_lengths,
     )
     if rig.calibration.leaves_out_template:
         listen(ReportNote(_TEMPLATE_UNCOUNTED))
-    if probe.counted_by == "total":
+    if learns_chunks and probe.counted_by == "total":
         _learn_chunk_sizes(rig, throwaway, probe, listen)
     return probe.outcome == "completed"
 
@@ -108,10 +128,10 @@ def _stop_if_unusable(rig: Rig, probe: Probe) -> None:
     client = rig.server.client
     kind = probe.error_kind or ""
     error = probe.error or ""
-    path = rig.maker.api.path(rig.maker.body_to_count("")).partition("?")[0]
+    path = client.address.api + rig.maker.api.endpoint.route
     if kind in ("http_401", "http_403"):
         raise client.refused_key(int(kind.removeprefix("http_")))
-    if kind in ("http_404", "http_405") or kind.startswith("http_3"):
+    if kind in ("http_404", "http_405", "http_501") or kind.startswith("http_3"):
         raise LlmloadError(
             f"{client.address.origin}{path} answered {error.rstrip('.')}. "
             "Check the URL, --model and --endpoint."
@@ -129,7 +149,7 @@ def _learn_prompt_sizes(rig: Rig, text: str, size_in_usage: int | None) -> bool:
     limit = rig.server.context_limit or _ASSUMED_LIMIT
 
     def count_at_server(text: str) -> int | None:
-        return rig.server.engine.count_tokens(rig.maker.body_to_count(text))
+        return rig.server.engine.count_tokens(rig.maker.api.body_to_count(text))
 
     count_unsent = rig.local_counter or count_at_server
     counted = None

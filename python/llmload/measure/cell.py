@@ -8,6 +8,7 @@ from llmload.base.errors import ClientFault, LlmloadError, ServerUnreachable
 from llmload.measure.core_load import core_load
 from llmload.measure.drive import Drive
 from llmload.measure.feeder import Feeding
+from llmload.measure.image_cost import learn_dataset_images
 from llmload.measure.injection import follow_injection
 from llmload.measure.lookout import Lookout
 from llmload.measure.recorder import Recorder
@@ -19,7 +20,13 @@ from llmload.model.observation import Course, Log, Meter, MeterSpan, Observation
 from llmload.model.spec import Inject, Spec
 from llmload.observe.sampler import Sampler
 from llmload.store.recording import Recording
-from llmload.workloads.lanes import intruder_of, open_source, scheduled_jobs, starts_gradually
+from llmload.workloads.lanes import (
+    illustrated_prompts,
+    intruder_of,
+    open_source,
+    scheduled_jobs,
+    starts_gradually,
+)
 from llmload.workloads.sources.population import PopulationSource
 
 _BAD_INPUT = "A row of the workload's file could not be sent."
@@ -32,7 +39,7 @@ def measure(spec: Spec, rig: Rig, recording: Recording, listen: Listener) -> Obs
     caller keeps what there is, and then calls `raise_if_stopped`.
     """
     client = rig.server.client
-    source = open_source(spec, rig.maker, lambda: listen(Tick(spec.place, writing_prompts=True)))
+    source = open_source(spec, rig.makers, lambda: listen(Tick(spec.place, writing_prompts=True)))
     course = Course()
     if isinstance(source, PopulationSource):
         course.warming = warm(
@@ -69,6 +76,7 @@ def measure(spec: Spec, rig: Rig, recording: Recording, listen: Listener) -> Obs
         stopped_by = drive.feeder.source_error or _death(rig, drive.meter)
         if not stopped_by:
             rig.monitor.look_again()
+            learn_dataset_images(rig, illustrated_prompts(source))
     except (KeyboardInterrupt, ClientFault) as error:
         stopped_by = error
     _set_ending(course, stopped_by)

@@ -47,7 +47,7 @@ def _check(seen: Observation, traffic: RowTraffic, rig: Rig) -> LengthCheck:
 
     def send_long(reply_tokens: int = traffic.reply_tokens) -> Probe:
         spec = _with_traffic(seen.spec, structs.replace(one_request, reply_tokens=reply_tokens))
-        job = next(open_source(spec, rig.maker, lambda: None).jobs())
+        job = next(open_source(spec, rig.makers, lambda: None).jobs())
         return send(rig, job.turns[0], whole=False)
 
     short = rig.maker.turn(rig.maker.prompts.write("short", 0), 1)

@@ -3,13 +3,16 @@
 import os
 from dataclasses import dataclass, field
 
+from msgspec import structs
+
 from llmload.base import limits
 from llmload.base.errors import UsageError
 from llmload.model.observation import Calibration, Conditions, Meter
 from llmload.model.settings.common import CommonSettings
 from llmload.observe.monitor import Monitor
 from llmload.observe.server import Server, discover
-from llmload.protocols.openai import OpenAiApi, endpoint_named_by
+from llmload.protocols.adapters import ADAPTERS
+from llmload.workloads.mix import Makers
 from llmload.workloads.prompts.text import Corpus, Prose
 from llmload.workloads.prompts.tokenizer import local_counter
 from llmload.workloads.prompts.writer import PromptWriter, TokenCounter
@@ -24,7 +27,7 @@ _SLOWEST_PREFILL_TOK_S = 50
 class Rig:
     server: Server
     monitor: Monitor
-    maker: RequestMaker
+    makers: Makers
     #: From `--tokenizer`.
     local_counter: TokenCounter | None
     #: Whether loads read through io_uring, where the system allows it.
@@ -33,11 +36,21 @@ class Rig:
     next_request_id: int = 0
 
     @property
+    def maker(self) -> RequestMaker:
+        """That of the one model, or of the first of a mix."""
+        return self.makers.first
+
+    @property
     def conditions(self) -> Conditions:
         gpus = self.server.gpus
+        image_costs = {
+            maker.api.shown_model: maker.tokens_an_image
+            for maker in self.makers.all
+            if maker.tokens_an_image is not None
+        }
         return Conditions(
             engine=self.server.traits,
-            calibration=self.calibration,
+            calibration=structs.replace(self.calibration, tokens_an_image=image_costs),
             gpus_are_the_servers=gpus is None or gpus.are_the_servers,
             deployment=self.server.deployment,
         )
@@ -70,12 +83,16 @@ def set_up(settings: CommonSettings) -> Rig:
     limits.allow_open_files()
     server = discover(settings)
     address = server.client.address
-    api = OpenAiApi(
-        endpoint=settings.endpoint or endpoint_named_by(address.path),
-        model=server.engine.facts.model,
-        optional=server.engine.optional_fields,
-        extra_body=settings.extra_body,
-        path_of=lambda route: address.with_query(address.api + route),
-    )
-    maker = RequestMaker(api, PromptWriter(text, settings.seed))
-    return Rig(server, Monitor(server), maker, counter, may_use_ring)
+
+    def maker_for(model: str) -> RequestMaker:
+        api = ADAPTERS[settings.api.name](
+            model=model,
+            optional=server.engine.optional_fields,
+            extra_body=settings.extra_body,
+            path_of=lambda route: address.with_query(address.api + route),
+        )
+        return RequestMaker(api, PromptWriter(text, settings.seed))
+
+    mix = settings.mixed_models or {server.engine.facts.model: 1.0}
+    makers = Makers([maker_for(model) for model in mix], list(mix.values()))
+    return Rig(server, Monitor(server), makers, counter, may_use_ring)

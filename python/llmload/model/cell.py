@@ -179,6 +179,25 @@ class DepthFigures(Struct, frozen=True):
     itl_p50_ms: float | None
 
 
+class ModelFigures(Struct):
+    """Of the requests to one model of a mix. Its rates are over the whole cell's time."""
+
+    model: str
+    intended_share: float
+    #: Those that completed.
+    requests: int
+    failed_requests: int
+    request_rate: float
+    total_tok_s: float | None
+    prompt_tokens: float | None
+    cached_share: float | None
+    ttft_p50_ms: float | None
+    ttft_p99_ms: float | None
+    itl_p50_ms: float | None
+    latency_p50_ms: float | None
+    latency_p99_ms: float | None
+
+
 class Stretch(Struct, frozen=True):
     """Of an injection's timeline. Its times count from the injected request's sending."""
 
@@ -285,6 +304,16 @@ class Cell(Struct, kw_only=True):
     during_tok_s: float | None = None
     after_tok_s: float | None = None
     timeline: list[Stretch] | None = None
+
+    models: list[ModelFigures] | None = None
+    images: float | None = None
+    image_tokens: float | None = None
+    input_rate: float | None = None
+    dimensions: int | None = None
+
+    @property
+    def is_of_embeddings(self) -> bool:
+        return self.input_rate is not None
 
     @property
     def place(self) -> Place:

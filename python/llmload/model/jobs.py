@@ -2,19 +2,34 @@
 
 from typing import Literal, NamedTuple
 
-from llmload._core import Block
+from llmload._core import Block, Image
 
-#: A part of a request's body, which the core assembles: text, a block of the core's own prose, the
-#: reply to the conversation's turn of that index, or words to put in a new order in each request.
-Piece = str | Block | int | tuple[str, ...]
+#: A part of a request's body, which the core assembles: text, a block of the core's own prose, an
+#: image's base64, the reply to the conversation's turn of that index, or words to put in a new
+#: order in each request.
+Piece = str | Block | Image | int | tuple[str, ...]
+#: Which of the core's readers a reply is for.
+ReplyForm = Literal["chunks", "responses", "messages", "vectors"]
 #: More copies than any load can send.
 ENDLESS = 2**62
+
+
+class Call(NamedTuple):
+    """What a request calls. The core takes these fields in this order."""
+
+    path: str
+    reply_form: ReplyForm
+    #: These two are only copied into its record.
+    model: str
+    images: int | None = None
+    #: Of embeddings: how many vectors the reply must have.
+    inputs: int | None = None
 
 
 class Turn(NamedTuple):
     """One request. The core takes these fields in this order."""
 
-    path: str
+    call: Call
     #: The body, after any `base`. Its text is JSON.
     pieces: list[Piece]
     #: The pause after the turn before. In a closed loop, a first turn pauses too.

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from llmload.base import units
+from llmload.base.errors import UsageError
 
 #: How the text of an `ErrorLimit` begins.
 ERRORS = "errors"
@@ -134,3 +135,12 @@ def of_a_search(stated: Sequence[AnyObjective]) -> list[AnyObjective]:
     """A search always limits errors: a server that refuses half of its load is quick."""
     has_limit = any(isinstance(objective, ErrorLimit) for objective in stated)
     return [*stated] if has_limit else [*stated, _ERROR_LIMIT_OF_A_SEARCH]
+
+
+def refuse_for_embeddings(objectives: Sequence[AnyObjective]) -> None:
+    for one in objectives:
+        if isinstance(one, Objective) and one.metric != "latency":
+            raise UsageError(
+                f"--slo {one}: a reply of embeddings comes whole, so it has no {one.metric}. "
+                "Set a limit on latency or errors, such as 'latency.p99<200ms'."
+            )

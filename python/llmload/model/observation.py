@@ -38,6 +38,10 @@ class Calibration(Struct, frozen=True, kw_only=True):
     hidden_tokens: int = 0
     #: Whether its usage told of reasoning that was not streamed.
     names_hidden_tokens: bool = False
+    #: False for an API in which a reply's length is only a cap.
+    forces_lengths: bool = True
+    #: By model, what an image adds to a prompt by the server's count.
+    tokens_an_image: dict[str, float] = {}
 
 
 class Conditions(Struct, frozen=True, kw_only=True):

@@ -45,6 +45,11 @@ class Batch:
     def where(self, mask: Mask) -> "Batch":
         return self if mask.all() else Batch(self.arrow.filter(mask))
 
+    def with_columns(self, **columns: object) -> "Batch":
+        """These replace its own."""
+        own = {name: self.arrow[name] for name in self.arrow.schema.names}
+        return Batch(pa.record_batch(own | columns))
+
     def completed(self) -> "Batch":
         return self.where(self.equals("outcome", "completed"))
 

@@ -78,6 +78,8 @@ class OptionalFields:
     #: Whether `revealing` lists each chunk's tokens, at less cost to the server than a running
     #: usage. It then goes with every reply of several tokens, in place of that.
     revealing_counts: bool = False
+    #: In place of `revealing`, for an API that cannot list tokens.
+    showing_special_tokens: JsonObject = field(default_factory=dict)
 
 
 class GpuReading(Struct, frozen=True):

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from msgspec import Struct, structs
 
 from llmload.model.cell import Place
+from llmload.model.inputs import Images
 from llmload.model.lengths import Length, Pause
 from llmload.model.objectives import AnyObjective, ErrorLimit, Objective
 
@@ -38,7 +39,9 @@ class SyntheticTraffic(Struct, frozen=True, kw_only=True, tag="synthetic"):
     turns: int | Length
     turn_tokens: int | Length
     think_s: float | Pause
+    #: Less what the images take.
     context_limit: int
+    images: Images | None = None
 
 
 class DatasetTraffic(Struct, frozen=True, kw_only=True, tag="dataset"):
@@ -53,6 +56,8 @@ class DatasetTraffic(Struct, frozen=True, kw_only=True, tag="dataset"):
     rows_used: int
     #: `cold` tags each row. The default is what runs did before there was a choice.
     cache: str = "keep"
+    #: With none, rows have their own.
+    images: Images | None = None
 
 
 class TraceTraffic(Struct, frozen=True, kw_only=True, tag="trace"):
@@ -77,7 +82,20 @@ class AgentTraffic(Struct, frozen=True, kw_only=True, tag="agents"):
     context_limit: int
 
 
-Traffic = RowTraffic | SyntheticTraffic | DatasetTraffic | TraceTraffic | AgentTraffic
+class SyntheticTexts(Struct, frozen=True, kw_only=True, tag="texts"):
+    name: str
+    tokens: Length
+    context_limit: int
+
+
+class EmbeddingTraffic(Struct, frozen=True, tag="embeddings"):
+    texts: SyntheticTexts | DatasetTraffic
+    batch_size: int
+
+
+Traffic = (
+    RowTraffic | SyntheticTraffic | DatasetTraffic | TraceTraffic | AgentTraffic | EmbeddingTraffic
+)
 
 
 class Population(Struct, frozen=True, kw_only=True):
@@ -127,6 +145,12 @@ class Lane(Struct, frozen=True, kw_only=True):
     #: The longest prompt to expect, which sets the default wait for a token.
     longest_prompt: int
     seed: int = 0
+    #: The weight of each model that conversations go to. Empty for the server's one.
+    mix: dict[str, float] = {}
+
+    @property
+    def embeds(self) -> bool:
+        return isinstance(self.traffic, EmbeddingTraffic)
 
     @property
     def population(self) -> Population | None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
 from llmload.base.errors import UsageError
+from llmload.model.endpoints import endpoint_at
 
 _SAFE_IN_URL = "/%:@!$&'()*+,;=?"
 
@@ -66,7 +67,8 @@ class Address:
     @property
     def api(self) -> str:
         """The path under which `/models` and `/chat/completions` lie."""
-        base = re.sub(r"/(chat/completions|completions|models)$", "", self.path)
+        endpoint = endpoint_at(self.path)
+        base = self.path.removesuffix(endpoint.route if endpoint else "/models")
         named_a_route = base != self.path
         has_version = re.search(r"/v\d[^/]*(/openai)?$", base)
         return base if named_a_route or has_version else f"{base}/v1"

@@ -25,13 +25,16 @@ def basic(credentials: str) -> str:
     return "Basic " + b64encode(credentials.encode()).decode()
 
 
-def _authorization(api_key: str | None, address: Address) -> str | None:
-    if api_key is None and not address.credentials:
-        api_key = os.environ.get("LLMLOAD_API_KEY") or os.environ.get("OPENAI_API_KEY") or ""
-        api_key = api_key.strip()
-    if api_key:
-        return f"Bearer {api_key}"
-    return basic(address.credentials) if address.credentials else None
+def _key_headers(settings: CommonSettings, address: Address) -> dict[str, str]:
+    key, api = settings.api_key, settings.api
+    if key is None and not address.credentials:
+        variables = map(os.environ.get, ("LLMLOAD_API_KEY", *api.key_variables))
+        key = next(filter(None, variables), "").strip()
+    if key:
+        return {"authorization": f"Bearer {key}"} | (
+            {api.key_header: key} if api.key_header else {}
+        )
+    return {"authorization": basic(address.credentials)} if address.credentials else {}
 
 
 def request_headers(settings: CommonSettings, address: Address) -> dict[str, str]:
@@ -42,10 +45,9 @@ def request_headers(settings: CommonSettings, address: Address) -> dict[str, str
         "accept": "*/*",
         "accept-encoding": "identity",
         "content-type": "application/json",
+        **settings.api.headers,
+        **_key_headers(settings, address),
     }
-    authorization = _authorization(settings.api_key, address)
-    if authorization:
-        headers["authorization"] = authorization
     for name, value in settings.headers.items():
         if name.lower() in _FRAMING:
             raise UsageError(f"--header: llmload sets {name} itself. Leave it out.")

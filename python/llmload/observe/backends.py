@@ -19,8 +19,18 @@ _NAME_REPLICAS = "Name each replica's own address with --metrics URL"
 
 
 class Backends:
-    def __init__(self, front: Engine, named: Sequence[Engine] | None, workers: list[str]) -> None:
-        """`named` holds the engines of `--metrics`, and `workers` what a router has listed."""
+    def __init__(
+        self, front: Engine, named: Sequence[Engine] | None, workers: list[str], models: int = 1
+    ) -> None:
+        """`named` holds the engines of `--metrics`, and `workers` what a router has listed.
+
+        The load goes to that many `models`.
+        """
+        self._counts_one_of_the_models = (
+            models > 1 and front.facts.runs_models_apart and named is None
+        )
+        if self._counts_one_of_the_models:
+            named = []
         self._front = front
         self._workers = workers
         self._are_named = named is not None
@@ -75,6 +85,8 @@ class Backends:
         return self.replicas == len(self.engines)
 
     def _why_not_whole(self) -> str | None:
+        if self._counts_one_of_the_models:
+            return f"Each model of the mix has a process and counters of its own. {_NAME_REPLICAS}."
         if not self.engines:
             return "--metrics none turns the server's counters off. Leave it out to read them."
         if self.are_whole:

@@ -12,13 +12,21 @@ from llmload.model.server import Capacity, Deployment, EngineTraits
 from llmload.model.settings.common import CommonSettings
 from llmload.net.client import Client
 from llmload.observe.backends import THOROUGH_READS, Backends
-from llmload.observe.engines.base import Engine
+from llmload.observe.engines.base import Engine, stated_limit
 from llmload.observe.engines.discovery import find_engine, find_model
 from llmload.observe.engines.launch import Launch
 from llmload.observe.gpus.discovery import GpuSource, find_gpus
 from llmload.observe.named_replicas import addresses_of, find_replica
 from llmload.observe.process import ServerProcess, find_process
 from llmload.observe.routers import listed_workers
+
+
+@dataclass(frozen=True)
+class MixedModel:
+    name: str
+    context_limit: int | None
+    #: The names that the server lists, if this is none of them.
+    other_models: str | None
 
 
 @dataclass(frozen=True)
@@ -34,6 +42,8 @@ class Server:
     processes: list[ServerProcess | None]
     #: The names that the server lists, if `--model` is none of them.
     other_models: str | None
+    #: Those of `--mix`.
+    mixed: list[MixedModel]
 
     @cached_property
     def gpus(self) -> GpuSource | None:
@@ -53,6 +63,7 @@ class Server:
     @property
     def context_limit(self) -> int | None:
         limits = [engine.facts.context_limit for engine in [self.engine, *self.backends.engines]]
+        limits += [model.context_limit for model in self.mixed]
         return self.settings.context_limit or min(filter(None, limits), default=None)
 
     @property
@@ -96,18 +107,33 @@ class Server:
         self.backends.look(THOROUGH_READS)
 
     @contextmanager
-    def trying_the_model(self) -> Iterator[None]:
-        """For the first request: if that is refused, an unlisted name is the likely cause."""
+    def trying_the_model(self, model: str) -> Iterator[None]:
+        """For its first request: if that is refused, an unlisted name is the likely cause."""
+        in_the_mix = {one.name: one.other_models for one in self.mixed}
+        other_models = in_the_mix.get(model, self.other_models)
         try:
             yield
         except ServerUnreachable:
             raise
         except LlmloadError as error:
-            if not self.other_models:
+            if other_models:
+                flag = "--mix" if self.mixed else "--model"
+                cause = f"The server has no model {model!r}. Give {flag} one of: {other_models}."
+            elif self.mixed:
+                cause = f"The model {model!r} of --mix cannot be used."
+            else:
                 raise
-            unknown = f"The server has no model {self.engine.facts.model!r}."
-            advice = f"Give --model one of: {self.other_models}."
-            raise LlmloadError(self.client.secrets.scrub(f"{unknown} {advice} {error}")) from None
+            raise LlmloadError(self.client.secrets.scrub(f"{cause} {error}")) from None
+
+    def notes_on_the_mix(self) -> list[str]:
+        unlisted = [model for model in self.mixed if model.other_models]
+        if not unlisted:
+            return []
+        names = ", ".join(repr(model.name) for model in unlisted)
+        return [
+            f"The server does not list {names} of --mix, and answered all the same. If it ignores "
+            f"the name, those figures are of another model. It lists: {unlisted[0].other_models}."
+        ]
 
     def notes(self) -> list[str]:
         notes = []
@@ -125,18 +151,24 @@ def discover(settings: CommonSettings) -> Server:
     client = Client(settings)
     addresses = addresses_of(settings.metrics or [])
     try:
-        card, other_models = find_model(client, settings.model)
+        found = {name: find_model(client, name) for name in settings.mixed_models}
+        mixed = [
+            MixedModel(name, stated_limit(own), others) for name, (own, others) in found.items()
+        ]
+        # The report describes one model. A listed one says most of the server.
+        likeliest = min(found, key=lambda name: bool(found[name][1]), default=None)
+        card, other_models = find_model(client, settings.model or likeliest)
         process = None if client.proxy else find_process(client.address)
         launch = Launch.of(process, settings.launch_command)
         engine = find_engine(client, card, launch, reads_metrics=settings.metrics != [])
         replicas = [find_replica(address, settings, client, card["id"]) for address in addresses]
         named = None if settings.metrics is None else [replica for replica, _ in replicas]
-        backends = Backends(engine, named, listed_workers(client, card["id"]))
+        backends = Backends(engine, named, listed_workers(client, card["id"]), len(mixed))
     except LlmloadError as error:
         error.args = (client.secrets.scrub(str(error)),)
         raise
     processes = [own for _, own in replicas] or [process]
-    server = Server(settings, client, engine, backends, processes, other_models)
+    server = Server(settings, client, engine, backends, processes, other_models, mixed)
     if settings.gpus or settings.gpu_metrics:
         # A mistake in these is told before any request. Other GPUs can wait until they are read.
         _ = server.gpus

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from llmload.base.jsonvalue import JsonObject
 from llmload.model.jobs import Piece
+from llmload.protocols.api import Api
 from llmload.protocols.gaps import GAP, Filling, pieces_of
-from llmload.protocols.openai import OpenAiApi
 
 
 class Frame(NamedTuple):
@@ -16,12 +16,16 @@ class Frame(NamedTuple):
     tail: str
 
 
-def fields_with_a_gap(api: OpenAiApi, chat_fields: JsonObject | None) -> JsonObject:
+def fields_with_a_gap(
+    api: Api, first_messages: Sequence[JsonObject], chat_fields: JsonObject | None
+) -> JsonObject:
     """The gap is where the messages go."""
-    return {**(chat_fields or {}), "messages": [GAP]} if api.has_template else {"prompt": GAP}
+    if not api.has_template:
+        return {api.prompt_field: GAP}
+    return {**api.opening_fields(first_messages, chat_fields or {}), api.prompt_field: [GAP]}
 
 
-def frame_of(api: OpenAiApi, whole: Sequence[Piece]) -> Frame:
+def frame_of(api: Api, whole: Sequence[Piece]) -> Frame:
     """`whole` is a body of `fields_with_a_gap`, with one piece in the gap."""
     head, _, tail = map(str, whole)
     # A list of messages takes the place of the string, quotes and all.
@@ -29,11 +33,11 @@ def frame_of(api: OpenAiApi, whole: Sequence[Piece]) -> Frame:
 
 
 def history_pieces(
-    api: OpenAiApi, messages: list[JsonObject], fillings: Iterable[Filling], *, are_first: bool
+    api: Api, messages: list[JsonObject], fillings: Iterable[Filling], *, are_first: bool
 ) -> list[Piece]:
     """The messages as they stand in a frame, with what parts them from those before."""
     if api.has_template:
-        pieces = pieces_of(messages, fillings)
+        pieces = pieces_of(api.items(messages, are_first=are_first), fillings)
         opening, closing, separator = "[", "]", ","
     else:
         pieces = pieces_of(api.prompt_fields(messages), fillings)

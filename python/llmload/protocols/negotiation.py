@@ -4,10 +4,10 @@ import re
 from bisect import bisect_left
 from collections.abc import Callable
 
-from llmload.protocols.openai import OpenAiApi
+from llmload.protocols.api import Api
 
 
-def negotiate(api: OpenAiApi, try_request: Callable[[], str | None]) -> str | None:
+def negotiate(api: Api, try_request: Callable[[], str | None]) -> str | None:
     """Drops fields until a request goes through. Returns the first refusal if nothing helps.
 
     `try_request` sends a request as `api` now writes it, and returns why it was refused.

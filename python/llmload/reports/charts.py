@@ -147,8 +147,12 @@ def load_curves(cells: Sequence[Cell]) -> list[Chart]:
         "All": lambda cell: cell.request_rate,
         "Goodput": lambda cell: cell.goodput,
     }
+    completed = chart("Requests completed by load", "Requests a second", rates)
+    if any(cell.is_of_embeddings for cell in measured):
+        latency = _median_and_tail("latency_from_due" if is_open_loop else "latency")
+        return _with_points(completed, chart("Latency by load", "ms", latency))
     return _with_points(
-        chart("Requests completed by load", "Requests a second", rates),
+        completed,
         chart("TTFT by load", "ms", _median_and_tail("ttft_from_due" if is_open_loop else "ttft")),
         chart("Time between tokens by load", "ms", _median_and_tail("itl")),
         _operating_curve({"Load": measured}),

@@ -18,6 +18,8 @@ _METHOD = {
     "Extra body",
     "Corpus",
     "Workload",
+    "Images",
+    "Mix",
     "Turns",
     "Schedule",
     "Searched for",

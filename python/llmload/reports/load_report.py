@@ -6,7 +6,7 @@ from msgspec.structs import astuple
 
 from llmload.analysis.search import what_broke
 from llmload.analysis.thresholds import EVICTED_SHARE
-from llmload.base.units import MISSING, show_count, show_ms, show_percent
+from llmload.base.units import MISSING, show_count, show_ms, show_number, show_percent
 from llmload.model.cell import STATISTICS, Cell, TurnFigures
 from llmload.model.info import RunInfo, SearchResult
 from llmload.reports import charts, findings, replies, sections
@@ -22,6 +22,7 @@ from llmload.reports.cells import (
     table_of_known,
 )
 from llmload.reports.document import Block, Document, Facts, Note, Section, Table
+from llmload.reports.models_report import model_tables
 from llmload.reports.users_report import depth_tables, users_section
 
 _LATENCIES = {
@@ -60,6 +61,14 @@ _CURVE: Columns[Cell] = {
     "SLO": _all_objectives,
     "Ended": lambda cell: "Early" if cell.ended_early else MISSING,
 }
+_EMBEDDINGS_CURVE: Columns[Cell] = {
+    **{heading: _CURVE[heading] for heading in ("Status", "Requests a second")},
+    "Inputs a second": lambda cell: show_number(cell.input_rate),
+    "Input tok/s": show_total,
+    "Latency p50": lambda cell: show_ms(cell.latency("latency").p50),
+    "Latency p99": lambda cell: show_ms(cell.latency("latency").p99),
+    **{heading: _CURVE[heading] for heading in ("Goodput", "SLO", "Ended")},
+}
 _TURN_LABEL: Columns[TurnFigures] = {"Turn": lambda turn: str(turn.turn)}
 _TURNS: Columns[TurnFigures] = {
     "Requests": lambda turn: show_whole(turn.requests),
@@ -80,13 +89,39 @@ def _cache_hits(cell: Cell) -> str | None:
 
 
 def _output(cell: Cell) -> dict[str, str | None]:
+    side = "Input" if cell.is_of_embeddings else "Output"
     total = f"{show_total(cell)} tok/s" if cell.total else None
     if cell.steady is None:
-        return {"Output": total}
+        return {side: total}
     steady = f"{show_tok_s(cell.steady)} tok/s while all of the load was on"
     if cell.steady.margin is not None:
         steady += f" (95% interval {show_interval(cell.steady)})"
-    return {"Output": total and f"{total}, with the start and the drain", "Steady output": steady}
+    return {
+        side: total and f"{total}, with the start and the drain",
+        f"Steady {side.lower()}": steady,
+    }
+
+
+def _inputs(cell: Cell) -> dict[str, str | None]:
+    if not (cell.input_rate and cell.request_rate):
+        return {}
+    inputs = f"{cell.input_rate:,.1f} a second"
+    if cell.total_tok_s:
+        inputs += f", {cell.total_tok_s / cell.input_rate:,.0f} tokens each on average"
+    return {"Inputs": inputs, "Vectors": f"one for each input, of {cell.dimensions:,} numbers"}
+
+
+def _images(cell: Cell) -> str | None:
+    if not cell.images:
+        return None
+    images = f"{cell.images:.3g} in a prompt"
+    if cell.image_tokens is None:
+        return f"{images}, which the server did not count"
+    each = cell.image_tokens / cell.images
+    return (
+        f"{images}: {cell.image_tokens:,.0f} of its tokens by the server's count, "
+        f"{each:,.0f} an image"
+    )
 
 
 def _facts(cell: Cell, shared: set[str], is_dataset: bool) -> Facts:
@@ -104,12 +139,13 @@ def _facts(cell: Cell, shared: set[str], is_dataset: bool) -> Facts:
         achieved = show_rate(cell.achieved_rate)
         offered = show_rate(cell.offered_rate)
         facts["Achieved send rate"] = f"{achieved} requests a second, of {offered} offered"
-    facts |= _output(cell)
+    facts |= _inputs(cell) | _output(cell)
     if cell.freeze_ms is not None:
         facts["Longest freeze"] = f"{show_ms(cell.freeze_ms)} between two chunks of a reply"
-    if cell.prompt_tok_s:
+    if cell.prompt_tok_s and not cell.is_of_embeddings:
         each = show_whole(cell.prompt_tokens)
         facts["Prompts"] = f"{cell.prompt_tok_s:,.1f} tok/s, {each} tokens each on average"
+    facts["Images"] = _images(cell)
     facts["Cache hits"] = _cache_hits(cell)
     if cell.evicted_share and cell.evicted_share >= EVICTED_SHARE:
         facts["Histories"] = f"{cell.evicted_share:.0%} of their tokens had to be read again"
@@ -145,7 +181,7 @@ def _cell_section(cell: Cell, facts: Facts) -> Section:
     turn_tables = table_of_known(cell.turns or [], _TURN_LABEL, _TURNS)
     if len(cell.turns or []) > _MOST_TURN_ROWS and cell.depths:
         turn_tables = depth_tables(cell)
-    tables = [*_latency_tables(cell), *_objective_tables(cell), *turn_tables]
+    tables = [*_latency_tables(cell), *_objective_tables(cell), *model_tables(cell), *turn_tables]
     return Section(f"Load: {cell.label}", [facts, *tables])
 
 
@@ -164,7 +200,8 @@ def _why_steps_failed(search: SearchResult, cells: Sequence[Cell]) -> list[Note]
 def _overview(info: RunInfo, cells: Sequence[Cell]) -> list[Section]:
     if len(cells) < 2 and not info.search:
         return []
-    curve: list[Block] = [*table_of_known(cells, _LOAD_LABEL, _CURVE), *charts.load_curves(cells)]
+    columns = _EMBEDDINGS_CURVE if any(cell.is_of_embeddings for cell in cells) else _CURVE
+    curve: list[Block] = [*table_of_known(cells, _LOAD_LABEL, columns), *charts.load_curves(cells)]
     if not info.search:
         return [Section("Load curve", curve)]
     steps = Section("Steps", [*curve, *_why_steps_failed(info.search, cells)])

@@ -31,6 +31,9 @@ def _speed(cell: Cell) -> str:
 def _outcome(cell: Cell) -> str:
     if cell.status in MEASURED:
         status = show_status(cell).lower()
+        if cell.is_of_embeddings:
+            latency = show_ttft(cell.latency("latency").p50)
+            return f"{cell.input_rate:,.1f} inputs/s, {latency} a request, {status}"
         if cell.phase == "inject":
             return f"{show_ttft(cell.ttft_ms)} TTFT, {show_ttft(cell.freeze_ms)} freeze, {status}"
         return f"{_speed(cell)}, {show_ttft(cell.ttft_ms)} TTFT, {status}"

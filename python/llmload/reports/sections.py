@@ -133,7 +133,10 @@ CELL_LABEL: Columns[Cell] = {"Cell": lambda cell: cell.label}
 
 def efficiency(cells: Sequence[Cell]) -> Section:
     tables = table_of_known(cells, CELL_LABEL, _EFFICIENCY)
-    return Section("Efficiency", [*tables], "Tokens are output tokens, except in prefill.")
+    which = "output tokens, except in prefill"
+    if any(cell.is_of_embeddings for cell in cells):
+        which = "those of the inputs"
+    return Section("Efficiency", [*tables], f"Tokens are {which}.")
 
 
 def notes(info: RunInfo) -> Section:

@@ -6,11 +6,13 @@ from typing import NamedTuple
 
 from llmload.base.jsonvalue import JsonObject
 from llmload.model.jobs import Job, Piece, Turn
+from llmload.protocols.chat_form import count_images, user_says, with_images
 from llmload.protocols.gaps import GAP, Filling
 from llmload.protocols.history import fields_with_a_gap, frame_of, history_pieces
 from llmload.workloads.moments import Joined, Moment
+from llmload.workloads.prompts.images import URL_HEADING
 from llmload.workloads.prompts.writer import Block, Prompt
-from llmload.workloads.requests import RequestMaker, user_says
+from llmload.workloads.requests import RequestMaker
 
 #: Follows a reply that is to be cached, since a request must end with the user's message.
 _LAST_WORD = user_says("Go on.")
@@ -36,6 +38,8 @@ class Conversation:
     chat_fields: JsonObject | None = None
     #: Where a reply is likely to end before the length that is asked for.
     made_up_reply_tokens: int | None = None
+    #: Generated ones. They end the first turn, and so are in every later turn's history.
+    images: Sequence[Piece] = ()
 
     def job(self) -> Job:
         """From its first turn."""
@@ -83,7 +87,11 @@ class _History:
     def __init__(self, conversation: Conversation) -> None:
         self._maker = conversation.maker
         self._forced = conversation.forced
-        self._own_fields = fields_with_a_gap(self._maker.api, conversation.chat_fields)
+        first = conversation.exchanges[0].said
+        opening = [] if isinstance(first, Prompt) else first
+        self._own_fields = fields_with_a_gap(self._maker.api, opening, conversation.chat_fields)
+        self._unsent_images = conversation.images
+        self._images = len(conversation.images)
         self.turns: list[Turn] = []
         #: Since the last turn.
         self._messages: list[JsonObject] = []
@@ -95,6 +103,12 @@ class _History:
             self._fillings.append(said.pieces)
         else:
             self._messages += said
+            self._images += count_images(said)
+        if self._unsent_images:
+            urls = [URL_HEADING + GAP] * len(self._unsent_images)
+            self._messages = with_images(self._messages, urls)
+            self._fillings += [[image] for image in self._unsent_images]
+            self._unsent_images = ()
 
     def hear(self, reply: Filling) -> None:
         self._messages.append({"role": "assistant", "content": GAP})
@@ -122,7 +136,9 @@ class _History:
 
     def _request(self, messages: list[JsonObject], reply_tokens: int, *, forced: bool) -> Turn:
         api = self._maker.api
-        turn = self._maker.whole_request(self._own_fields, reply_tokens, [[0]], forced=forced)
+        turn = self._maker.whole_request(
+            self._own_fields, reply_tokens, [[0]], forced=forced, images=self._images
+        )
         frame = frame_of(api, turn.pieces)
         added = history_pieces(api, messages, self._fillings, are_first=not self.turns)
         if not self.turns:

@@ -6,23 +6,28 @@ The readers of files are imported only for a file, which spares every other run'
 from collections.abc import Callable, Iterator
 from itertools import chain, islice, repeat
 
+from llmload.base.jsonvalue import JsonObject
 from llmload.model.jobs import Job, Turn
 from llmload.model.settings.load import LoadSettings
 from llmload.model.spec import (
     AgentTraffic,
     ClosedLoop,
     DatasetTraffic,
+    EmbeddingTraffic,
     Lane,
     OpenLoop,
     Replay,
     RowTraffic,
     Spec,
+    SyntheticTexts,
     SyntheticTraffic,
     TraceTraffic,
 )
 from llmload.workloads.arrivals import offsets_ns, planned_arrivals
+from llmload.workloads.mix import Makers
 from llmload.workloads.requests import RequestMaker
-from llmload.workloads.sources.base import Source, Workload
+from llmload.workloads.sources.base import Illustrated, Source, Workload
+from llmload.workloads.sources.embeddings import EmbeddingWorkload, SyntheticBatches
 from llmload.workloads.sources.population import Joinable, PopulationSource
 from llmload.workloads.sources.row import RowSource
 from llmload.workloads.sources.sizing import WatchedSizing
@@ -33,11 +38,20 @@ from llmload.workloads.sources.synthetic_sizes import SyntheticWorkload
 _BETWEEN_AGENTS_NS = 40_000_000
 
 
-def open_workload(settings: LoadSettings) -> Workload:
-    if settings.dataset:
-        from llmload.workloads.sources.dataset import DatasetWorkload
+def _open_dataset(settings: LoadSettings) -> Workload | None:
+    if not settings.dataset:
+        return None
+    from llmload.workloads.sources.dataset_workload import DatasetWorkload
 
-        return DatasetWorkload(settings, settings.dataset)
+    return DatasetWorkload(settings, settings.dataset)
+
+
+def open_workload(settings: LoadSettings) -> Workload:
+    dataset = _open_dataset(settings)
+    if not settings.api.generates:
+        return EmbeddingWorkload(settings, dataset)
+    if dataset:
+        return dataset
     if settings.trace:
         from llmload.workloads.files.agent_traces import is_agent_trace
         from llmload.workloads.sources.agents import AgentWorkload
@@ -49,7 +63,7 @@ def open_workload(settings: LoadSettings) -> Workload:
     return SyntheticWorkload(settings)
 
 
-def open_source(spec: Spec, maker: RequestMaker, while_writing: Callable[[], None]) -> Source:
+def open_source(spec: Spec, makers: Makers, while_writing: Callable[[], None]) -> Source:
     traffic = spec.lane.traffic
     assert traffic, "a spec that lacks its traffic can only be judged"
     seed = spec.lane.seed
@@ -58,28 +72,34 @@ def open_source(spec: Spec, maker: RequestMaker, while_writing: Callable[[], Non
     goes_round = not replays and bool(stop.duration_s or stop.max_requests)
     match traffic:
         case RowTraffic():
-            return RowSource(traffic, maker, while_writing)
+            return RowSource(traffic, makers.first, while_writing)
         case SyntheticTraffic():
-            synthetic = SyntheticSource(traffic, maker, seed, spec.lane.population)
+            synthetic = SyntheticSource(traffic, makers, seed, spec.lane.population)
             return _with_any_population(spec, synthetic, WatchedSizing(synthetic), traffic.name)
         case DatasetTraffic():
             from llmload.workloads.sources.dataset import DatasetSource
 
             loop = spec.lane.schedule if isinstance(spec.lane.schedule, ClosedLoop) else None
-            dataset = DatasetSource(traffic, maker, seed, loop, goes_round=goes_round)
+            dataset = DatasetSource(traffic, makers, seed, loop, goes_round=goes_round)
             name = f"{spec.place.cell_id}/{traffic.rows_used}"
             return _with_any_population(spec, dataset, dataset, name)
         case AgentTraffic():
             from llmload.workloads.sources.agents import AgentSource
 
-            agents = AgentSource(traffic, maker, seed, spec.lane.population, goes_round=goes_round)
+            agents = AgentSource(traffic, makers, seed, spec.lane.population, goes_round=goes_round)
             return _with_any_population(spec, agents, agents, traffic.name)
+        case EmbeddingTraffic(texts=texts, batch_size=batch_size):
+            if isinstance(texts, SyntheticTexts):
+                return WatchedSizing(SyntheticBatches(texts, batch_size, makers, seed))
+            from llmload.workloads.sources.dataset_batches import DatasetBatches
+
+            return DatasetBatches(texts, batch_size, makers, goes_round=goes_round)
         case TraceTraffic():
             from llmload.workloads.sources.trace import TraceSource
 
             until = stop if replays else None
             return WatchedSizing(
-                TraceSource(traffic, maker, seed, goes_round=goes_round, replay_until=until)
+                TraceSource(traffic, makers, seed, goes_round=goes_round, replay_until=until)
             )
 
 
@@ -88,6 +108,12 @@ def _with_any_population(spec: Spec, joinable: Joinable, later: Source, name: st
     if not (isinstance(loop, ClosedLoop) and loop.population):
         return later
     return PopulationSource(joinable, later, loop.streams, loop.population.token_s, name)
+
+
+def illustrated_prompts(source: Source) -> list[list[JsonObject]]:
+    """A few of the prompts with a dataset's own images that it has made."""
+    own = source.later if isinstance(source, PopulationSource) else source
+    return own.illustrated if isinstance(own, Illustrated) else []
 
 
 def intruder_of(spec: Spec, maker: RequestMaker) -> Job | None:

@@ -4,19 +4,20 @@ from collections.abc import Iterable
 
 from llmload.base.jsonvalue import JsonObject
 from llmload.model.jobs import Turn
+from llmload.protocols.api import Api
+from llmload.protocols.chat_form import user_says
 from llmload.protocols.gaps import GAP, Filling, pieces_of
-from llmload.protocols.openai import OpenAiApi
 from llmload.workloads.prompts.writer import Prompt, PromptWriter
 
 
-def user_says(text: str) -> list[JsonObject]:
-    return [{"role": "user", "content": text}]
-
-
 class RequestMaker:
-    def __init__(self, api: OpenAiApi, prompts: PromptWriter) -> None:
+    """For one model."""
+
+    def __init__(self, api: Api, prompts: PromptWriter) -> None:
         self.api = api
         self.prompts = prompts
+        #: What an image adds to a prompt, once the server has counted that.
+        self.tokens_an_image: float | None = None
         self._row_context: int | None = None
         self._row_prompts: dict[str, Prompt] = {}
 
@@ -29,9 +30,8 @@ class RequestMaker:
             self._row_prompts[name] = self.prompts.write(name, tokens, check=True)
         return self._row_prompts[name]
 
-    def body_to_count(self, text: str) -> JsonObject:
-        """A request's body, for a server to count without running it."""
-        return self.api.body(self.api.prompt_fields(user_says(text)), 1, forced=False)
+    def image_tokens(self, images: int) -> int:
+        return round(images * (self.tokens_an_image or 0))
 
     def turn(self, prompt: Prompt, reply_tokens: int, cached_tokens: int | None = None) -> Turn:
         """A request for exactly `reply_tokens`."""
@@ -46,15 +46,18 @@ class RequestMaker:
         fillings: Iterable[Filling] = (),
         *,
         forced: bool,
+        images: int = 0,
     ) -> Turn:
+        """`images` is how many the prompt has, for its record."""
         body = self.api.body(own, max_tokens, forced=forced)
         max_tokens = self.api.allowed_length(max_tokens)
+        call = self.api.call(body)
         return Turn(
-            path=self.api.path(body),
+            call=call._replace(images=images) if images else call,
             pieces=pieces_of(body, fillings),
             think_ns=0,
             prompt_tokens=None,
             cached_tokens=None,
-            output_tokens=max_tokens if forced and self.api.can_force(own) else None,
+            output_tokens=max_tokens if forced and self.api.is_free_text(own) else None,
             max_tokens=max_tokens,
         )

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use llmload_core::load::{Base, Branch, Intent, Job, Origin, Piece, Turn};
-use llmload_core::prose;
+use llmload_core::wire::api::Api;
+use llmload_core::{album, prose};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyInt, PyString};
@@ -49,15 +50,46 @@ impl Block {
     }
 }
 
+#[pyclass(frozen, module = "llmload._core")]
+pub struct Album(Arc<album::Album>);
+
+#[pymethods]
+impl Album {
+    #[new]
+    fn new(py: Python, width: u16, height: u16, seed: u64) -> PyResult<Self> {
+        if width.min(height) < album::SMALLEST_SIDE {
+            return Err(PyValueError::new_err("the image is too small"));
+        }
+        let made = py.detach(|| album::Album::new(width, height, seed));
+        let made = made.map_err(|error| PyValueError::new_err(error.to_string()))?;
+        Ok(Self(Arc::new(made)))
+    }
+
+    fn image(&self, key: u64, varies: bool) -> Image {
+        let album = self.0.clone();
+        Image(album::Image { album, key, varies })
+    }
+}
+
+#[pyclass(frozen, module = "llmload._core")]
+pub struct Image(album::Image);
+
+#[pymethods]
+impl Image {
+    fn base64(&self, conversation: u64) -> String {
+        self.0.slices(conversation).collect()
+    }
+}
+
 type Tokens = Option<i32>;
 
-/// The fields of `model.jobs.Job`, in their order. So for the next two.
+/// The fields of `model.jobs.Job`, in their order. So for the next three.
 #[derive(FromPyObject)]
 struct JobFields<'py>(Vec<TurnFields<'py>>, Option<i64>, Option<i64>, u64, i32);
 
 #[derive(FromPyObject)]
 struct TurnFields<'py>(
-    String,
+    CallFields,
     Vec<Bound<'py, PyAny>>,
     i64,
     Tokens,
@@ -68,6 +100,9 @@ struct TurnFields<'py>(
     Option<(usize, usize)>,
     Vec<BranchFields<'py>>,
 );
+
+#[derive(FromPyObject)]
+struct CallFields(String, String, Option<String>, Option<i32>, Option<i32>);
 
 #[derive(FromPyObject)]
 struct BranchFields<'py>(i32, String, Bound<'py, PyAny>);
@@ -89,7 +124,7 @@ pub fn job_of(job: &Bound<PyAny>) -> PyResult<Job> {
 
 fn turn_of(fields: TurnFields, earlier: &[Turn]) -> PyResult<Turn> {
     let TurnFields(
-        path,
+        CallFields(path, reply_form, model, images, inputs),
         pieces,
         think_ns,
         prompt_tokens,
@@ -102,6 +137,8 @@ fn turn_of(fields: TurnFields, earlier: &[Turn]) -> PyResult<Turn> {
     ) = fields;
     Ok(Turn {
         path,
+        api: api_of(&reply_form, inputs)?,
+        model: model.map(Arc::from),
         base: base.map(|base| base_of(base, earlier)).transpose()?,
         body: pieces.iter().map(piece_of).collect::<PyResult<_>>()?,
         think_ns,
@@ -110,9 +147,23 @@ fn turn_of(fields: TurnFields, earlier: &[Turn]) -> PyResult<Turn> {
             cached_tokens,
             output_tokens,
             resent_tokens,
+            images,
+            inputs,
         },
         max_tokens,
         branches: branches.iter().map(branch_of).collect::<PyResult<_>>()?,
+    })
+}
+
+fn api_of(reply_form: &str, inputs: Option<i32>) -> PyResult<Api> {
+    Ok(match reply_form {
+        "chunks" => Api::Chunks,
+        "responses" => Api::Responses,
+        "messages" => Api::Messages,
+        "vectors" => Api::Embeddings {
+            inputs: inputs.unwrap_or(1) as usize,
+        },
+        other => return Err(PyValueError::new_err(format!("no reply is {other:?}"))),
     })
 }
 
@@ -143,6 +194,9 @@ fn piece_of(piece: &Bound<PyAny>) -> PyResult<Piece> {
     }
     if let Ok(block) = piece.cast::<Block>() {
         return Ok(Piece::Block(block.get().0.clone()));
+    }
+    if let Ok(image) = piece.cast::<Image>() {
+        return Ok(Piece::Image(image.get().0.clone()));
     }
     if piece.is_instance_of::<PyInt>() {
         return piece.extract().map(Piece::Reply);

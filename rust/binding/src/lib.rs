@@ -18,7 +18,7 @@ use llmload_sim::pace::{Pace, Work};
 use pyo3::exceptions::{PyException, PyValueError};
 use pyo3::prelude::*;
 
-use crate::jobs::{Block, Prose, job_of};
+use crate::jobs::{Album, Block, Image, Prose, job_of};
 
 /// It keeps the requests' state on huge pages. A token touches that state once in 20 ms, by when
 /// it has left the TLB.
@@ -190,7 +190,7 @@ fn simulated_steps_ns(speeds: &str, decoding: usize, steps: usize) -> PyResult<V
 mod _core {
     #[pymodule_export]
     use super::{
-        Block, Client, CoreError, Driver, Prose, TransportError, no_records, now_ns,
+        Album, Block, Client, CoreError, Driver, Image, Prose, TransportError, no_records, now_ns,
         simulated_steps_ns, start_simulator,
     };
 

@@ -21,6 +21,8 @@ pub enum Kind {
     Protocol,
     /// The reply passed one of our size limits.
     Limit,
+    /// A reply of embeddings lacks a vector, or has one that is no numbers.
+    Vectors,
 }
 
 impl Kind {
@@ -36,6 +38,7 @@ impl Kind {
             Self::Timeout => "timeout",
             Self::Protocol => "protocol",
             Self::Limit => "limit",
+            Self::Vectors => "vectors",
         }
     }
 

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::album::Image;
 use crate::prose::Block;
+use crate::wire::api::Api;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -61,6 +63,9 @@ pub struct Job {
 #[derive(Clone, Debug)]
 pub struct Turn {
     pub path: String,
+    pub api: Api,
+    /// The one that the body names. It is only copied into the record.
+    pub model: Option<Arc<str>>,
     /// What comes before `body`. It is held once, however many turns repeat it.
     pub base: Option<Base>,
     pub body: Vec<Piece>,
@@ -104,6 +109,7 @@ pub enum Piece {
     /// Sent as it is.
     Text(Box<str>),
     Block(Block),
+    Image(Image),
     /// The text of the server's reply to the job's turn of this index.
     Reply(usize),
     /// Words that go in another order in each request.
@@ -117,6 +123,9 @@ pub struct Intent {
     pub cached_tokens: Option<i32>,
     pub output_tokens: Option<i32>,
     pub resent_tokens: Option<i32>,
+    pub images: Option<i32>,
+    /// The texts in a request for embeddings.
+    pub inputs: Option<i32>,
 }
 
 impl Job {

@@ -7,9 +7,10 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
+use crate::random::{Random, scramble};
+
 /// Enough that a prompt of 256K tokens rarely holds one twice.
 const PARAGRAPHS: usize = 1024;
-const GOLDEN_RATIO: u64 = 0x9E37_79B9_7F4A_7C15;
 
 /// Every text here is one unit, and needs no escape in JSON.
 #[derive(Deserialize)]
@@ -135,28 +136,6 @@ impl Block {
             .passage(self.passage_key ^ salt, self.units - tag_units);
         first.into_iter().chain(tag).chain(passage)
     }
-}
-
-/// SplitMix64, which needs no warm-up, so any key will do as a seed.
-struct Random(u64);
-
-impl Random {
-    fn below(&mut self, bound: usize) -> usize {
-        self.0 = self.0.wrapping_add(GOLDEN_RATIO);
-        ((u128::from(scramble(self.0)) * bound as u128) >> u64::BITS) as usize
-    }
-
-    fn shuffle<T>(&mut self, items: &mut [T]) {
-        for last in (1..items.len()).rev() {
-            items.swap(last, self.below(last + 1));
-        }
-    }
-}
-
-fn scramble(mut bits: u64) -> u64 {
-    bits = (bits ^ (bits >> 30)).wrapping_mul(0xBF58_476D_1CE4_E5B9);
-    bits = (bits ^ (bits >> 27)).wrapping_mul(0x94D0_49BB_1331_11EB);
-    bits ^ (bits >> 31)
 }
 
 #[cfg(test)]

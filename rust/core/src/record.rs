@@ -8,6 +8,8 @@ pub mod meter;
 pub(crate) mod queue;
 mod sanitize;
 
+use std::sync::Arc;
+
 use crate::load::Intent;
 use crate::wire::observed::Observed;
 
@@ -35,6 +37,7 @@ pub struct Ticket {
 #[derive(Debug)]
 pub struct Record {
     pub ticket: Ticket,
+    pub model: Option<Arc<str>>,
     pub seen: Observed,
     pub end_ns: i64,
     pub cancelled: bool,

@@ -64,6 +64,9 @@ impl Request {
                 Piece::Block(block) => {
                     slices.extend(block.slices(self.conversation as u64).map(str::as_bytes));
                 }
+                Piece::Image(image) => {
+                    slices.extend(image.slices(self.conversation as u64).map(str::as_bytes));
+                }
                 Piece::Reply(turn) => slices.push(&self.history[*turn]),
                 Piece::Shuffled(words) => {
                     let first = slices.len();

@@ -15,6 +15,7 @@ pub struct Config {
     pub api_key: Option<String>,
     pub context_limit: usize,
     pub first_token_ms: f64,
+    pub dimensions: usize,
     pub send_log: Option<PathBuf>,
     pub truth_log: Option<PathBuf>,
     pub replicas: usize,

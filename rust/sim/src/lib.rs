@@ -2,6 +2,7 @@
 //! cache, and speeds that are settings. One thread runs it all.
 
 mod answer;
+mod api;
 mod client;
 pub mod config;
 mod connection;
@@ -14,6 +15,7 @@ mod generate;
 mod kv;
 mod metrics;
 pub mod pace;
+mod prompt;
 mod reply;
 mod request;
 mod routes;

@@ -1,13 +1,20 @@
 //! One reply on its way out: which tokens are sent when, with whatever faults it was dealt.
 
+mod chunks;
 pub mod events;
+mod framing;
 mod grouping;
+mod messages;
+mod responses;
+mod vectors;
+pub mod wanted;
 mod words;
 
 use std::ops::Range;
 use std::rc::Rc;
 use std::time::Duration;
 
+use crate::api::Api;
 use crate::client::Client;
 use crate::faults::Faults;
 use crate::gateway::Passage;
@@ -39,7 +46,7 @@ pub struct Reply {
 impl Reply {
     pub fn open(
         client: Rc<Client>,
-        events: Events,
+        mut events: Events,
         faults: &Faults,
         seed: u64,
         passage: Passage,
@@ -134,7 +141,7 @@ impl Reply {
         out.clear();
         out.append(&mut self.held);
         if is_first && !self.events.faults.early_role {
-            self.events.role(out);
+            self.events.opening(cached_tokens, out);
         }
         let chunks = self.write_chunks(tokens.clone(), per_chunk, out);
         if is_last {
@@ -185,7 +192,7 @@ impl Reply {
         let is_past = |count: Option<usize>| count.is_some_and(|count| tokens.start >= count);
         let fails_after = faults.stream_error.or(faults.cut);
         let finishes = tokens.end == wanted.length && fails_after.is_none();
-        let text_is_swallowed = wanted.chat && is_past(faults.parser);
+        let text_is_swallowed = wanted.api != Api::Completions && is_past(faults.parser);
         let has_nothing_to_say = is_past(faults.silent) || (text_is_swallowed && !wanted.token_ids);
         if is_past(fails_after) || (has_nothing_to_say && !finishes) {
             return false;

@@ -12,6 +12,8 @@ pub struct Request {
     pub method: String,
     pub path: String,
     pub authorization: Option<String>,
+    /// Anthropic's header for the key.
+    pub api_key: Option<String>,
     /// The data-parallel rank that it asks for.
     pub rank: Option<usize>,
     /// Whether its connection has carried a request before.
@@ -59,6 +61,7 @@ impl Incoming {
             method: head.method.unwrap_or_default().to_owned(),
             path: path.unwrap_or_default().to_owned(),
             authorization: header(&head, "authorization").map(str::to_owned),
+            api_key: header(&head, "x-api-key").map(str::to_owned),
             rank: header(&head, "x-data-parallel-rank").and_then(|rank| rank.parse().ok()),
             is_kept_alive: std::mem::replace(&mut self.has_had_a_request, true),
             body: body.to_vec(),

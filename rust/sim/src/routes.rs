@@ -5,10 +5,11 @@ use std::rc::Rc;
 use serde_json::{Value, json};
 
 use crate::answer::Answer;
+use crate::api::Api;
 use crate::client::Client;
 use crate::config::Config;
 use crate::deployment::{Deployment, Replica};
-use crate::generate::{Prompted, generate};
+use crate::generate::{Prompted, body_of, generate};
 use crate::metrics;
 use crate::request::Request;
 
@@ -25,12 +26,15 @@ pub fn answer(
         let given = request.authorization.unwrap_or_default();
         return Answer::refusal(401, format!("Unauthorized: {given}"));
     }
+    let is_missing = |route: &String| request.path.strip_prefix("/v1/") == Some(route);
+    let api = Api::at(&request.path).filter(|_| !faults.no_route.iter().any(is_missing));
+    if let (Some(api), "POST") = (api, request.method.as_str()) {
+        let answer = generate(api, deployment, replica, client, &request);
+        return answer.unwrap_or_else(|instead| instead);
+    }
     match (request.method.as_str(), request.path.as_str()) {
         ("GET", "/health") => Answer::ok("text/plain", ""),
         ("GET", "/v1/models") => Answer::json(models(config)),
-        ("POST", "/v1/chat/completions" | "/v1/completions") => {
-            generate(deployment, replica, client, &request).unwrap_or_else(|instead| instead)
-        }
         _ if faults.generic => Answer::refusal(404, "Not Found"),
         ("GET", "/version") => Answer::json(json!({"version": env!("CARGO_PKG_VERSION")})),
         ("GET", "/metrics") if faults.endless_metrics => Answer::Endless { opening: "# HELP " },
@@ -52,6 +56,7 @@ fn is_authorized(config: &Config, request: &Request) -> bool {
     match &config.api_key {
         Some(key) if request.path.starts_with("/v1") => {
             request.authorization == Some(format!("Bearer {key}"))
+                || request.api_key.as_ref() == Some(key)
         }
         _ => true,
     }
@@ -87,7 +92,12 @@ fn models(config: &Config) -> Value {
 }
 
 fn tokenize(config: &Config, request: &Request) -> Result<Answer, Answer> {
-    let tokens = Prompted::parse(request)?.tokens;
+    let body = body_of(request)?;
+    let api = match body["messages"] {
+        Value::Null => Api::Completions,
+        _ => Api::Chat,
+    };
+    let tokens = Prompted::read(api, body, config)?.prompt.tokens;
     let count = tokens.len();
     let is_hidden = config.fault_plan.faults.gateway.no_limit;
     let limit = json!((!is_hidden).then_some(config.context_limit));

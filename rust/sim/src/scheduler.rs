@@ -193,7 +193,7 @@ mod tests {
     }
 
     fn add(scheduler: &mut Scheduler<u32>, word: u32, prompt_tokens: usize, max_tokens: usize) {
-        let hashes = block_hashes(&vec![word; prompt_tokens], BLOCK_SIZE);
+        let hashes = block_hashes("m", &vec![word; prompt_tokens], BLOCK_SIZE);
         scheduler.add(Sequence::new(word, prompt_tokens, hashes, max_tokens, 0));
     }
 

@@ -32,6 +32,10 @@ pub struct Request {
     /// None for a reply that a gateway replayed.
     pub engine: Option<usize>,
     pub received_ns: i64,
+    pub model: String,
+    pub images: usize,
+    /// The texts in a request for embeddings.
+    pub inputs: usize,
     pub prompt_tokens: usize,
     pub cached_tokens: usize,
     pub output_tokens: usize,

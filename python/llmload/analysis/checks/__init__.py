@@ -19,6 +19,7 @@ CHECKS = (
     server.preempted,
     prompts.cache_warm,
     prompts.prompt_size,
+    prompts.images_ignored,
     prompts.unwarmed,
     streams.background_ended,
     client.client_lag,

@@ -1,7 +1,8 @@
 """Checks that the prompts were the size that was meant, and cached only where that was meant."""
 
+from llmload.analysis import thresholds
 from llmload.analysis.checks.answers import PASSED, Answer, Failed
-from llmload.analysis.facts import ColdStart, WarmSamples, WrongPrompts
+from llmload.analysis.facts import ColdStart, ImageCost, WarmSamples, WrongPrompts
 from llmload.base.units import show_count
 from llmload.model.observation import Warming
 from llmload.model.server import Deployment
@@ -37,6 +38,15 @@ def unwarmed(warming: Warming) -> Answer:
     return Failed(
         f"{warming.failed:,} of {show_count(warming.requests, 'request')} that warm the users' "
         f"histories failed, so those users started cold.{first} Check the server's log."
+    )
+
+
+def images_ignored(cost: ImageCost) -> Answer:
+    if cost.least_tokens >= thresholds.LEAST_IMAGE_TOKENS:
+        return PASSED
+    return Failed(
+        f"By the server's count, an image adds {cost.least_tokens:.0f} tokens to a prompt, so it "
+        "may drop them unseen. Serve a model that takes images, and check any gateway."
     )
 
 

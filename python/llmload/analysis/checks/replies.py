@@ -11,6 +11,7 @@ from llmload.analysis.facts import (
     ShortReplies,
 )
 from llmload.base.units import show_count
+from llmload.model.observation import Calibration
 from llmload.model.server import EngineTraits
 
 
@@ -73,7 +74,21 @@ def looping_output(repetition: Repetition, chunks: Chunks, engine: EngineTraits)
     )
 
 
-def early_stop(short: ShortReplies, decoding: Decoding | None) -> Answer:
+def _ended_by_the_model(short: ShortReplies, left_streams_idle: bool) -> Failed:
+    effect = "The figures are of those shorter replies"
+    if left_streams_idle:
+        effect = "Streams spent too much of the window starting again"
+    return Failed(
+        f"This API cannot force a length, and the model ended {show_count(short.count, 'request')} "
+        f"early, at {short.tokens / short.count:,.0f} of {short.asked_tokens / short.count:,.0f} "
+        f"tokens on average. {effect}. For full lengths, use --endpoint chat or responses.",
+        suspect=left_streams_idle,
+    )
+
+
+def early_stop(
+    short: ShortReplies, decoding: Decoding | None, calibration: Calibration | None
+) -> Answer:
     if not short.count:
         return PASSED
     evidence = (
@@ -86,6 +101,8 @@ def early_stop(short: ShortReplies, decoding: Decoding | None) -> Answer:
             f"{evidence}, by the tokenizer. The server gave no count and no reason, so it may have "
             "made tokens that it did not stream. Use a gateway that passes stream_options on."
         )
+    if calibration and not calibration.forces_lengths and not short.at_a_limit:
+        return _ended_by_the_model(short, left_streams_idle)
     if short.were_capped:
         return Failed(
             f"{evidence}: the server caps a reply's length, so the load was not the one asked for. "

@@ -54,7 +54,7 @@ def overloaded(sending: Sending) -> Answer:
         return f"from {show_ms(first_s * 1e3)} to {show_ms(last_s * 1e3)}"
 
     first, last = parts[0], parts[-1]
-    evidence = f"mean TTFT went {change(first.ttft_s, last.ttft_s)}"
+    evidence = f"mean {sending.wait} went {change(first.ttft_s, last.ttft_s)}"
     if last.token_gap_s:
         evidence += f", and the time between tokens {change(first.token_gap_s, last.token_gap_s)}"
     return Failed(

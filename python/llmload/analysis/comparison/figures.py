@@ -9,6 +9,7 @@ import numpy as np
 from llmload.analysis import thresholds
 from llmload.analysis.comparison.change import Z_95, Estimate, Failures
 from llmload.analysis.comparison.pairing import ByRequest
+from llmload.analysis.embeddings import as_work
 from llmload.analysis.interval import relative_margin
 from llmload.base import limits
 from llmload.model.cell import Cell
@@ -74,6 +75,8 @@ def figures_of(cell: Cell, records: Records) -> Figures:
     if cell.phase == "decode":
         return Figures(cell, speeds, _decode_ttft(cell, records))
 
+    if cell.is_of_embeddings:
+        records = as_work(records)
     measured = records.completed().where(
         lambda batch: batch["due_ns"] + batch["held_ns"] >= (cell.window_start_ns or 0)
     )

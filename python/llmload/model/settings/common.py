@@ -1,11 +1,13 @@
 """The settings of every command that sends load."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
 from llmload.base import limits
 from llmload.base.jsonvalue import JsonObject
+from llmload.model.endpoints import CHAT, ENDPOINTS, Endpoint, endpoint_at
 from llmload.model.settings import kinds
 from llmload.model.settings.declare import (
     Count,
@@ -62,9 +64,14 @@ class CommonSettings(Settings):
         shapes_figures=False,
     )
     endpoint: Text = setting(
-        kinds.one_of("chat", "completions"), "Which API to call.  [default: chat]"
+        kinds.one_of(*ENDPOINTS),
+        "Which API to call.  [default: the one whose route ends the URL, else chat]",
     )
-    api_key: Text = setting(kinds.KEY, "Else LLMLOAD_API_KEY, else OPENAI_API_KEY.", stored=False)
+    api_key: Text = setting(
+        kinds.KEY,
+        "Else LLMLOAD_API_KEY, else for messages ANTHROPIC_API_KEY, else OPENAI_API_KEY.",
+        stored=False,
+    )
     headers: Pairs = setting(
         kinds.pairs(":=", "'NAME: VALUE'"),
         "An extra request header. Repeatable.",
@@ -142,3 +149,14 @@ class CommonSettings(Settings):
         stored=False,
         python_only=True,
     )
+
+    @property
+    def api(self) -> Endpoint:
+        """The endpoint in force."""
+        path = re.sub(r"^(\w+://)?[^/?#]*|[?#].*", "", self.url.strip())
+        return ENDPOINTS[self.endpoint] if self.endpoint else endpoint_at(path) or CHAT
+
+    @property
+    def mixed_models(self) -> dict[str, float]:
+        """The weight of each model that requests are spread over. Empty if they are not."""
+        return {}

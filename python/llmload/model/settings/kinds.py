@@ -12,6 +12,7 @@ from typing import Any
 
 from llmload.base import limits, units
 from llmload.base.jsonvalue import JsonObject
+from llmload.model.inputs import ImageSize, as_shown, parse_mix
 from llmload.model.lengths import Length, Pause
 from llmload.model.objectives import AnyObjective, parse_objective
 
@@ -285,4 +286,6 @@ PRICE = Kind(_read_price, "PRICE")
 SHARE = Kind(units.share, "PERCENT", _doubt_share)
 SHARE_ABOVE_ZERO = replace(SHARE, read=_read_share_above_zero)
 OBJECTIVES = Kind(_read_objectives, "OBJECTIVE", is_repeatable=True)
+IMAGE_SIZE = Kind(ImageSize.parse, "WxH")
+MIX = Kind(parse_mix, "MODEL=WEIGHT", to_stored=as_shown, is_repeatable=True)
 BODY_FIELDS = Kind(_read_body_fields, "JSON")

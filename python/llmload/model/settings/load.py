@@ -1,11 +1,13 @@
 """The settings of `run` and `search`."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
+from llmload.base import limits
 from llmload.base.errors import UsageError
+from llmload.model.inputs import DEFAULT_IMAGE_SIZE, Images, ImageSize
 from llmload.model.lengths import Length, Pause
-from llmload.model.objectives import AnyObjective, of_a_search
+from llmload.model.objectives import AnyObjective, of_a_search, refuse_for_embeddings
 from llmload.model.settings import kinds, presets
 from llmload.model.settings.common import CommonSettings
 from llmload.model.settings.declare import (
@@ -34,7 +36,8 @@ class LoadSettings(CommonSettings):
     )
     prompt_tokens: _Tokens = setting(
         kinds.LENGTH,
-        "1k, a range such as 100-2k, normal:MEAN,SD, lognormal:MEAN,SD.  [default: 1k]",
+        "1k, a range such as 100-2k, normal:MEAN,SD, lognormal:MEAN,SD.  [default: 1k; "
+        "256 for embeddings]",
     )
     max_tokens: _Tokens = setting(
         kinds.LENGTH,
@@ -45,6 +48,19 @@ class LoadSettings(CommonSettings):
     )
     prefix_groups: Count = setting(
         kinds.count(), "How many different prefixes there are.  [default: 1]"
+    )
+    images: Count = setting(
+        kinds.count(least=0, most=limits.MAX_IMAGES),
+        "Generated images in each prompt, all different. They replace a dataset's own.",
+    )
+    image_size: Setting[str | int | tuple[int, int], ImageSize | None] = setting(
+        kinds.IMAGE_SIZE, f"Their size in pixels.  [default: {DEFAULT_IMAGE_SIZE}]"
+    )
+    batch_size: Count = setting(
+        kinds.count(most=limits.MAX_BATCH_SIZE), "Inputs in a request for embeddings.  [default: 1]"
+    )
+    mix: Setting[Mapping[str, float | str] | Iterable[str], dict[str, float] | None] = setting(
+        kinds.MIX, "A model or adapter, and its share of the conversations. Repeatable."
     )
     dataset: File = setting(
         kinds.path("FILE"), "Prompts from JSON, JSONL, CSV, Parquet or lines of text."
@@ -109,6 +125,7 @@ class LoadSettings(CommonSettings):
     def __post_init__(self) -> None:
         #: The settings whose values are those of `--workload`.
         self.from_workload: set[str] = set()
+        self._check_inputs()
         if self.workload:
             self._fill_in(presets.preset(self.workload))
         if self.dataset and self.trace:
@@ -136,6 +153,40 @@ class LoadSettings(CommonSettings):
             self._refuse(["max_think_time"], "needs --think-time or --trace")
         if self.turns is None:
             self.turns = 1
+
+    def _check_inputs(self) -> None:
+        api = self.api
+        if api.generates:
+            self._refuse(["batch_size"], "needs --endpoint embeddings")
+        else:
+            of_replies = ["workload", "max_tokens", "trace", "turn_tokens", "think_time"]
+            unusable = [*of_replies, "prefix_tokens", *(["turns"] if self.has_turns else [])]
+            self._refuse(unusable, "is not for embeddings")
+            refuse_for_embeddings(self.slo)
+        if not self.images:
+            self._refuse(["image_size"], "needs --images")
+        elif not api.has_messages:
+            self._refuse(["images"], "needs --endpoint chat, responses or messages")
+        elif self.trace:
+            self._refuse(["images"], "is not for a trace, whose sizes are of its whole prompts")
+        if self.mix and self.model and self.model not in self.mix:
+            raise UsageError(
+                f"--mix names the models, and --model {self.model} is none of them. "
+                f"Add --mix {self.model}=WEIGHT, or leave --model out."
+            )
+        if self.mix and "model" in self.extra_body:
+            raise UsageError("--mix sets each request's model. Leave that out of --extra-body.")
+
+    @property
+    def mixed_models(self) -> dict[str, float]:
+        return self.mix or {}
+
+    @property
+    def generated_images(self) -> Images | None:
+        """A count of 0 leaves out a dataset's own."""
+        if self.images is None:
+            return None
+        return Images(self.images, self.image_size or DEFAULT_IMAGE_SIZE)
 
     def _fill_in(self, preset: presets.Preset) -> None:
         """A file has sizes of its own, and a trace has turns and pauses too."""
@@ -227,6 +278,9 @@ class RunSettings(LoadSettings):
         others = ["workload", "rate", "dataset", "trace", "turns", "think_time", "requests"]
         why = "does not go with --inject, whose background is streams that decode without a break"
         Settings._refuse(self, [*others, "warmup"], why)
+        Settings._refuse(self, ["images", "mix"], "does not go with --inject")
+        if not self.api.generates:
+            Settings._refuse(self, ["inject"], "is not for embeddings")
 
     @property
     def replays(self) -> bool:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
+from llmload.base.errors import UsageError
 from llmload.model.settings import kinds
 from llmload.model.settings.common import CommonSettings, Switches
 from llmload.model.settings.declare import Choice, Count, Number, Setting, Sizes, Switch, setting
@@ -51,3 +52,10 @@ class SweepSettings(CommonSettings):
     resume: Switch = setting(
         kinds.SWITCH, "Measure only what the run in --out lacks.", default=False, stored=False
     )
+
+    def __post_init__(self) -> None:
+        if not self.api.generates:
+            raise UsageError(
+                "A sweep measures prefill and decode, and embeddings generate nothing. "
+                "Use `llmload run` with --concurrency 1,2,4, or `llmload search`."
+            )

@@ -20,6 +20,7 @@ TOKENIZE_TIMEOUT_S = 300.0
 GUESS_TIMEOUT_S = 3.0
 #: For an engine that gives a count only at the end of a reply.
 FINAL_USAGE_ONLY = {"stream_options": {"include_usage": True}}
+SPECIAL_TOKENS_SHOWN: JsonObject = {"skip_special_tokens": False}
 RUNNING_USAGE = OptionalFields().counting
 #: Where a model list gives the limit, the surest first. The last ones bound only the prompt.
 _LIMIT_PATHS = (
@@ -62,6 +63,8 @@ class EngineFacts:
     gpus_per_rank: int = 1
     #: How many machines the model is spread over: at least this many.
     machines: int = 1
+    #: Whether it runs a process for each model, so that its counters and capacity are this one's.
+    runs_models_apart: bool = False
 
 
 class Engine:

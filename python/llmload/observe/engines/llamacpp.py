@@ -56,6 +56,7 @@ class LlamaCpp(Engine):
         if props.get("role") == "router":
             self._query = f"?model={quote(self.facts.model, safe='')}"
             self._metrics_route += self._query
+            self.facts.runs_models_apart = True
             props = self.client.ask(f"/props{self._query}")
         defaults = props.get("default_generation_settings")
         meta = self.card.get("meta")
@@ -131,7 +132,7 @@ class LlamaCpp(Engine):
             prompt = dig(self._call("/apply-template", body, TOKENIZE_TIMEOUT_S).json(), "prompt")
         if not isinstance(prompt, str):
             return None
-        asked = {"model": self.facts.model, "content": prompt, "add_special": True}
+        asked = {"model": body.get("model"), "content": prompt, "add_special": True}
         tokens = dig(self._call("/tokenize", asked, TOKENIZE_TIMEOUT_S).json(), "tokens")
         return len(tokens) if isinstance(tokens, list) and tokens else None
 

@@ -2,7 +2,7 @@
 
 from llmload.base.jsonvalue import JsonObject, as_count, as_objects, as_text, dig
 from llmload.model.server import Capacity, EngineTraits, OptionalFields, Sample
-from llmload.observe.engines.base import Engine
+from llmload.observe.engines.base import SPECIAL_TOKENS_SHOWN, Engine
 from llmload.observe.prometheus import Metrics, total_of
 
 _COUNTER_PREFIXES = (
@@ -26,7 +26,9 @@ class Sglang(Engine):
     way_to_counters = "Start SGLang with --enable-metrics, and let that route through any proxy."
     runs_the_model_itself = True
     traits = EngineTraits(gauges_lag=True, counter_skips_first_tokens=True)
-    optional_fields = OptionalFields(revealing={"skip_special_tokens": False})
+    optional_fields = OptionalFields(
+        revealing=SPECIAL_TOKENS_SHOWN, showing_special_tokens=SPECIAL_TOKENS_SHOWN
+    )
 
     def inspect(self) -> None:
         # This reply can hold the server's API key: take named fields, and keep nothing else.

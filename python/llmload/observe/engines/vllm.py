@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from llmload.base.jsonvalue import JsonObject, as_count, as_text
 from llmload.model.server import Capacity, OptionalFields, Sample
-from llmload.observe.engines.base import Engine
+from llmload.observe.engines.base import SPECIAL_TOKENS_SHOWN, Engine
 
 _COUNTER_PREFIXES = (
     "vllm:num_requests_",
@@ -30,7 +30,9 @@ class Vllm(Engine):
     way_to_counters = "Leave out vLLM's --disable-log-stats, and let that route past any proxy."
     runs_the_model_itself = True
     # With a running usage, a server that has a parser goes over the output again at every step.
-    optional_fields = OptionalFields(revealing=_TOKEN_IDS, revealing_counts=True)
+    optional_fields = OptionalFields(
+        revealing=_TOKEN_IDS, revealing_counts=True, showing_special_tokens=SPECIAL_TOKENS_SHOWN
+    )
 
     def inspect(self) -> None:
         facts = self.facts

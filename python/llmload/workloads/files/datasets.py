@@ -7,7 +7,18 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from llmload.base.jsonvalue import JsonObject
+from llmload.model.endpoints import (
+    CHAT,
+    COMPLETIONS,
+    EMBEDDINGS,
+    MESSAGES,
+    RESPONSES,
+    Endpoint,
+    endpoint_at,
+)
+from llmload.protocols.chat_form import user_says
 from llmload.workloads.files.fields import Fields, Omission, nested
+from llmload.workloads.files.images import with_row_images
 from llmload.workloads.files.messages import (
     is_message,
     read_history,
@@ -28,9 +39,10 @@ _HEADINGS = frozenset((*PROMPT_NAMES, *_CONVERSATION_NAMES, "messages", "turns")
 #: Under one of these, a single object may hold all of a file's rows.
 _WRAPPER_NAMES = ("prompts", "data", "rows", "examples", "instances", "questions")
 _ROW_HEADINGS = _HEADINGS.difference(_WRAPPER_NAMES)
-_OURS_TO_SET = frozenset(
-    ("model", "stream", "stream_options", "max_tokens", "max_completion_tokens", "n", "best_of")
-)
+#: A text to embed may also go by one of these.
+_PASSAGE_NAMES = ("sentence", "sentence1", "passage", "document", "chunk", "content", "context")
+_LENGTH_FIELDS = ("max_completion_tokens", "max_tokens", "max_output_tokens")
+_OURS_TO_SET = frozenset(("model", "stream", "stream_options", *_LENGTH_FIELDS, "n", "best_of"))
 #: Any other prompt that looks like a list is meant as it is written.
 _MESSAGES_AS_TEXT = re.compile(r"""\[\s*\{\s*["'](?:role|content)["']\s*:""")
 _QUOTED_URL_CHARS = 60
@@ -45,6 +57,7 @@ class Example:
     turns: list[list[JsonObject]] = field(default_factory=list)
     #: Or a whole request.
     body: JsonObject | None = None
+    written_for: Endpoint = CHAT
     #: A length to force.
     output_tokens: int | None = None
     #: A length only to stop at.
@@ -53,28 +66,39 @@ class Example:
     fields: JsonObject = field(default_factory=dict)
 
 
+def _endpoint_of(body: JsonObject, stated: Endpoint) -> Endpoint:
+    """Between chat and completions, a file's `url` is less sure than its body."""
+    if stated not in (CHAT, COMPLETIONS):
+        return stated
+    return CHAT if body.get("messages") else COMPLETIONS
+
+
 def _read_batch(fields: Fields) -> Example | None:
     row = fields.row
-    if "body" not in row.values:
+    # Anthropic's batches have no `url`, and another name for the body.
+    is_anthropic_s = "customid" in row.values and "params" in row.values
+    name = "params" if is_anthropic_s else "body"
+    if name not in row.values:
         return None
-    body = nested(fields.peek("body"))
+    body = nested(fields.peek(name))
     if not isinstance(body, dict) and fields.present(_HEADINGS):
         return None
-    fields.used.add("body")
-    url = str(fields.take(["url"]) or "completions")
-    if not url.rstrip("/").endswith("completions"):
-        raise row.place.error(
-            f"it calls {url[:_QUOTED_URL_CHARS]}, and only chat and completions can be streamed"
-        )
-    if not isinstance(body, dict) or not (body.get("messages") or body.get("prompt")):
-        raise row.place.error("its body has neither messages nor a prompt")
-    asked = body.get("max_completion_tokens") or body.get("max_tokens")
+    fields.used.add(name)
+    url = str(fields.take(["url"]) or (MESSAGES if is_anthropic_s else CHAT).route)
+    stated = endpoint_at(f"/{url}")
+    if stated is None:
+        raise row.place.error(f"it calls {url[:_QUOTED_URL_CHARS]}, which llmload does not speak")
+    prompt_names = ("input",) if stated in (RESPONSES, EMBEDDINGS) else ("messages", "prompt")
+    if not isinstance(body, dict) or not any(map(body.get, prompt_names)):
+        has_none = "no input" if "input" in prompt_names else "neither messages nor a prompt"
+        raise row.place.error(f"its body has {has_none}")
+    asked = next(filter(None, map(body.get, _LENGTH_FIELDS)), None)
     cap = row.count(asked, "max_tokens") if asked else None
     for name in ("n", "best_of"):
         if body.get(name) not in (None, 1):
             fields.leave_inside("a body", name)
     kept = {name: value for name, value in body.items() if name not in _OURS_TO_SET}
-    return Example(body=kept, cap=cap)
+    return Example(body=kept, written_for=_endpoint_of(body, stated), cap=cap)
 
 
 def _read_sharegpt(fields: Fields) -> Example | None:
@@ -148,6 +172,13 @@ def _read_one_message(fields: Fields) -> Example | None:
         return None
     message = {name: fields.take([name]) for name in ("role", "from", "content", "value")}
     return _chat(fields, [{name: value for name, value in message.items() if value}])
+
+
+def _read_passage(fields: Fields) -> Example | None:
+    if not fields.present(_PASSAGE_NAMES):
+        return None
+    text = fields.take(_PASSAGE_NAMES)
+    return Example([] if text is None else [user_says(as_text(text))])
 
 
 #: Each format's name and reader. A reader gives None for another format's row; the first wins.
@@ -254,9 +285,16 @@ _DATASET = FileKind(
     takes_texts=True,
 )
 
+_PASSAGES = replace(
+    _DATASET, is_header=lambda names: not _HEADINGS.union(_PASSAGE_NAMES).isdisjoint(names)
+)
+
 
 class Dataset:
-    def __init__(self, path: Path, turns: int) -> None:
+    def __init__(
+        self, path: Path, turns: int, endpoint: Endpoint = CHAT, *, reads_images: bool = True
+    ) -> None:
+        """`endpoint` is the one that its rows are to be sent to."""
         self.path = path
         #: Known once a row has been read.
         self.format: str | None = None
@@ -264,10 +302,14 @@ class Dataset:
         self.unused_fields: dict[str, bool] = {}
         self.omissions: set[Omission] = set()
         self._most_turns = turns
+        self._endpoint = endpoint
+        self._reads_images = reads_images and endpoint.has_messages
+        self._kind = _DATASET if endpoint.generates else _PASSAGES
+        self._formats = _FORMATS if endpoint.generates else [*_FORMATS, ("plain", _read_passage)]
 
     def __iter__(self) -> Iterator[Example]:
-        padding = Padding(_DATASET.source(self.path))
-        for outer in read_rows(self.path, _DATASET, padding):
+        padding = Padding(self._kind.source(self.path))
+        for outer in read_rows(self.path, self._kind, padding):
             for row in _unwrapped(outer):
                 example = self._example(row)
                 if example.turns or example.body:
@@ -278,13 +320,24 @@ class Dataset:
 
     def _example(self, row: Row) -> Example:
         fields = Fields(row, self._most_turns)
-        for name, read in _FORMATS:
+        for name, read in self._formats:
             example = read(fields)
             if example is not None:
+                self._check_endpoint(example, row)
+                if example.turns and self._reads_images:
+                    turns = with_row_images(example.turns, fields, self.path.parent)
+                    example = example if turns is example.turns else replace(example, turns=turns)
                 self._note_what_is_left(fields)
                 self.format = "lines of text" if row.is_line else name
                 return example
         raise row.place.error("this row has no prompt", _DATASET.expected)
+
+    def _check_endpoint(self, example: Example, row: Row) -> None:
+        """A body of chat or completions can be put in the form of any API that generates."""
+        own = example.written_for
+        can_be_adopted = own in (CHAT, COMPLETIONS) and self._endpoint.generates
+        if example.body and own is not self._endpoint and not can_be_adopted:
+            raise row.place.error(f"it calls /v1{own.route}", f"Give --endpoint {own.name}")
 
     def _note_what_is_left(self, fields: Fields) -> None:
         self.omissions |= fields.omissions

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from llmload.base import limits
 from llmload.base.errors import UsageError
+from llmload.workloads.files.images import data_url, media_type
 from llmload.workloads.files.row import Place, Row, plain_name
 
 #: The format's mark, and then no text.
@@ -73,5 +74,5 @@ def _as_json(value: object) -> object:
         # Each struct of a column has every field that any has, with nulls for those that it lacked.
         return {name: _as_json(item) for name, item in value.items() if item is not None}
     if isinstance(value, bytes):
-        return value.decode(errors="replace")
+        return data_url(value) if media_type(value) else value.decode(errors="replace")
     return float(value) if isinstance(value, Decimal) else str(value)

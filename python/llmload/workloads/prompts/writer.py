@@ -124,8 +124,12 @@ class PromptWriter:
             self.overhead = small - round(TAG_UNITS * self.tokens_per_unit)
             self.calibrated = True
 
+    def fresh_key(self, name: str) -> int:
+        """The same for one name within a run, and in no other run."""
+        return _key(name, self._nonce)
+
     def piece(self, block: Block, units: int, *, is_trimmed: bool = False) -> Piece:
-        keys = _key(block.name, self._nonce), _key(block.name, self._seed)
+        keys = self.fresh_key(block.name), _key(block.name, self._seed)
         return self._text.block(Wanted(*keys, units, block.variants, is_trimmed))
 
     def _compose(self, blocks: Sequence[Block], units: int, padding_chars: int = 0) -> list[Piece]:

@@ -3,12 +3,13 @@
 from collections.abc import Callable, Iterator
 
 from llmload.model.jobs import Piece, Turn
+from llmload.protocols.chat_form import user_says
 from llmload.protocols.gaps import GAP, escaped
 from llmload.workloads.files.agent_traces import AgentTrace, AgentTurn
 from llmload.workloads.prompts import words
 from llmload.workloads.prompts.text import TAG_UNITS
 from llmload.workloads.prompts.writer import Block
-from llmload.workloads.requests import RequestMaker, user_says
+from llmload.workloads.requests import RequestMaker
 from llmload.workloads.sources.agent_fit import FittedTrace
 
 #: A chat template has at most about this many tokens after the message.

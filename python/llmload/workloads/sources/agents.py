@@ -16,8 +16,8 @@ from llmload.model.jobs import Job
 from llmload.model.settings.load import LoadSettings
 from llmload.model.spec import AgentTraffic, Population
 from llmload.workloads.files.agent_traces import AgentTrace, read_traces, trace_files
+from llmload.workloads.mix import Makers
 from llmload.workloads.moments import POOL_TURNS, Joined, Moment, Shape
-from llmload.workloads.requests import RequestMaker
 from llmload.workloads.sources.agent_fit import FittedTrace
 from llmload.workloads.sources.agent_replay import AgentReplay
 from llmload.workloads.sources.base import CHECK_S, PAST, Habits, Outline
@@ -96,14 +96,14 @@ class AgentSource:
     def __init__(
         self,
         traffic: AgentTraffic,
-        maker: RequestMaker,
+        makers: Makers,
         seed: int,
         population: Population | None,
         *,
         goes_round: bool,
     ) -> None:
         self._traffic = traffic
-        self._maker = maker
+        self._makers = makers
         self._random = Random(seed)
         self._population = population
         self._goes_round = goes_round
@@ -118,7 +118,7 @@ class AgentSource:
         to_skip = len(self._pool) if self._population else 0
         for number, trace in enumerate(islice(traces, to_skip, None)):
             fitted = FittedTrace(trace, self._traffic)
-            yield self._replay(fitted, f"{self._traffic.name}/{number}").job()
+            yield self._replay(fitted, f"{self._traffic.name}/{number}", number).job()
 
     @cached_property
     def _pool(self) -> list[FittedTrace]:
@@ -129,12 +129,13 @@ class AgentSource:
 
     def join(self, moment: Moment) -> Joined:
         assert self._population
-        replay = self._replay(self._pool[moment.conversation], f"{moment.cell}/user {moment.user}")
+        name = f"{moment.cell}/user {moment.user}"
+        replay = self._replay(self._pool[moment.conversation], name, moment.user)
         return replay.joined(moment, f"{PAST}/{moment.user}", self._population.token_s)
 
-    def _replay(self, fitted: FittedTrace, name: str) -> AgentReplay:
+    def _replay(self, fitted: FittedTrace, name: str, number: int) -> AgentReplay:
         self._notes |= dict.fromkeys(self._notes_on(fitted))
-        return AgentReplay(self._maker, fitted, name, self._random)
+        return AgentReplay(self._makers.of(number), fitted, name, self._random)
 
     def _notes_on(self, fitted: FittedTrace) -> Iterator[str]:
         traffic = self._traffic

@@ -3,8 +3,9 @@
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Protocol, TypeVar
+from typing import Protocol, TypeVar, runtime_checkable
 
+from llmload.base.jsonvalue import JsonObject
 from llmload.model.jobs import Job
 from llmload.model.settings.load import LoadSettings
 from llmload.model.spec import Traffic
@@ -29,6 +30,12 @@ class Source(Protocol):
         """What the report should say, once this many of the jobs have been started."""
 
 
+@runtime_checkable
+class Illustrated(Protocol):
+    #: The messages of the first few prompts that it made with images from its file.
+    illustrated: list[list[JsonObject]]
+
+
 @dataclass(frozen=True)
 class Habits:
     pause_s: float
@@ -43,7 +50,7 @@ class Habits:
 @dataclass(frozen=True)
 class Outline:
     description: str
-    #: The KV tokens that a typical request needs.
+    #: The KV tokens that a typical request holds. 0 if it holds none.
     typical_tokens: int
     longest_prompt: int
     #: More facts for the report, by their headings.

@@ -6,9 +6,9 @@ The tag follows any system message, which a server's users share, and so may sta
 import secrets
 
 from llmload.base.jsonvalue import JsonObject
+from llmload.protocols.chat_form import SYSTEM_ROLES
 
 _TAG_DIGITS = 8
-_SYSTEM_ROLES = ("system", "developer")
 #: For a prompt that is given as token ids: ordinary tokens in any vocabulary.
 _TAG_IDS = range(100, 256)
 _IDS_IN_A_TAG = 6
@@ -20,12 +20,17 @@ def _tag() -> str:
 
 
 def tagged_body(body: JsonObject) -> JsonObject:
+    """Of any API."""
     if isinstance(body.get("messages"), list) and body["messages"]:
         return body | {"messages": tagged_messages(body["messages"])}
-    return body | {"prompt": _tagged_prompt(body.get("prompt"))}
+    field = "input" if "input" in body else "prompt"
+    prompt = body.get(field)
+    if isinstance(prompt, list) and prompt and isinstance(prompt[0], dict):
+        return body | {field: tagged_messages(prompt, text_type="input_text")}
+    return body | {field: _tagged_prompt(prompt)}
 
 
-def tagged_messages(messages: list[JsonObject]) -> list[JsonObject]:
+def tagged_messages(messages: list[JsonObject], text_type: str = "text") -> list[JsonObject]:
     with_content = [
         index
         for index, message in enumerate(messages)
@@ -33,16 +38,16 @@ def tagged_messages(messages: list[JsonObject]) -> list[JsonObject]:
     ]
     if not with_content:
         return messages
-    own = (index for index in with_content if messages[index].get("role") not in _SYSTEM_ROLES)
+    own = (index for index in with_content if messages[index].get("role") not in SYSTEM_ROLES)
     first = next(own, with_content[0])
-    tagged = messages[first] | {"content": _tagged_content(messages[first]["content"])}
+    tagged = messages[first] | {"content": _tagged_content(messages[first]["content"], text_type)}
     return [*messages[:first], tagged, *messages[first + 1 :]]
 
 
-def _tagged_content(content: str | list[object]) -> str | list[object]:
+def _tagged_content(content: str | list[object], text_type: str) -> str | list[object]:
     if isinstance(content, str):
         return _tag() + content
-    return [{"type": "text", "text": _tag()}, *content]
+    return [{"type": text_type, "text": _tag()}, *content]
 
 
 def _tagged_prompt(prompt: object) -> object:

@@ -28,7 +28,7 @@ class PopulationSource:
     ) -> None:
         """`later` gives the conversations that users start afresh."""
         self._joinable = joinable
-        self._later = later
+        self.later = later
         self._moments = moments(joinable.pool(), users, token_s, joinable.context_limit, cell)
         self._first_jobs: dict[int, Job] = {}
 
@@ -46,7 +46,7 @@ class PopulationSource:
 
     def jobs(self) -> Iterator[Job]:
         yield from (self._first_jobs.pop(user) for user in range(len(self._moments)))
-        yield from self._later.jobs()
+        yield from self.later.jobs()
 
     def notes(self, conversations: int) -> list[str]:
-        return self._later.notes(conversations)
+        return self.later.notes(conversations)

@@ -6,13 +6,14 @@ from itertools import count
 from random import Random
 
 from llmload.base import limits
-from llmload.model.jobs import ENDLESS, Job
+from llmload.model.jobs import ENDLESS, Job, Turn
 from llmload.model.lengths import Length, Pause
 from llmload.model.spec import Population, SyntheticTraffic
 from llmload.workloads.conversations import Conversation, Exchange
+from llmload.workloads.mix import Makers
 from llmload.workloads.moments import POOL_TURNS, Joined, Moment, Shape
-from llmload.workloads.prompts.writer import Block, Prompt
-from llmload.workloads.requests import RequestMaker
+from llmload.workloads.prompts.images import images_for
+from llmload.workloads.prompts.writer import Block, Prompt, PromptWriter
 from llmload.workloads.sources.base import PAST
 
 #: A history is not counted. A chat template adds up to this much to a turn...
@@ -27,12 +28,12 @@ class SyntheticSource:
     def __init__(
         self,
         traffic: SyntheticTraffic,
-        maker: RequestMaker,
+        makers: Makers,
         seed: int,
         population: Population | None = None,
     ) -> None:
         self._traffic = traffic
-        self._maker = maker
+        self._makers = makers
         self._seed = seed
         self._population = population
         self.context_limit = traffic.context_limit
@@ -46,7 +47,7 @@ class SyntheticSource:
         # The core picks a group by a conversation's number, which a user's warming lacks.
         joins_groups = bool(population) and traffic.prefix_groups > 1
         #: Whether one job can stand for many conversations, so that Python does nothing for each.
-        self._are_alike = maker.prompts.can_vary and not (self._varies or joins_groups)
+        self._are_alike = makers.can_vary and not (self._varies or joins_groups)
 
     def jobs(self) -> Iterator[Job]:
         random = Random(self._seed)
@@ -86,12 +87,15 @@ class SyntheticSource:
         joined = conversation.joined(moment, past, caches_replies=self._population.caches_replies)
         is_first_of_group = moment.user < self._traffic.prefix_groups
         if self._traffic.prefix_tokens and is_first_of_group and not joined.warming:
-            size = min(
-                self._traffic.prefix_tokens + self._maker.prompts.smallest, self.context_limit // 2
-            )
-            prefix = self._first_prompt(Block(f"{past}/prefix", size), moment.user)
-            return joined._replace(warming=[self._maker.turn(prefix, 1)])
+            return joined._replace(warming=[*self._prefix_warming(past, moment.user)])
         return joined
+
+    def _prefix_warming(self, name: str, group: int) -> Iterator[Turn]:
+        """Each model has a cache of its own."""
+        for maker in self._makers.all:
+            tokens = self._traffic.prefix_tokens + maker.prompts.smallest
+            whole = Block(f"{name}/prefix", min(tokens, self.context_limit // 2))
+            yield maker.turn(self._first_prompt(maker.prompts, whole, group), 1)
 
     def _reply_length(self, random: Random) -> int:
         length = self._traffic.reply_tokens
@@ -117,20 +121,20 @@ class SyntheticSource:
             shapes.append(Shape(prompt_tokens, reply_tokens, self._pause.draw(random)))
         return shapes
 
-    def _prefix_in(self, prompt_tokens: int) -> int:
+    def _prefix_in(self, prompts: PromptWriter, prompt_tokens: int) -> int:
         """It leaves room for the prompt's own tag, or a gateway could replay one reply for all."""
-        room = max(prompt_tokens - self._maker.prompts.smallest, 0)
+        room = max(prompt_tokens - prompts.smallest, 0)
         return min(self._traffic.prefix_tokens, room)
 
-    def _first_prompt(self, whole: Block, number: int) -> Prompt:
-        prefix_tokens = self._prefix_in(whole.size)
+    def _first_prompt(self, prompts: PromptWriter, whole: Block, number: int) -> Prompt:
+        prefix_tokens = self._prefix_in(prompts, whole.size)
         name = f"{PAST if self._population else self._traffic.name}/group"
         groups = self._traffic.prefix_groups
         if self._are_alike:
             prefix = Block(name, prefix_tokens, groups)
         else:
             prefix = Block(f"{name}/{number % groups}", prefix_tokens)
-        return self._maker.prompts.write_any_size(whole, [prefix] if prefix_tokens else [])
+        return prompts.write_any_size(whole, [prefix] if prefix_tokens else [])
 
     def _conversation(
         self, shapes: list[Shape], number: int, names: list[str], variants: int | None
@@ -138,12 +142,17 @@ class SyntheticSource:
         """Each turn's text goes by its own one of `names`."""
         first = shapes[0]
         whole = Block(f"{names[0]}/prompt", first.prompt_tokens, variants)
-        prompt = self._first_prompt(whole, number)
+        maker = self._makers.of(number)
+        prompt = self._first_prompt(maker.prompts, whole, number)
+        generated = self._traffic.images
+        images = images_for(maker.prompts, whole, generated) if generated else []
+        image_tokens = maker.image_tokens(len(images))
         prefix_was_sent = bool(self._population) or number >= self._traffic.prefix_groups
-        cached = self._prefix_in(prompt.tokens) if prefix_was_sent else 0
-        exchanges = [Exchange(prompt, first.reply_tokens, first.pause_s, prompt.tokens, cached)]
+        cached = self._prefix_in(maker.prompts, prompt.tokens) if prefix_was_sent else 0
+        tokens = prompt.tokens + image_tokens
+        exchanges = [Exchange(prompt, first.reply_tokens, first.pause_s, tokens, cached)]
 
-        template_tokens = _USUAL_TEMPLATE_TOKENS if self._maker.api.has_template else 0
+        template_tokens = _USUAL_TEMPLATE_TOKENS if maker.api.has_template else 0
         for turn, shape in enumerate(shapes[1:], 1):
             # A later turn starts with all of the turn before, and its reply.
             before = shapes[turn - 1]
@@ -151,14 +160,14 @@ class SyntheticSource:
             block = Block(f"{names[turn]}/turn {turn}", shape.prompt_tokens - history, variants)
             exchanges.append(
                 Exchange(
-                    said=self._maker.prompts.write_later_turn(block),
+                    said=maker.prompts.write_later_turn(block),
                     reply_tokens=shape.reply_tokens,
                     pause_s=shape.pause_s,
-                    cached_tokens=history + turn * template_tokens,
-                    resent_tokens=before.prompt_tokens,
+                    cached_tokens=history + image_tokens + turn * template_tokens,
+                    resent_tokens=before.prompt_tokens + image_tokens,
                 )
             )
-        return Conversation(self._maker, exchanges, forced=True)
+        return Conversation(maker, exchanges, forced=True, images=images)
 
     def notes(self, conversations: int) -> list[str]:
         notes = ["Some drawn lengths were cut to fit the model's limit."] if self._has_cut else []

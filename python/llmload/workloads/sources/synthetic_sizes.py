@@ -63,6 +63,7 @@ class SyntheticWorkload:
             turn_tokens=settings.turn_tokens or _DEFAULT_TURN_TOKENS,
             think_s=settings.pause,
             context_limit=limit,
+            images=settings.generated_images,
         )
 
     def _scaled(self, traffic: SyntheticTraffic, scale: float) -> SyntheticTraffic:

@@ -19,8 +19,8 @@ from llmload.model.settings.load import LoadSettings, RunSettings
 from llmload.model.spec import SendUntil, TraceTraffic
 from llmload.workloads.files.trace_scales import check_scales, has_too_few_ids, has_too_many_ids
 from llmload.workloads.files.traces import Trace, TraceRow
+from llmload.workloads.mix import Makers
 from llmload.workloads.prompts.writer import Block
-from llmload.workloads.requests import RequestMaker
 from llmload.workloads.sources.base import Outline, check_start
 
 _UNITS = {
@@ -106,7 +106,7 @@ class TraceSource:
     def __init__(
         self,
         traffic: TraceTraffic,
-        maker: RequestMaker,
+        makers: Makers,
         seed: int,
         *,
         goes_round: bool,
@@ -114,7 +114,8 @@ class TraceSource:
     ) -> None:
         """With `replay_until`, jobs carry the trace's own times."""
         self._traffic = traffic
-        self._maker = maker
+        self._makers = makers
+        self._rows_sent = 0
         self._seed = seed
         self._goes_round = goes_round
         self._replay_until = replay_until
@@ -185,11 +186,13 @@ class TraceSource:
             if seen.add(digest) and cached_blocks == index:
                 cached_blocks += 1
         whole = Block(f"{name}/line {row.line}", row.prompt_tokens)
-        prompt = self._maker.prompts.write_any_size(whole, shared)
+        maker = self._makers.of(self._rows_sent)
+        self._rows_sent += 1
+        prompt = maker.prompts.write_any_size(whole, shared)
         if prompt.tokens > row.prompt_tokens:
             self._odd_rows["raised"] += 1
         cached_tokens = min(cached_blocks * block_tokens, prompt.tokens)
-        return self._maker.turn(prompt, reply_tokens, cached_tokens)
+        return maker.turn(prompt, reply_tokens, cached_tokens)
 
     def notes(self, conversations: int) -> list[str]:
         limit = self._traffic.context_limit

@@ -112,6 +112,8 @@ fn conversation(turns: usize) -> Job {
         body.extend((0..earlier_turns).flat_map(|turn| [Piece::Reply(turn), text(" Go on. ")]));
         body.push(text(r#""}"#));
         Turn {
+            api: Default::default(),
+            model: None,
             path: "/v1/completions".to_owned(),
             base: None,
             body,

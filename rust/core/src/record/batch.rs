@@ -61,6 +61,10 @@ pub fn to_batch(cell_id: &str, records: &[Record]) -> RecordBatch {
         "hidden_tokens" => column!(Int32Array, |row| row.seen.hidden_tokens),
         "agent" => column!(Int32Array, |row| row.ticket.agent),
         "resent_tokens" => column!(Int32Array, |row| row.ticket.intent.resent_tokens),
+        "model" => column!(StringArray, |row| row.model.as_deref()),
+        "images" => column!(Int32Array, |row| row.ticket.intent.images),
+        "inputs" => column!(Int32Array, |row| row.ticket.intent.inputs),
+        "dimensions" => column!(Int32Array, |row| row.seen.dimensions),
     };
     batch.expect("every column has a value for each record")
 }

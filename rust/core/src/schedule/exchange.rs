@@ -59,6 +59,7 @@ impl<'a> Exchange<'a> {
         stream: &'a mut Stream,
     ) -> Self {
         let expected = Expected {
+            api: request.turn().api,
             max_tokens: ticket.max_tokens,
             is_history: !request.is_last(),
             has_tokenizer: shared.load.has_tokenizer,
@@ -307,6 +308,7 @@ impl Drop for Exchange<'_> {
         self.worker.records.file(
             Record {
                 ticket: self.ticket,
+                model: self.request.turn().model.clone(),
                 seen,
                 end_ns: self.end_ns.unwrap_or_else(now_ns),
                 cancelled,

@@ -2,7 +2,15 @@
 
 use crate::wire::span::Span;
 
+/// The usual reasons for a reply's end. Every API's own words for them become these.
+pub mod finish {
+    pub const LENGTH: &[u8] = b"length";
+    pub const STOP: &[u8] = b"stop";
+    pub const TOOL_CALLS: &[u8] = b"tool_calls";
+}
+
 /// Each text is a slice of the event, still JSON-escaped, and never empty.
+#[derive(Default)]
 pub struct Delta<'a> {
     pub response_id: Option<&'a [u8]>,
     pub texts: Texts<'a>,
@@ -42,7 +50,7 @@ pub struct TextPlace {
 }
 
 /// An event's generated text.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Texts<'a> {
     pub json: &'a [u8],
     /// In the order of their kinds.

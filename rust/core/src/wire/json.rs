@@ -2,6 +2,8 @@
 
 use std::iter;
 
+/// No true count reaches a billion.
+pub const MAX_COUNT_DIGITS: usize = 9;
 const WORD_BYTES: usize = 8;
 /// Multiplied by a byte, this gives a word of that byte.
 const EACH_BYTE: u64 = u64::MAX / 0xFF;
@@ -92,6 +94,20 @@ pub fn number_end(json: &[u8], start: usize) -> Option<usize> {
         at = digits_end(json, at + 1 + usize::from(has_sign))?;
     }
     Some(at)
+}
+
+/// The value of a whole number from 0 up.
+#[inline]
+pub fn count_of(number: &[u8]) -> Option<i32> {
+    let digits = number.strip_suffix(b".0").unwrap_or(number);
+    if digits.is_empty() || digits.len() > MAX_COUNT_DIGITS {
+        return None;
+    }
+    digits.iter().try_fold(0, |sum, digit| {
+        digit
+            .is_ascii_digit()
+            .then(|| sum * 10 + i32::from(digit - b'0'))
+    })
 }
 
 /// A list of one or more numbers, with no spaces.

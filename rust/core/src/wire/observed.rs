@@ -36,6 +36,8 @@ pub struct Observed {
     pub prompt_tokens: Option<i32>,
     pub cached_tokens: Option<i32>,
     pub repetition: Option<f32>,
+    /// The numbers in a vector of embeddings.
+    pub dimensions: Option<i32>,
     /// Chunks that were read together with the one before, which took their time.
     pub merged_chunks: i32,
     /// Chunks timed by our own clock, for want of a kernel stamp.

@@ -3,18 +3,21 @@
 pub mod chunk;
 mod generated;
 mod locate;
-mod node;
-mod pattern;
 
 use std::cell::RefCell;
 
-use serde_json::error::Category;
-
-use crate::failure::{Failure, Kind};
+use crate::failure::Failure;
 use crate::wire::delta::{Delta, Event};
-use crate::wire::error_body::error_in_reply;
+use crate::wire::error_body::{error_in_reply, not_json};
 use crate::wire::openai::chunk::{Chunk, ChunkParser, Field};
-pub(crate) use crate::wire::openai::pattern::Pattern;
+use crate::wire::pattern::{Pattern, Varying};
+
+const VARYING_FIELDS: [(Field, Varying); 4] = [
+    (Field::Padding, Varying::Padding),
+    (Field::CompletionTokens, Varying::OutputTokens),
+    (Field::TotalTokens, Varying::Counter),
+    (Field::TokenIds, Varying::TokenIds),
+];
 
 thread_local! {
     /// One for all of a thread's replies: they have the same shapes, which then stay in cache.
@@ -65,30 +68,25 @@ fn read_chunk(
             // A token can end inside a character, and some servers send those bytes as they are.
             mended = String::from_utf8_lossy(json);
             let parsed = parser.parse(mended.as_bytes());
-            parsed.map_err(|error| not_a_chunk(&error, json.len()))?
+            parsed.map_err(|error| not_json(&error, json.len()))?
         }
     };
     if chunk.has(Field::Error) {
         return Err(error_in_reply(chunk.raw(Field::Error)));
     }
     if let Some(pattern) = pattern {
-        *pattern = Pattern::of(&chunk);
+        *pattern = pattern_of(&chunk);
     }
     on_delta(&delta_of(&chunk))
 }
 
-/// Neither the event nor serde's message is quoted: both can hold the reply's text.
-#[cold]
-fn not_a_chunk(error: &serde_json::Error, length: usize) -> Failure {
-    let fault = match error.classify() {
-        Category::Eof => "it ends early",
-        Category::Data => "a value is not what a chunk holds",
-        Category::Syntax | Category::Io => "its syntax is broken",
-    };
-    let place = format!("line {}, column {}", error.line(), error.column());
-    Kind::Protocol.because(format!(
-        "an event is not a JSON chunk: {fault} ({place}; {length} bytes)"
-    ))
+/// `None` for a chunk whose meaning could change with the values that vary.
+fn pattern_of(chunk: &Chunk) -> Option<Pattern> {
+    if chunk.count(Field::ReasoningTokens) > Some(0) {
+        return None;
+    }
+    let holes = VARYING_FIELDS.map(|(field, varying)| (chunk.span(field), varying));
+    Pattern::new(chunk.texts(), holes)
 }
 
 #[inline]

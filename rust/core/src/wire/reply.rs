@@ -2,12 +2,15 @@
 
 use crate::clock::Arrival;
 use crate::failure::{Failure, Kind};
+use crate::wire::api::{Adapter, Api};
 use crate::wire::delta::Event;
+use crate::wire::embeddings::VectorReader;
 use crate::wire::error_body::{error_in_reply, message_in};
 use crate::wire::http::Response;
 use crate::wire::observed::Observed;
-use crate::wire::openai::{self, Pattern};
-use crate::wire::sse::EventReader;
+use crate::wire::openai;
+use crate::wire::pattern::Pattern;
+use crate::wire::sse::{EventReader, opening_of};
 pub use crate::wire::tally::Expected;
 use crate::wire::tally::Tally;
 
@@ -28,7 +31,10 @@ pub struct Reply {
 #[derive(Default)]
 struct Body {
     events: EventReader,
+    adapter: Adapter,
     tally: Tally,
+    /// In place of those three, for embeddings.
+    vectors: Option<Box<VectorReader>>,
     /// The bytes before the first event.
     opening: Vec<u8>,
     saw_event: bool,
@@ -42,6 +48,8 @@ struct Read {
     patterns_left: u8,
     /// Of its latest chunk.
     pattern: Option<Pattern>,
+    /// What came before that chunk in its event.
+    event_opening: Vec<u8>,
 }
 
 impl Body {
@@ -49,7 +57,7 @@ impl Body {
     fn feed(&mut self, status: u16, bytes: &[u8], read: &mut Read) -> Result<(), Failure> {
         if let Some(pattern) = &mut read.pattern
             && !self.saw_done
-            && let Some(data) = self.events.data_if_one_event(bytes)
+            && let Some(data) = self.events.data_if_one_event(&read.event_opening, bytes)
             && let Some(delta) = pattern.read(data)
         {
             read.patterns_left = PATTERNS_IN_VAIN;
@@ -72,17 +80,24 @@ impl Body {
             }
             return Ok(());
         }
+        if let Some(vectors) = &mut self.vectors {
+            return vectors.feed(bytes, read.arrival.ns);
+        }
         read.pattern = None;
         let wants_pattern = read.patterns_left > 0;
         read.patterns_left = read.patterns_left.saturating_sub(1);
-        let whole_data = self.events.data_if_one_event(bytes);
+        let opening = wants_pattern.then(|| opening_of(bytes)).flatten();
+        let whole_data = opening.and_then(|opening| {
+            opening.clone_into(&mut read.event_opening);
+            self.events.data_if_one_event(opening, bytes)
+        });
         let is_alone = |data: &[u8]| whole_data.is_some_and(|whole| whole.len() == data.len());
         self.events.feed(bytes, |name, data| {
             if self.saw_done {
                 return Ok(());
             }
-            let pattern = (wants_pattern && is_alone(data)).then_some(&mut read.pattern);
-            let event = openai::read_event(name, data, pattern, |delta| {
+            let pattern = is_alone(data).then_some(&mut read.pattern);
+            let event = self.adapter.read_event(name, data, pattern, |delta| {
                 self.tally.add(delta, read.arrival)
             })?;
             self.saw_event |= event != Event::Ignored;
@@ -94,8 +109,14 @@ impl Body {
 
 impl Reply {
     pub fn new(expected: Expected) -> Self {
+        let vectors = match expected.api {
+            Api::Embeddings { inputs } => Some(Box::new(VectorReader::new(inputs))),
+            _ => None,
+        };
         let body = Body {
+            adapter: Adapter::new(expected.api, expected.max_tokens),
             tally: Tally::new(expected),
+            vectors,
             ..Body::default()
         };
         Self {
@@ -149,6 +170,7 @@ impl Reply {
             arrival,
             patterns_left: if is_long { PATTERNS_IN_VAIN } else { 0 },
             pattern: None,
+            event_opening: Vec::new(),
         };
         let fed = self.response.feed(bytes, |head, piece| {
             body.feed(head.status, piece, &mut read)
@@ -162,8 +184,28 @@ impl Reply {
         let failure = self
             .refusal()
             .or(earlier)
-            .or_else(|| self.bad_ending(cause));
+            .or_else(|| match self.body.vectors.take() {
+                Some(vectors) if self.response.head.status != 0 => {
+                    self.close_vectors(&vectors, cause).err()
+                }
+                _ => self.bad_ending(cause),
+            });
         self.body.tally.seen.failure = failure;
+    }
+
+    fn close_vectors(
+        &mut self,
+        vectors: &VectorReader,
+        cause: Option<Failure>,
+    ) -> Result<(), Failure> {
+        cause.map_or(Ok(()), Err)?;
+        let embedded = vectors.finish()?;
+        let seen = &mut self.body.tally.seen;
+        seen.finish_ns = Some(vectors.last_ns);
+        seen.response_id = embedded.id;
+        seen.prompt_tokens = embedded.prompt_tokens;
+        seen.dimensions = Some(embedded.dimensions);
+        Ok(())
     }
 
     fn refusal(&self) -> Option<Failure> {

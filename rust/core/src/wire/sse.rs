@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use memchr::{memchr, memchr2};
 
 use crate::failure::{Failure, Kind};
+use crate::wire::json::are_equal;
 
 /// vLLM can echo a prompt's token ids in one line: about 7 MB for a million tokens.
 const MAX_EVENT_BYTES: usize = 32 << 20;
@@ -28,13 +29,14 @@ pub struct EventReader {
 }
 
 impl EventReader {
-    /// If `bytes` have no other line break than the two at their end, they are one event with no
-    /// name, and this is its data. They then need not be fed.
+    /// `opening` is what `opening_of` gave. If what this returns has no line break, `bytes` are one
+    /// event that opens so, and this is its data. They then need not be fed.
     #[inline]
-    pub fn data_if_one_event<'a>(&self, bytes: &'a [u8]) -> Option<&'a [u8]> {
+    pub fn data_if_one_event<'a>(&self, opening: &[u8], bytes: &'a [u8]) -> Option<&'a [u8]> {
         let holds_nothing = self.line.is_empty() && self.name.is_empty() && self.data.is_empty();
-        let data = bytes.strip_prefix(b"data: ")?.strip_suffix(b"\n\n")?;
-        (holds_nothing && !self.after_cr).then_some(data)
+        let (own_opening, rest) = bytes.split_at_checked(opening.len())?;
+        let data = rest.strip_suffix(b"\n\n")?;
+        (holds_nothing && !self.after_cr && are_equal(own_opening, opening)).then_some(data)
     }
 
     /// Gives `on_event` each event's name, which is empty if it has none, and its data.
@@ -65,6 +67,17 @@ impl EventReader {
                 if !self.name.is_empty() {
                     empty(&mut self.name);
                 }
+                bytes = rest;
+                continue;
+            }
+            if let Some(name) = line.strip_prefix(b"event: ")
+                && let Some(rest) = rest.strip_prefix(b"\n")
+                && self.line.is_empty()
+                && name.len() <= SMALL_BYTES
+            {
+                self.past_first_line = true;
+                self.name.clear();
+                self.name.extend_from_slice(name);
                 bytes = rest;
                 continue;
             }
@@ -139,6 +152,18 @@ impl Drop for EventReader {
     fn drop(&mut self) {
         HELD_BYTES.fetch_sub(self.counted_bytes, Relaxed);
     }
+}
+
+/// What comes before the data, if `bytes` start as an event plainly does: with one line for any
+/// name, and then the data's field.
+pub fn opening_of(bytes: &[u8]) -> Option<&[u8]> {
+    const DATA_FIELD: &[u8] = b"data: ";
+    let data_line = match bytes.starts_with(b"event: ") {
+        true => memchr2(b'\n', b'\r', bytes).filter(|&end| bytes[end] == b'\n')? + 1,
+        false => 0,
+    };
+    let has_data = bytes[data_line..].starts_with(DATA_FIELD);
+    has_data.then(|| &bytes[..data_line + DATA_FIELD.len()])
 }
 
 fn field_and_value(line: &[u8]) -> (&[u8], &[u8]) {

@@ -3,6 +3,7 @@
 use crate::clock::Arrival;
 use crate::failure::{Failure, Kind};
 use crate::prefetch::prefetch_end;
+use crate::wire::api::Api;
 use crate::wire::delta::{Delta, TextKind};
 use crate::wire::hidden::Reasoning;
 use crate::wire::ledger::{Clues, Entry, Ledger, Reading};
@@ -23,6 +24,7 @@ const MOST_RESERVED_CHUNKS: i64 = 512;
 /// What is known of a reply before it comes.
 #[derive(Clone, Copy, Default)]
 pub struct Expected {
+    pub api: Api,
     pub max_tokens: i64,
     /// A later turn needs its text.
     pub is_history: bool,

@@ -1,6 +1,7 @@
 //! Makes events, and reads them as a reply.
 
 use llmload_core::clock::Arrival;
+use llmload_core::wire::api::Api;
 use llmload_core::wire::observed::Observed;
 use llmload_core::wire::reply::{Expected, Reply};
 
@@ -10,6 +11,7 @@ pub const DONE: &str = "data: [DONE]\n\n";
 pub const MAX_TOKENS: i64 = 100;
 
 pub const EXPECTED: Expected = Expected {
+    api: Api::Chunks,
     max_tokens: MAX_TOKENS,
     is_history: true,
     has_tokenizer: false,

@@ -17,6 +17,8 @@ pub struct Gateway {
     pub no_empty_assistant: bool,
     pub too_long_words: Option<String>,
     pub too_large: bool,
+    pub no_route: Option<String>,
+    pub ignore_images: bool,
     // Replies.
     pub buffer: Option<usize>,
     pub join: Option<usize>,
@@ -82,7 +84,8 @@ impl Gateway {
 }
 
 fn has_empty_assistant_message(body: &Value) -> bool {
-    let mut messages = body["messages"].as_array().into_iter().flatten();
+    let lists = [&body["messages"], &body["input"]];
+    let mut messages = lists.into_iter().filter_map(Value::as_array).flatten();
     messages.any(|message| {
         let is_empty = match &message["content"] {
             Value::String(text) => text.trim().is_empty(),

@@ -40,6 +40,7 @@ pub struct Wire {
     pub cut: Option<usize>,
     pub hang: Option<usize>,
     pub endless_line: bool,
+    pub lose_vector: bool,
 }
 
 impl Wire {

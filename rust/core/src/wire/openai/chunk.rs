@@ -1,13 +1,11 @@
 //! The fields that we need from one JSON chunk, as slices of its own bytes.
 
 use crate::wire::delta::Texts;
+use crate::wire::json::count_of;
 pub use crate::wire::openai::locate::Field;
 use crate::wire::openai::locate::{Places, locate};
 use crate::wire::shape::Shapes;
 use crate::wire::span::Span;
-
-/// No true count reaches a billion.
-pub(crate) const MAX_COUNT_DIGITS: usize = 9;
 
 pub struct Chunk<'a> {
     json: &'a [u8],
@@ -46,16 +44,7 @@ impl<'a> Chunk<'a> {
         if !self.has(field) {
             return None;
         }
-        let number = self.raw(field);
-        let digits = number.strip_suffix(b".0").unwrap_or(number);
-        if digits.is_empty() || digits.len() > MAX_COUNT_DIGITS {
-            return None;
-        }
-        digits.iter().try_fold(0, |sum, digit| {
-            digit
-                .is_ascii_digit()
-                .then(|| sum * 10 + i32::from(digit - b'0'))
-        })
+        count_of(self.raw(field))
     }
 
     pub fn id_count(&self, field: Field) -> i32 {

@@ -1,7 +1,7 @@
 //! Which strings of a choice the model generated: all in its delta, but for labels.
 
 use crate::wire::delta::{TextKind, TextPlace};
-use crate::wire::openai::node::{Members, Node};
+use crate::wire::node::{Members, Node};
 
 /// A field whose name ends so describes the text, or is no text at all.
 const LABEL_ENDINGS: [&str; 21] = [

@@ -5,8 +5,8 @@
 
 use serde::de::Error;
 
+use crate::wire::node::{Members, Node};
 use crate::wire::openai::generated::{names_reasoning, text_places};
-use crate::wire::openai::node::{Members, Node};
 use crate::wire::shape::Layout;
 
 #[derive(Clone, Copy, Debug, PartialEq)]

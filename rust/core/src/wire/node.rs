@@ -7,6 +7,7 @@ use serde::Deserialize;
 use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
+use crate::wire::json::count_of;
 use crate::wire::span::Span;
 
 #[derive(Clone, Copy, Deserialize)]
@@ -62,6 +63,16 @@ impl<'a> Members<'a> {
     pub fn get(&self, name: &str) -> Option<Node<'a>> {
         self.iter()
             .find_map(|(key, node)| (key == name).then_some(node))
+    }
+
+    /// A member that is a string and not empty, without its quotes and still escaped.
+    pub fn text(&self, name: &str) -> Option<&'a str> {
+        let inner = self.get(name)?.raw().strip_prefix('"')?.strip_suffix('"')?;
+        Some(inner).filter(|text| !text.is_empty())
+    }
+
+    pub fn count(&self, name: &str) -> Option<i32> {
+        count_of(self.get(name)?.raw().as_bytes())
     }
 
     /// The members of a member.

@@ -4,25 +4,18 @@
 use std::ops::Range;
 
 use crate::wire::delta::{Delta, TextPlace, Texts};
-use crate::wire::json::{are_equal, numbers_end, string_end};
-use crate::wire::openai::chunk::{Chunk, Field, MAX_COUNT_DIGITS};
+use crate::wire::json::{MAX_COUNT_DIGITS, are_equal, numbers_end, string_end};
 use crate::wire::span::Span;
 
 #[derive(Clone, Copy)]
-enum Varying {
+pub enum Varying {
     Text,
     Padding,
     OutputTokens,
-    TotalTokens,
+    /// A number above 0 that we have no use for.
+    Counter,
     TokenIds,
 }
-
-const VARYING_FIELDS: [(Field, Varying); 4] = [
-    (Field::Padding, Varying::Padding),
-    (Field::CompletionTokens, Varying::OutputTokens),
-    (Field::TotalTokens, Varying::TotalTokens),
-    (Field::TokenIds, Varying::TokenIds),
-];
 
 /// A chunk that has been read, with holes where the next may differ.
 pub struct Pattern {
@@ -33,17 +26,17 @@ pub struct Pattern {
 }
 
 impl Pattern {
-    /// `None` for a chunk whose meaning could change with the values in its holes.
-    pub fn of(chunk: &Chunk) -> Option<Self> {
-        let Texts { json, places } = chunk.texts();
+    /// Of a chunk with one text. `varying` says where else the next may differ; an empty span is
+    /// passed over.
+    pub fn new(texts: Texts, varying: impl IntoIterator<Item = (Span, Varying)>) -> Option<Self> {
+        let Texts { json, places } = texts;
         let text: [TextPlace; 1] = places.try_into().ok()?;
-        let is_one_line = memchr::memchr2(b'\n', b'\r', json).is_none();
-        if !is_one_line || chunk.count(Field::ReasoningTokens) > Some(0) {
+        if memchr::memchr2(b'\n', b'\r', json).is_some() {
             return None;
         }
-        let present = VARYING_FIELDS.iter().filter(|(field, _)| chunk.has(*field));
+        let present = varying.into_iter().filter(|(span, _)| !span.is_empty());
         let mut holes: Vec<_> = present
-            .map(|&(field, varying)| (chunk.span(field).range(), varying))
+            .map(|(span, varying)| (span.range(), varying))
             .chain([(text[0].span.range(), Varying::Text)])
             .collect();
         holes.sort_unstable_by_key(|(place, _)| place.start);
@@ -82,7 +75,7 @@ impl Pattern {
                     (count, at) = positive_count(json, start)?;
                     output_tokens = Some(count);
                 }
-                Varying::TotalTokens => at = positive_count(json, start)?.1,
+                Varying::Counter => at = positive_count(json, start)?.1,
                 Varying::TokenIds => {
                     at = numbers_end(json, start)?;
                     let commas = json[start..at].iter().filter(|&&byte| byte == b',');
@@ -97,11 +90,7 @@ impl Pattern {
             },
             output_tokens,
             listed_tokens,
-            response_id: None,
-            finish_reason: None,
-            reasoning_tokens: None,
-            prompt_tokens: None,
-            cached_tokens: None,
+            ..Delta::default()
         })
     }
 }
