@@ -9,7 +9,7 @@ import click
 import llmload
 from llmload.base import limits
 
-from benches import durability, exactness, growth, peers, scale, server_time, users
+from benches import apis, durability, exactness, growth, peers, scale, server_time, users
 from benches.harness import CLIENT_CORE, SERVER_CORE
 from benches.options import Options
 
@@ -17,6 +17,9 @@ _BESIDE_PEERS = (peers.requests, peers.prompts, peers.paced, peers.unpaced, peer
 #: These print the median of their rounds.
 _NOISY: tuple[Callable[[Options], None], ...] = (
     *_BESIDE_PEERS,
+    apis.apis,
+    apis.embeddings,
+    apis.images,
     growth.tenfold,
     growth.workers,
     exactness.timing,

@@ -4,7 +4,8 @@ Of llmload's results they use only what says which cell it is: its place, the ed
 and the server's ids of a prefill's replies.
 """
 
-from dataclasses import dataclass, field
+import math
+from dataclasses import dataclass, field, replace
 from statistics import mean, median
 
 from trial.draw import Draw
@@ -35,6 +36,8 @@ class Answers:
     bounds: dict[str, tuple[float, float]] = field(default_factory=dict)
     #: How the load that the server got differs from the one that was meant.
     wrong_load: str | None = None
+    #: What the engines did for each model of a mix.
+    tok_s_by_model: dict[str, float] = field(default_factory=dict)
 
 
 def prefill_answers(draw: Draw, truth: Truth, reply_ids: list[str]) -> Answers:
@@ -83,6 +86,32 @@ def open_loop_answers(draw: Draw, truth: Truth, window: Span) -> Answers:
     sending_share = draw.settings["duration"] * 1e9 / (window[1] - window[0])
     noise_free = {TOTAL: offered * sending_share, STEADY: offered}
     return Answers(truth.generated_tok_s([window]), noise_free)
+
+
+def embedding_answers(truth: Truth, window: Span) -> Answers:
+    ended = truth.ended_in(window)
+    length_s = (window[1] - window[0]) / 1e9
+    really = sum(one.prompt_tokens for one in ended) / length_s
+    noise_free = really * truth.noise_in(window)
+    bounds = {"input_rate": _around(sum(one.inputs for one in ended) / length_s)}
+    return Answers(really, {TOTAL: noise_free, STEADY: noise_free}, bounds)
+
+
+def with_inputs_checked(right: Answers, draw: Draw, truth: Truth, window: Span) -> Answers:
+    """For a load with images, or with a mix of models."""
+    received = truth.received_in(window)
+    if images := draw.settings.get("images"):
+        # The simulator has a token for each square of 32 pixels.
+        width, height = (
+            math.ceil(int(side) / 32) for side in draw.settings["image_size"].split("x")
+        )
+        if "no-usage" not in draw.always:
+            right.bounds["image_tokens"] = _around(images * width * height)
+        if any(one.images != images for one in received):
+            right = replace(right, wrong_load="some prompts lacked their images")
+    if draw.settings.get("mix") and draw.command != "embed":
+        right = replace(right, tok_s_by_model=truth.tok_s_by_model(window))
+    return right
 
 
 def population_answers(draw: Draw, truth: Truth, window: Span) -> Answers:

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-Command = Literal["sweep", "closed", "open", "search", "users", "inject"]
+Command = Literal["sweep", "closed", "open", "search", "users", "inject", "embed"]
 #: Stand for values that exist only once the draw runs.
 TOKENIZER = "TOKENIZER.json"
 EACH_REPLICA = "EACH_REPLICA"

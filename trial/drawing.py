@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from random import Random
 
 from trial.draw import Command, Draw
-from trial.habits import BLINDING, FAULTS, LEGAL, Habit
+from trial.habits import APIS, BLINDING, FAULTS, LEGAL, Habit
 
 #: Of every nine draws, five have a fault.
 _CYCLE = 9
@@ -16,7 +16,9 @@ _WEIGHTS: dict[Command, int] = {
     "search": 1,
     "users": 3,
     "inject": 2,
+    "embed": 2,
 }
+_OTHER_API_SHARE = 0.35
 _BLINDED_SHARE = 0.45
 _SECOND_FAULT_SHARE = 0.2
 _MOST_OTHER_HABITS = 3
@@ -58,6 +60,8 @@ def _company_of(leading: Habit, command: Command, random: Random) -> list[Habit]
 
     if leading in FAULTS and random.random() < _SECOND_FAULT_SHARE:
         add_one(FAULTS)
+    if random.random() < _OTHER_API_SHARE:
+        add_one(APIS)
     if random.random() < _BLINDED_SHARE:
         add_one(BLINDING)
     for _ in range(random.randint(0, _MOST_OTHER_HABITS)):
@@ -166,6 +170,19 @@ def _set_inject(draw: Draw, random: Random) -> None:
     }
 
 
+def _set_embed(draw: Draw, random: Random) -> None:
+    draw.flags["dimensions"] = random.choice([384, 1024])
+    # A step then lasts about as long as one of decode, so that noise drifts alike.
+    draw.flags["batch-tokens"] = round(draw.flags["prefill-tok-s"] * _PREFILL_STEP_S)
+    draw.settings = {
+        "endpoint": "embeddings",
+        "concurrency": random.choice([1, 2, 4] if draw.short else [1, 2, 4, 8]),
+        "batch_size": random.choice([4, 8, 16]),
+        "prompt_tokens": random.choice([128, 256, "100-400"]),
+        "duration": max(3, _duration_s(draw, random)),
+    }
+
+
 _SET_COMMAND = {
     "sweep": _set_sweep,
     "closed": _set_closed,
@@ -173,4 +190,5 @@ _SET_COMMAND = {
     "search": _set_search,
     "users": _set_users,
     "inject": _set_inject,
+    "embed": _set_embed,
 }

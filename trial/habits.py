@@ -9,6 +9,9 @@ from trial.draw import EACH_REPLICA, TOKENIZER, Command, Draw
 
 _Change = Callable[[Draw, Random], None]
 _SWEEP: tuple[Command, ...] = ("sweep",)
+_ANY: tuple[Command, ...] = get_args(Command)
+_GENERATING = tuple(command for command in _ANY if command != "embed")
+_BARE_LOADS: tuple[Command, ...] = ("closed", "open", "search")
 #: Room for a sweep's own contexts with their longest replies, and a context far past it.
 _LIMIT = 8192
 _TOO_LONG = 2 * _LIMIT
@@ -25,7 +28,7 @@ class Habit:
 
 
 def _habit(
-    name: str, *changes: _Change, settles: str = "", only: tuple[Command, ...] = get_args(Command)
+    name: str, *changes: _Change, settles: str = "", only: tuple[Command, ...] = _GENERATING
 ) -> Habit:
     """With no changes, it is the simulator's fault of that name."""
     return Habit(name, changes or (_always(name),), frozenset([name, *settles.split()]), only)
@@ -96,6 +99,7 @@ def _replicas(*balances: str) -> tuple[_Change, ...]:
 _FALLING = (_speculate, _flag("acceptance-halves-at", 4, 8, 16))
 _FINAL_USAGE = _always("final-usage")
 _HIDDEN = _in_a_sweep(_always("hidden-reasoning", 30, 150, 400), _always("hidden-reasoning", 6, 12))
+_IMAGES = (_setting("images", 1, 3), _setting("image_size", "64x64", "320x240"))
 _NO_LIMIT = (_ask_too_much, _always("no-limit"))
 _OTHER_WORDS = ("input token count exceeds the maximum", "Your request cannot be processed (E41)")
 
@@ -107,17 +111,41 @@ BLINDING = (
         _always("no-usage"),
         _setting("tokenizer", TOKENIZER),
         settles="count tokenizer",
+        only=_ANY,
     ),
-    _habit("metrics-500", _always("metrics-status", 500), settles="metrics"),
+    _habit("metrics-500", _always("metrics-status", 500), settles="metrics", only=_ANY),
     _habit("metrics-404", _always("metrics-status", 404), settles="metrics"),
-    _habit("generic", settles="metrics limit"),
+    _habit("generic", settles="metrics limit", only=_ANY),
     _habit("plain-gateway", _always("generic"), _FINAL_USAGE, settles="count metrics limit"),
+)
+
+#: These have no running count either. A habit that needs one settles the API too.
+APIS = (
+    _habit("responses", _setting("endpoint", "responses"), settles="api"),
+    _habit("messages", _setting("endpoint", "messages"), settles="api"),
 )
 
 LEGAL = (
     *BLINDING,
-    _habit("chunk-usage", settles="count"),
-    _habit("stream-interval", _always("stream-interval", 4, 10, 16), settles="count chunks"),
+    *APIS,
+    _habit(
+        "messages-ended-by-the-model",
+        _setting("endpoint", "messages"),
+        _in_a_sweep(_always("natural-stop", 150, 300), _always("natural-stop", 12)),
+        settles="api natural-stop length tokenizer engines",
+        only=("sweep", "closed"),
+    ),
+    _habit("images", *_IMAGES, settles="pictures", only=_BARE_LOADS),
+    _habit(
+        "mix",
+        _always("lora", "tuned"),
+        _setting("mix", ["simulated-model=1", "tuned=1"], ["simulated-model=1", "tuned=4"]),
+        settles="model",
+        only=(*_BARE_LOADS, "users", "embed"),
+    ),
+    _habit("base64", _setting("extra_body", '{"encoding_format": "base64"}'), only=("embed",)),
+    _habit("chunk-usage", settles="count api"),
+    _habit("stream-interval", _always("stream-interval", 4, 10, 16), settles="count chunks api"),
     _habit(
         "stream-interval-uncounted",
         _always("stream-interval", 2, 4, 10),
@@ -125,7 +153,7 @@ LEGAL = (
         settles="count chunks",
     ),
     _habit("speculation", _speculate, settles="drafts"),
-    _habit("falling-acceptance", *_FALLING, settles="count drafts"),
+    _habit("falling-acceptance", *_FALLING, settles="count drafts api"),
     _habit("reasoning-details", _always("reasoning-details", 10, 10**6), settles="thinking"),
     _habit(
         "no-empty-assistant",
@@ -135,7 +163,7 @@ LEGAL = (
         settles="thinking",
         only=("closed", "users"),
     ),
-    _habit("no-tokenize"),
+    _habit("no-tokenize", only=_ANY),
     _habit("generic-owner"),
     _habit("no-finish-reason"),
     _habit("usage-in-choice"),
@@ -190,7 +218,7 @@ FAULTS = (
         settles="thinking count chunks",
     ),
     _habit("hidden-reasoning-told", _HIDDEN, _always("reasoning-tokens"), settles="thinking"),
-    _habit("pauses", _always("pauses", 100, 300)),
+    _habit("pauses", _always("pauses", 100, 300), only=_ANY),
     _habit("freeze", _freeze),
     _habit(
         "climb",
@@ -214,7 +242,15 @@ FAULTS = (
     ),
     _habit("looping", _always("looping"), _speculate, settles="drafts"),
     _habit("buffer", _always("buffer", 20, 50), settles="chunks"),
-    _habit("drop", _at_times("drop=500"), settles="strikes"),
+    _habit("drop", _at_times("drop=500"), settles="strikes", only=_ANY),
+    _habit("lose-vector", _at_times("lose-vector"), settles="strikes", only=("embed",)),
+    _habit(
+        "ignore-images",
+        *_IMAGES,
+        _always("ignore-images"),
+        settles="pictures tokenizer",
+        only=_BARE_LOADS,
+    ),
     _habit("silent", _at_times("silent=10"), settles="strikes"),
     _habit("stream-error", _at_times("stream-error=5"), settles="strikes"),
     _habit("foreign", _always("foreign", 1, 3), settles="engines"),

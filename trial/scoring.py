@@ -109,11 +109,15 @@ def _answers(draw: Draw, truth: Truth, cell: Cell, run: llmload.Run) -> Answers 
     window = (cell.window_start_ns, cell.window_end_ns)
     if cell.phase == "decode":
         return answers.decode_answers(draw, truth, window, cell.context or 0, cell.concurrency or 1)
-    if draw.command == "users":
-        return answers.population_answers(draw, truth, window)
-    if draw.command == "open":
-        return answers.open_loop_answers(draw, truth, window)
-    return answers.closed_loop_answers(draw, truth, window, cell.concurrency or 1)
+    if draw.command == "embed":
+        right = answers.embedding_answers(truth, window)
+    elif draw.command == "users":
+        right = answers.population_answers(draw, truth, window)
+    elif draw.command == "open":
+        right = answers.open_loop_answers(draw, truth, window)
+    else:
+        right = answers.closed_loop_answers(draw, truth, window, cell.concurrency or 1)
+    return answers.with_inputs_checked(right, draw, truth, window)
 
 
 def score_figures(score: CellScore, cell: Cell, right: Answers | None) -> None:
@@ -126,8 +130,13 @@ def score_figures(score: CellScore, cell: Cell, right: Answers | None) -> None:
     if abs(score.error) > TOLERANCE:
         score.wrong = f"valid at {tok_s:,.1f} tok/s for {really:,.1f} ({score.error:+.1%})"
     for column, (low, high) in right.bounds.items():
-        if not low <= (value := getattr(cell, column)) <= high:
+        if not low <= (value := getattr(cell, column) or 0) <= high:
             score.wrong = f"valid with {column} {value:,.1f}, not {low:,.1f} to {high:,.1f}"
+    ours = {own.model: own.total_tok_s or 0 for own in cell.models or []}
+    for model, own_really in right.tok_s_by_model.items():
+        # A reply across the warm-up's end is a larger part of one model's tokens than of all.
+        if abs(ours.get(model, 0) - own_really) > TOLERANCE * really:
+            score.wrong = f"valid with {model} at {ours.get(model, 0):,.1f} for {own_really:,.1f}"
     if right.wrong_load:
         score.wrong = f"valid, though {right.wrong_load}"
     rates = {

@@ -1,6 +1,7 @@
 """The simulator's truth log, and the rates that follow from it. It imports nothing of llmload."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from statistics import median
@@ -45,6 +46,9 @@ class Request(Struct, tag_field="kind", tag="request"):
     prompt_tokens: int
     cached_tokens: int
     output_tokens: int
+    model: str = ""
+    images: int = 0
+    inputs: int = 0
 
 
 def _length_ns(spans: Iterable[Span]) -> int:
@@ -117,6 +121,27 @@ class Truth:
             busy_share = sum(share * step.took_ns for step, share in own) / _length_ns(spans)
             total += tokens / needed_ns * 1e9 * busy_share if needed_ns else 0
         return total
+
+    def ended_in(self, span: Span) -> list[Request]:
+        """Those whose last token was generated in it."""
+        ends = ((number, last_ns) for number, (_, last_ns) in self._decoding.items())
+        ended = [number for number, last_ns in ends if span[0] < last_ns <= span[1]]
+        return [self._requests[number] for number in ended if number in self._requests]
+
+    def tok_s_by_model(self, span: Span) -> dict[str, float]:
+        by_model: dict[str, float] = defaultdict(float)
+        for step in self._steps:
+            for number, tokens in zip(step.requests, step.tokens, strict=True):
+                if number in self._requests:
+                    share = step.share_within([span]) / _length_ns([span]) * 1e9
+                    by_model[self._requests[number].model] += tokens * share
+        return by_model
+
+    def noise_in(self, span: Span) -> float:
+        """The time that its steps took, over the time that they were set to take."""
+        shares = [(step, step.share_within([span])) for step in self._steps]
+        took_ns = sum(share * step.took_ns for step, share in shares)
+        return took_ns / sum(share * _as_set_ns(step) for step, share in shares)
 
     def received_in(self, span: Span) -> list[Request]:
         """In the order of their arrival."""

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs llama.cpp, vLLM for the CPU, Ollama, LiteLLM, sglang-router and a small model into $LLMLOAD_CACHE (about 9 GB).
+# Installs llama.cpp, vLLM for the CPU, Ollama, LiteLLM, sglang-router and three small models into $LLMLOAD_CACHE (about 10 GB).
 # Finished steps are skipped.
 set -euo pipefail
 here=$(cd "$(dirname "$0")" && pwd)
@@ -47,7 +47,16 @@ router() {
   tools/bin/uv pip install --quiet --python router/bin/python sglang-router==0.3.2
 }
 
-for step in tools weights llama vllm ollama litellm router; do
+# An embedding model and a vision model, for both engines.
+other_models() {
+  for name in sentence-transformers/all-MiniLM-L6-v2 HuggingFaceTB/SmolVLM-256M-Instruct; do
+    tools/bin/hf download $name --local-dir "models/${name#*/}" \
+      --include '*.json' --include '*.safetensors' --include '*.txt' --exclude 'onnx/*'
+    tools/bin/python "$here/to_gguf.py" "models/${name#*/}" "models/${name#*/}.gguf"
+  done
+}
+
+for step in tools weights llama other_models vllm ollama litellm router; do
   if [ ! -e ".$step.done" ]; then
     $step
     touch ".$step.done"

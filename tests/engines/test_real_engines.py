@@ -18,7 +18,7 @@ from support import (
     stored_bytes,
     sweep,
 )
-from support.engines import CACHE, KEY, llama_cpp, serving
+from support.engines import CACHE, KEY, llama_cpp, vllm
 
 # The first test of an engine also waits for it to start.
 pytestmark = [pytest.mark.engines, pytest.mark.timeout(1500)]
@@ -109,6 +109,23 @@ def check_injection(url):
     check_analyse_agrees(result)
 
 
+def check_other_api(url, endpoint):
+    """A small limit keeps short the probe that shows how the server counts."""
+    api = {"endpoint": endpoint, "context_limit": 320}
+    result = sweep(url, contexts=128, concurrency=2, duration=3, **api)
+    cell = only(result, "decode")
+    assert cell["status"] in MEASURED
+    assert not codes(cell) & {"request_errors", "prompt_size", "count_mismatch"}
+    assert only(result, "prefill")["prompt_tokens"] == 128
+    check_analyse_agrees(result)
+
+    first, second = requests(run(url, prompt_tokens=160, turn_tokens=8, turns=2, requests=2, **api))
+    assert (first["prompt_tokens"], first["counted_by"]) == (160, "total")
+    assert first["output_tokens"] == 10 or endpoint == "messages"
+    assert second["prompt_tokens"] > 160 + 8
+    assert second["cached_tokens"] >= 128
+
+
 class TestLlamaCpp:
     @pytest.fixture(scope="class")
     @classmethod
@@ -141,6 +158,10 @@ class TestLlamaCpp:
     def test_a_search(self, url):
         check_search(url)
 
+    @pytest.mark.parametrize("endpoint", ["responses", "messages"])
+    def test_the_other_apis(self, url, endpoint):
+        check_other_api(url, endpoint)
+
     def test_users(self, url):
         check_users(url)
 
@@ -171,22 +192,11 @@ class TestVllm:
     @classmethod
     def url(cls, tmp_path_factory):
         bytes_per_token = 46_080
-        command = [CACHE / "vllm" / "bin" / "python", "-P"]
-        command += ["-m", "vllm.entrypoints.launchers.api_server.entry"]
-        command += ["--model", CACHE / "models" / "SmolLM2-135M-Instruct", "--dtype", "float32"]
-        command += ["--enforce-eager", "--max-model-len", 2048, "--max-num-seqs", 16]
-        command += ["--kv-cache-memory-bytes", KV_TOKENS * bytes_per_token]
-        command += ["--enable-prompt-tokens-details", "--reasoning-parser", "qwen3"]
-        command += ["--api-key", KEY]
-        environment = {
-            "LD_PRELOAD": str(CACHE / "vllm" / "lib" / "libiomp5.so"),
-            "VLLM_CPU_OMP_THREADS_BIND": "nobind",
-            "OMP_NUM_THREADS": "2",
-            "VLLM_NO_USAGE_STATS": "1",
-            "VLLM_HOST_IP": "127.0.0.1",
-            "GLOO_SOCKET_IFNAME": "lo",
-        }
-        with serving(command, tmp_path_factory.mktemp("vllm") / "log", environment) as url:
+        flags = ["--max-model-len", 2048, "--max-num-seqs", 16]
+        flags += ["--kv-cache-memory-bytes", KV_TOKENS * bytes_per_token]
+        flags += ["--enable-prompt-tokens-details", "--reasoning-parser", "qwen3"]
+        model = CACHE / "models" / "SmolLM2-135M-Instruct"
+        with vllm(tmp_path_factory.mktemp("vllm") / "log", model, *flags) as url:
             yield url
 
     def test_a_plain_sweep(self, url):
@@ -214,6 +224,10 @@ class TestVllm:
 
     def test_a_search(self, url):
         check_search(url)
+
+    @pytest.mark.parametrize("endpoint", ["responses", "messages"])
+    def test_the_other_apis(self, url, endpoint):
+        check_other_api(url, endpoint)
 
     def test_users(self, url):
         check_users(url)

@@ -13,6 +13,7 @@ from support.servers import discovered
 
 CACHE = Path(os.environ.get("LLMLOAD_CACHE", Path.home() / ".cache" / "llmload-engines"))
 GGUF = CACHE / "models" / "smol-q8_0.gguf"
+LLAMA_SERVER = CACHE / "llama" / "bin" / "llama-server"
 KEY = "sk-engine-test-key"
 _START_S = 600
 
@@ -43,14 +44,14 @@ def background(command, log, is_ready, environment=None):
 
 
 @contextmanager
-def serving(command, log, environment=None, is_ready=lambda server: server.engine.facts.version):
+def serving(command, log, environment=None, is_ready=lambda server: server.engine.facts.version, model=None):
     """Gives the URL of a server that takes `--host` and `--port`."""
     port = free_port()
     url = f"http://127.0.0.1:{port}"
 
     def answers():
         try:
-            return accepts(port) and is_ready(discovered(url, api_key=KEY))
+            return accepts(port) and is_ready(discovered(url, api_key=KEY, model=model))
         except llmload.LlmloadError:
             return False
 
@@ -58,6 +59,20 @@ def serving(command, log, environment=None, is_ready=lambda server: server.engin
         yield url
 
 
-def llama_cpp(log, *flags, threads=2):
-    server = CACHE / "llama" / "bin" / "llama-server"
-    return serving([server, "-m", GGUF, "-t", threads, "--metrics", *flags], log)
+def llama_cpp(log, *flags, threads=2, model=GGUF):
+    return serving([LLAMA_SERVER, "-m", model, "-t", threads, "--metrics", *flags], log)
+
+
+def vllm(log, model, *flags):
+    command = [CACHE / "vllm" / "bin" / "python", "-P"]
+    command += ["-m", "vllm.entrypoints.launchers.api_server.entry", "--model", model]
+    command += ["--dtype", "float32", "--enforce-eager", "--api-key", KEY]
+    environment = {
+        "LD_PRELOAD": str(CACHE / "vllm" / "lib" / "libiomp5.so"),
+        "VLLM_CPU_OMP_THREADS_BIND": "nobind",
+        "OMP_NUM_THREADS": "2",
+        "VLLM_NO_USAGE_STATS": "1",
+        "VLLM_HOST_IP": "127.0.0.1",
+        "GLOO_SOCKET_IFNAME": "lo",
+    }
+    return serving([*command, *flags], log, environment)

@@ -44,6 +44,6 @@ def shared(name):
     return _SHARED / name
 
 
-def jsonl(*rows):
-    Path("rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
-    return "rows.jsonl"
+def jsonl(*rows, name="rows.jsonl"):
+    Path(name).write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return name

@@ -5,11 +5,13 @@
 //! stream that is at least TTFT_MS old. With STEP_MS 0 it writes as fast as the client reads.
 //! `GET /truth` says what it has sent since it was last asked. Several may share one port.
 
+mod chunked;
 mod connection;
 mod reply;
 mod request;
 mod server;
 mod truth;
+mod typed;
 
 use std::io;
 use std::time::Duration;

@@ -1,6 +1,8 @@
 //! The bytes of each reply. A stream's events have the fields and the size of vLLM's.
 
-use crate::request::Completion;
+use crate::chunked::chunk;
+use crate::request::{Api, Completion};
+use crate::typed;
 
 const MODEL: &str = "minimal";
 const CONTEXT_LIMIT: u64 = 1 << 20;
@@ -35,13 +37,14 @@ pub struct Stream {
     asked: Completion,
     /// Each event's text up to its choices.
     opening: String,
+    id: String,
     sent: u64,
 }
 
 impl Stream {
     pub fn start(out: &mut Vec<u8>, id: u64, asked: Completion) -> Self {
         out.extend_from_slice(STREAM_HEAD.as_bytes());
-        let object = if asked.is_chat {
+        let object = if asked.api == Api::Chat {
             "chat.completion.chunk"
         } else {
             "text_completion"
@@ -52,6 +55,7 @@ impl Stream {
         Self {
             asked,
             opening,
+            id: format!("msg_{id:016}"),
             sent: 0,
         }
     }
@@ -73,11 +77,16 @@ impl Stream {
         } else {
             1
         };
+        match self.asked.api {
+            Api::Responses if !self.has_begun() => typed::open_response(out, &self.id),
+            Api::Messages if !self.has_begun() => typed::open_message(out, &self.id, &self.asked),
+            _ => {}
+        }
         let start = out.len();
         self.token(out);
         let first_event = start..out.len();
         for _ in 1..tokens {
-            if self.asked.running_usage {
+            if self.asked.running_usage || self.asked.api == Api::Responses {
                 self.token(out);
             } else {
                 out.extend_from_within(first_event.clone());
@@ -85,8 +94,14 @@ impl Stream {
             }
         }
         if self.has_ended() {
-            self.event(out, ["", ""], true);
-            chunk(out, &["data: [DONE]\n\n"]);
+            match self.asked.api {
+                Api::Responses => typed::close_response(out, &self.id, &self.asked),
+                Api::Messages => typed::close_message(out, &self.asked),
+                Api::Chat | Api::Completions => {
+                    self.event(out, ["", ""], true);
+                    chunk(out, &["data: [DONE]\n\n"]);
+                }
+            }
             chunk(out, &[]);
         }
         tokens
@@ -94,10 +109,11 @@ impl Stream {
 
     fn token(&mut self, out: &mut Vec<u8>) {
         self.sent += 1;
-        let token = if self.asked.is_chat {
-            CHAT_TOKEN
-        } else {
-            TEXT_TOKEN
+        let token = match self.asked.api {
+            Api::Chat => CHAT_TOKEN,
+            Api::Completions => TEXT_TOKEN,
+            Api::Responses => return typed::response_token(out, &self.id, self.sent),
+            Api::Messages => return typed::message_token(out),
         };
         let finish_reason = if self.has_ended() {
             r#""length"}"#
@@ -126,22 +142,4 @@ impl Stream {
         ];
         chunk(out, &parts);
     }
-}
-
-/// One chunk of an HTTP body. An empty one ends the body.
-fn chunk(out: &mut Vec<u8>, parts: &[&str]) {
-    push_hex(out, parts.iter().map(|part| part.len()).sum());
-    out.extend_from_slice(b"\r\n");
-    for part in parts {
-        out.extend_from_slice(part.as_bytes());
-    }
-    out.extend_from_slice(b"\r\n");
-}
-
-/// `write!` would be most of an unpaced token's cost.
-fn push_hex(out: &mut Vec<u8>, value: usize) {
-    if value >= 16 {
-        push_hex(out, value / 16);
-    }
-    out.push(b"0123456789abcdef"[value % 16]);
 }

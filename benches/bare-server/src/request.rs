@@ -16,8 +16,16 @@ pub enum Request {
     Unknown,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Api {
+    Chat,
+    Completions,
+    Responses,
+    Messages,
+}
+
 pub struct Completion {
-    pub is_chat: bool,
+    pub api: Api,
     pub is_streamed: bool,
     /// Whether every event is to carry the counts so far.
     pub running_usage: bool,
@@ -43,13 +51,17 @@ pub fn parse(bytes: &[u8]) -> io::Result<Option<Request>> {
         Some(("GET", "/truth")) => Request::Truth,
         Some(("GET", "/health")) => Request::Health,
         Some(("GET", "/v1/models")) => Request::Models,
-        Some(("POST", "/v1/chat/completions")) => Request::Completion(completion(body, true)),
-        Some(("POST", "/v1/completions")) => Request::Completion(completion(body, false)),
+        Some(("POST", "/v1/chat/completions")) => Request::Completion(completion(body, Api::Chat)),
+        Some(("POST", "/v1/completions")) => {
+            Request::Completion(completion(body, Api::Completions))
+        }
+        Some(("POST", "/v1/responses")) => Request::Completion(completion(body, Api::Responses)),
+        Some(("POST", "/v1/messages")) => Request::Completion(completion(body, Api::Messages)),
         _ => Request::Unknown,
     }))
 }
 
-fn completion(body: &[u8], is_chat: bool) -> Completion {
+fn completion(body: &[u8], api: Api) -> Completion {
     let is_set = |key| value_of(body, key).is_some_and(|value| value.starts_with(b"true"));
     let count = |key| {
         value_of(body, key)
@@ -57,12 +69,13 @@ fn completion(body: &[u8], is_chat: bool) -> Completion {
             .filter(|&count| count > 0)
     };
     Completion {
-        is_chat,
+        api,
         is_streamed: is_set(r#""stream""#),
         running_usage: is_set(r#""continuous_usage_stats""#),
         prompt_tokens: 1 + memchr_iter(b' ', body).count() as u64,
         reply_tokens: count(r#""max_completion_tokens""#)
             .or_else(|| count(r#""max_tokens""#))
+            .or_else(|| count(r#""max_output_tokens""#))
             .unwrap_or(DEFAULT_REPLY_TOKENS),
     }
 }

@@ -47,6 +47,8 @@ class ShortReplies(Struct):
     got: int = 0
     #: Those that the server says ended at a limit, though it was under the one asked for.
     at_a_limit: int = 0
+    #: Those whose end the server put down to the model.
+    by_the_model: int = 0
     #: Those that only our tokenizer counted, and for whose end the server gave no reason.
     unexplained: int = 0
     #: The longest of them, and how many were just that long.

@@ -158,6 +158,7 @@ def _add_short_replies(known: ShortReplies, batch: Batch, among: Mask) -> None:
     known.tokens += int(got[short].sum())
     known.asked_tokens += int(asked[short].sum())
     known.at_a_limit += int((is_short & at_the_limit).sum())
+    known.by_the_model += int((is_short & batch.has("finish_reason") & ~at_the_limit).sum())
     known.unexplained += int((is_short & is_ours & ~batch.has("finish_reason")).sum())
     known.asked = int(asked[short[0]])
     known.got = int(got[short[0]])

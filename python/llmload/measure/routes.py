@@ -4,6 +4,7 @@ from llmload.base.errors import LlmloadError, ServerUnreachable
 from llmload.measure.probe import Probe
 from llmload.model.endpoints import ENDPOINTS, Endpoint
 from llmload.net.client import Client
+from llmload.protocols.errors import cannot_generate
 
 #: llama.cpp answers 501 at a route that it was not started for.
 _NO_ROUTE = (404, 405, 501)
@@ -21,9 +22,11 @@ def _has_route(client: Client, endpoint: Endpoint, model: str) -> bool:
 
 def missing_route(client: Client, probe: Probe, asked: Endpoint, model: str) -> LlmloadError | None:
     """None unless the server has other routes, and not this one."""
-    if probe.error_kind not in [f"http_{status}" for status in _NO_ROUTE]:
+    only_embeds = cannot_generate(probe.error or "")
+    if not (only_embeds or probe.error_kind in [f"http_{status}" for status in _NO_ROUTE]):
         return None
-    present = [one for one in ENDPOINTS.values() if _has_route(client, one, model)]
+    possible = [one for one in ENDPOINTS.values() if not (only_embeds and one.generates)]
+    present = [one for one in possible if _has_route(client, one, model)]
     if asked in present or not present:
         return None
     base = client.address.api

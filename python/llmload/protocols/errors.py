@@ -38,6 +38,11 @@ def is_refusal(kind: str | None) -> bool:
     return kind.startswith(("http_4", "http_5")) or kind in ("stream", "cut_short")
 
 
+def cannot_generate(error: str) -> bool:
+    """llama.cpp keeps its routes of text for an embedding model, and fails so at them."""
+    return "does not logits computation" in error
+
+
 def is_too_long(error: str) -> bool:
     """By its words, for where no probe has asked the server."""
     return _TOO_LONG.search(error) is not None

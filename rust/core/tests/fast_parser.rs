@@ -1,6 +1,7 @@
 //! The fast parser gives the answers of a full JSON parser, on valid chunks and on damaged ones.
 
 use llmload_core::clock::Arrival;
+use llmload_core::wire::api::Api;
 use llmload_core::wire::delta::TextKind;
 use llmload_core::wire::observed::Observed;
 use llmload_core::wire::openai::chunk::{Chunk, ChunkParser, Field};
@@ -133,6 +134,70 @@ fn error(Values { text, count, .. }: &Values) -> Value {
     json!({"error": {"message": text, "code": count}})
 }
 
+/// An event of text in the Responses or Messages API.
+#[derive(Clone, Copy, Debug)]
+struct TypedShape {
+    api: Api,
+    write: fn(&Values) -> Value,
+    /// Where its text lies.
+    text: &'static str,
+    is_answer: bool,
+}
+
+const TYPED_SHAPES: [TypedShape; 5] = [
+    TypedShape {
+        api: Api::Responses,
+        write: |values| response_delta("output_text", values),
+        text: "/delta",
+        is_answer: true,
+    },
+    TypedShape {
+        api: Api::Responses,
+        write: |values| response_delta("reasoning_summary_text", values),
+        text: "/delta",
+        is_answer: false,
+    },
+    TypedShape {
+        api: Api::Messages,
+        write: |values| block_delta(json!({"type": "text_delta", "text": values.text})),
+        text: "/delta/text",
+        is_answer: true,
+    },
+    TypedShape {
+        api: Api::Messages,
+        write: |values| block_delta(json!({"type": "thinking_delta", "thinking": values.text})),
+        text: "/delta/thinking",
+        is_answer: false,
+    },
+    TypedShape {
+        api: Api::Messages,
+        write: |values| {
+            block_delta(json!({"type": "input_json_delta", "partial_json": values.text}))
+        },
+        text: "/delta/partial_json",
+        is_answer: true,
+    },
+];
+
+fn response_delta(part: &str, Values { text, count, .. }: &Values) -> Value {
+    json!({
+        "type": format!("response.{part}.delta"),
+        "item_id": "msg_1",
+        "sequence_number": count,
+        "delta": text,
+        "obfuscation": format!("x{count}"),
+    })
+}
+
+fn block_delta(delta: Value) -> Value {
+    json!({"type": "content_block_delta", "index": 0, "delta": delta})
+}
+
+fn named(event: &Value) -> Vec<u8> {
+    let name = event["type"].as_str().unwrap();
+    format!("event: {name}\ndata: {event}\n\n").into_bytes()
+}
+
 /// The raw JSON of each field, and of each text.
 type Found = (Vec<Vec<u8>>, Vec<(TextKind, Vec<u8>)>);
 
@@ -197,7 +262,7 @@ fn damage(bytes: &mut Vec<u8>, place: Index, edit: Edit) {
 }
 
 /// A reply with each event in an HTTP chunk. Its long head makes one read of it a long one.
-fn observe(events: &[Vec<u8>], read_bytes: usize) -> Observed {
+fn observe(api: Api, events: &[Vec<u8>], read_bytes: usize) -> Observed {
     let padding = "a".repeat(LONG_READ);
     let head = format!("HTTP/1.1 200 OK\r\nx: {padding}\r\ntransfer-encoding: chunked\r\n\r\n");
     let mut body = Vec::new();
@@ -205,6 +270,7 @@ fn observe(events: &[Vec<u8>], read_bytes: usize) -> Observed {
         body.extend([format!("{:x}\r\n", event.len()).as_bytes(), event, b"\r\n"].concat());
     }
     let mut reply = Reply::new(Expected {
+        api,
         max_tokens: 1_000_000,
         has_tokenizer: true,
         ..Expected::default()
@@ -283,7 +349,51 @@ proptest! {
         for (event, place, edit) in edits {
             damage(event.get_mut(&mut events), place, edit);
         }
-        prop_assert_eq!(observe(&events, usize::MAX), observe(&events, SHORT_READ));
+        let in_one_read = observe(Api::Chunks, &events, usize::MAX);
+        prop_assert_eq!(in_one_read, observe(Api::Chunks, &events, SHORT_READ));
+    }
+
+    #[test]
+    fn typed_events_give_serde_s_texts(
+        shape in select(&TYPED_SHAPES[..]),
+        run in vec(values(), 2..8),
+        read_bytes in select(&[SHORT_READ, usize::MAX][..]),
+    ) {
+        let events: Vec<_> = run.iter().map(shape.write).collect();
+        let text_of = |event: &Value| event.pointer(shape.text).unwrap().as_str().unwrap().to_owned();
+        let theirs: Vec<_> = events.iter().map(text_of).filter(|text| !text.is_empty()).collect();
+        let mut seen = observe(shape.api, &Vec::from_iter(events.iter().map(named)), read_bytes);
+        prop_assert_eq!(seen.chunk_ns.len(), theirs.len());
+        prop_assert_eq!(seen.first_answer_ns.is_some(), shape.is_answer && !theirs.is_empty());
+        let mut ours = String::new();
+        let keep = |text: &str| {
+            text.clone_into(&mut ours);
+            Ok::<_, ()>(1)
+        };
+        seen.count_text(keep).unwrap();
+        prop_assert_eq!(ours, theirs.concat());
+    }
+
+    #[test]
+    fn damaged_typed_events_fare_as_in_a_full_parse(
+        shape in select(&TYPED_SHAPES[..]),
+        run in vec(values(), 3..6),
+        edits in vec((any::<Index>(), edit()), 1..3),
+    ) {
+        let mut events: Vec<_> = run.iter().map(shape.write).map(|event| named(&event)).collect();
+        for (place, edit) in edits {
+            damage(events.last_mut().unwrap(), place, edit);
+        }
+        let by_pattern = observe(shape.api, &events, usize::MAX);
+        prop_assert_eq!(&by_pattern, &observe(shape.api, &events, SHORT_READ));
+        // A new thread knows no shape, and is taught none that could fit if the rest have spaces.
+        let (_, earlier) = events.split_last_mut().unwrap();
+        for event in earlier {
+            let brace = event.iter().position(|&byte| byte == b'{').unwrap();
+            event.splice(brace + 1..brace + 1, *b"    ");
+        }
+        let in_full = std::thread::spawn(move || observe(shape.api, &events, SHORT_READ));
+        prop_assert_eq!(by_pattern, in_full.join().unwrap());
     }
 }
 

@@ -101,7 +101,7 @@ def early_stop(
             f"{evidence}, by the tokenizer. The server gave no count and no reason, so it may have "
             "made tokens that it did not stream. Use a gateway that passes stream_options on."
         )
-    if calibration and not calibration.forces_lengths and not short.at_a_limit:
+    if calibration and not calibration.forces_lengths and short.by_the_model == short.count:
         return _ended_by_the_model(short, left_streams_idle)
     if short.were_capped:
         return Failed(

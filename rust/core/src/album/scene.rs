@@ -11,7 +11,7 @@ const PATCHES_ACROSS: usize = 3;
 const COLOUR_LEVELS: f32 = 55.0;
 /// Detail of light and shade: its size in pixels, and its strength.
 const DETAILS: [(usize, f32); 4] = [(96, 30.0), (24, 18.0), (8, 12.0), (3, 8.0)];
-const GRAIN_LEVELS: f32 = 5.0;
+const GRAIN_LEVELS: f32 = 8.0;
 
 pub struct Scene {
     /// Red, green and blue, row after row.

@@ -49,6 +49,8 @@ pub struct VectorReader {
     place: Place,
     vector: Vector,
     has_a_non_number: bool,
+    /// Then their lengths differ with those of the inputs.
+    has_vectors_by_token: bool,
     /// When the latest bytes came.
     pub last_ns: i64,
 }
@@ -71,8 +73,9 @@ struct Outline {
 
 #[derive(Deserialize)]
 struct Item {
-    /// Its length, by now.
-    embedding: Option<u32>,
+    /// By now, `{"length": N}` if it was a vector.
+    #[serde(default)]
+    embedding: Value,
     index: Option<usize>,
 }
 
@@ -148,7 +151,10 @@ impl VectorReader {
         };
         vector.bytes += 1;
         match (bytes[at], depth) {
-            (b'[', _) => self.place = Place::Numbers { depth: depth + 1 },
+            (b'[', _) => {
+                self.has_vectors_by_token = true;
+                self.place = Place::Numbers { depth: depth + 1 };
+            }
             (_, 2..) => self.place = Place::Numbers { depth: depth - 1 },
             _ => self.end_vector(usize::from(self.vector.has_a_number) * (self.vector.commas + 1)),
         }
@@ -170,7 +176,8 @@ impl VectorReader {
     }
 
     fn end_vector(&mut self, length: usize) {
-        self.outline.extend(length.to_string().bytes());
+        self.outline
+            .extend(format!(r#"{{"length":{length}}}"#).bytes());
         self.vector = Vector::default();
         self.place = Place::Outline;
     }
@@ -179,11 +186,15 @@ impl VectorReader {
     pub fn finish(&self) -> Result<Embedded, Failure> {
         let outline: Outline =
             serde_json::from_slice(&self.outline).map_err(|error| self.unreadable(&error))?;
-        let lengths = outline.data.iter().map(|item| item.embedding.unwrap_or(0));
-        let (inputs, vectors) = (self.inputs, lengths.filter(|&length| length > 0).count());
+        let length_of = |item: &Item| item.embedding["length"].as_i64().filter(|&all| all > 0);
+        let lengths: Vec<_> = outline.data.iter().filter_map(length_of).collect();
+        let (inputs, vectors) = (self.inputs, lengths.len());
         if vectors != inputs || outline.data.len() != inputs {
-            let message = format!("the reply has a vector for {vectors} inputs, not for {inputs}");
+            let message = format!("the count of vectors is {vectors}, and that of inputs {inputs}");
             return Err(Kind::Vectors.because(message));
+        }
+        if !self.has_vectors_by_token && lengths.windows(2).any(|pair| pair[0] != pair[1]) {
+            return Err(Kind::Vectors.because("the vectors of the reply differ in length"));
         }
         let mut indices: Vec<_> = outline.data.iter().flat_map(|item| item.index).collect();
         indices.sort_unstable();
@@ -195,11 +206,10 @@ impl VectorReader {
         }
         let count = |name| i32::try_from(outline.usage[name].as_u64()?).ok();
         let counts = ["prompt_tokens", "input_tokens", "total_tokens"].map(count);
-        let dimensions = outline.data.first().and_then(|item| item.embedding);
         Ok(Embedded {
             id: outline.id.as_str().map(str::to_owned),
             prompt_tokens: counts.into_iter().flatten().find(|&count| count > 0),
-            dimensions: dimensions.unwrap_or(0).min(i32::MAX as u32) as i32,
+            dimensions: lengths.first().map_or(0, |&length| length as i32),
         })
     }
 

@@ -18,7 +18,7 @@ pub const EXPECTED: Expected = Expected {
     doubts_constant_count: false,
 };
 
-fn fed<B: AsRef<[u8]>>(expected: Expected, reads: impl IntoIterator<Item = (i64, B)>) -> Reply {
+pub fn fed<B: AsRef<[u8]>>(expected: Expected, reads: impl IntoIterator<Item = (i64, B)>) -> Reply {
     let mut reply = Reply::new(expected);
     for (ns, bytes) in reads {
         let arrival = Arrival {

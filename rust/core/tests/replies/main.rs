@@ -3,6 +3,8 @@
 mod counts;
 mod events;
 mod texts;
+mod typed;
+mod vectors;
 
 use std::path::Path;
 
