@@ -13,8 +13,7 @@ from llmload.workloads.sources.synthetic_sizes import SyntheticWorkload
 
 def pool_of(name, limit=None, **flags):
     traffic = SyntheticWorkload(SearchSettings(workload=name, **flags)).traffic(limit, "", 0)
-    maker = SimpleNamespace(prompts=SimpleNamespace(can_vary=True))
-    return SyntheticSource(traffic, maker, 0).pool()
+    return SyntheticSource(traffic, SimpleNamespace(can_vary=True), 0).pool()
 
 
 @pytest.mark.parametrize("name", presets.NAMES)

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import llmload
 import pytest
-from llmload import UsageError
+from llmload.base.errors import UsageError
 from support import MEASURED, MODELS, cells, cli, codes, column, jsonl, only, requests
 
 
@@ -21,8 +21,9 @@ def server(fake):
 
 
 def batches(server):
-    """Without the first probe, which is all that a server with no usage gets."""
-    return [body["input"] for _, _, body in server.seen if body][1:]
+    """Without the probes, which all have one text at a server that gives no usage."""
+    sent = [body["input"] for _, _, body in server.seen if body]
+    return [batch for batch in sent if batch != sent[0]]
 
 
 @pytest.mark.parametrize("extra_body", [{}, {"encoding_format": "base64"}])

@@ -4,7 +4,7 @@ import json
 
 import llmload
 import pytest
-from llmload import LlmloadError, UsageError
+from llmload.base.errors import LlmloadError, UsageError
 from llmload.model.settings.common import CommonSettings
 from support import (
     MEASURED,

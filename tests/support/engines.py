@@ -44,7 +44,9 @@ def background(command, log, is_ready, environment=None):
 
 
 @contextmanager
-def serving(command, log, environment=None, is_ready=lambda server: server.engine.facts.version, model=None):
+def serving(
+    command, log, environment=None, is_ready=lambda server: server.engine.facts.version, model=None
+):
     """Gives the URL of a server that takes `--host` and `--port`."""
     port = free_port()
     url = f"http://127.0.0.1:{port}"

@@ -7,8 +7,8 @@ import llmload
 import pyarrow as pa
 import pyarrow.parquet
 import pytest
-from llmload import LlmloadError, UsageError
 from llmload._core import Album
+from llmload.base.errors import LlmloadError, UsageError
 from PIL import Image
 from support import CHAT, PLAIN_ROUTES, cli, codes, column, jsonl, only, reply, requests, run
 

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import llmload
 import pytest
-from llmload import LlmloadError, UsageError
+from llmload.base.errors import LlmloadError, UsageError
 from llmload.model.inputs import parse_mix
 from support import CHAT, cells, cli, codes, column, jsonl, only, reply, requests, run
 
@@ -51,7 +51,7 @@ def test_every_workload_is_spread(url, kind):
     load = {
         "dataset": {"dataset": jsonl("A", "B"), "max_tokens": 2},
         "trace": {
-            "trace": jsonl({"timestamp": 0, "input_length": 50, "output_length": 2}, name="t.jsonl"),
+            "trace": jsonl({"timestamp": 0, "input_length": 50, "output_length": 2}, name="t"),
             "concurrency": 2,
         },
         "embeddings": {"endpoint": "embeddings"},

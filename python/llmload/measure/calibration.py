@@ -51,9 +51,8 @@ def _first_probe(rig: Rig, text: str) -> Probe:
     server, api = rig.server, rig.maker.api
     with server.trying_the_model(api.model):
         probe = _first_accepted(rig, text)
-    if missing := missing_route(server.client, probe, api.endpoint, api.model):
-        raise missing
-    with server.trying_the_model(api.model):
+        if missing := missing_route(server.client, probe, api.endpoint, api.model):
+            raise missing
         _stop_if_unusable(rig, probe)
     return probe
 

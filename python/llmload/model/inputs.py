@@ -41,8 +41,10 @@ class Images(Struct, frozen=True):
     size: ImageSize
 
 
-def _named_weights(text: str) -> list[tuple[str, object]]:
+def _named_weights(text: object) -> list[tuple[str, object]]:
     """A name may hold `=` and a comma, so the weight is what follows the last `=`."""
+    if not isinstance(text, str):
+        raise ValueError(f"each must be a name and a weight, as in {_MIX_EXAMPLE}")
     parts = text.split(",")
     if not all("=" in part for part in parts):
         parts = [text]
@@ -56,7 +58,7 @@ def parse_mix(value: object) -> dict[str, float]:
         pairs = [(str(name), weight) for name, weight in value.items()]
     else:
         texts = value if isinstance(value, Iterable) and not isinstance(value, str) else [value]
-        pairs = [pair for text in texts for pair in _named_weights(str(text))]
+        pairs = [pair for text in texts for pair in _named_weights(text)]
     mix: dict[str, float] = {}
     for written, weight in pairs:
         name = written.strip()

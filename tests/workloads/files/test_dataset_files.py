@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from llmload.base.errors import UsageError
+from llmload.model.endpoints import COMPLETIONS
 from llmload.workloads.files.datasets import Dataset, Example
 
 SAVED_AS = {
@@ -71,7 +72,8 @@ def test_text_after_a_message_in_parts_becomes_one_more_part():
 
 def test_a_batch_keeps_its_body_but_for_what_is_ours_to_set():
     batch = dataset('{"body": {"model": "m", "prompt": "a", "top_p": 0.5, "max_tokens": 7}}')
-    assert list(batch) == [Example(body={"prompt": "a", "top_p": 0.5}, cap=7)]
+    kept = {"prompt": "a", "top_p": 0.5}
+    assert list(batch) == [Example(body=kept, written_for=COMPLETIONS, cap=7)]
     assert batch.format == "OpenAI batch"
 
 

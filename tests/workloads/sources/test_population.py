@@ -94,7 +94,7 @@ def test_a_conversation_ends_before_it_outgrows_the_model(sim):
 def test_a_conversation_holds_as_much_for_its_last_turn_as_for_its_third(sim):
     settings = RunSettings(sim(), turns=1000, max_tokens=10)
     traffic = SyntheticWorkload(settings).traffic(None, "name", 0)
-    turns = next(SyntheticSource(traffic, set_up(settings).maker, 0).jobs()).turns
+    turns = next(SyntheticSource(traffic, set_up(settings).makers, 0).jobs()).turns
     assert len(turns) == 1000
     assert len(turns[-1].pieces) == len(turns[2].pieces)
 
