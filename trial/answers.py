@@ -115,9 +115,13 @@ def with_inputs_checked(right: Answers, draw: Draw, truth: Truth, window: Span) 
 
 
 def population_answers(draw: Draw, truth: Truth, window: Span) -> Answers:
-    """Each user's first request shows where it started."""
+    """Each user's first request shows where it started.
+
+    Replicas get a warm-up, after which the first few requests are a chance sample.
+    """
     settings = draw.settings
-    firsts = truth.received_in(window)[: settings["concurrency"]]
+    received = truth.received_in(window)
+    firsts = received if draw.flags.get("replicas") else received[: settings["concurrency"]]
     found = mean(one.prompt_tokens for one in firsts)
     steady = settings["prompt_tokens"] + (settings["turns"] - 1) / 2 * _TOKENS_A_TURN
     wrong_load = None

@@ -116,6 +116,8 @@ def check_other_api(url, endpoint):
     cell = only(result, "decode")
     assert cell["status"] in MEASURED
     assert not codes(cell) & {"request_errors", "prompt_size", "count_mismatch"}
+    if cell["status"] == "valid" and cell["server_tokens"]:
+        assert cell["client_tokens"] == pytest.approx(cell["server_tokens"], rel=0.02, abs=4)
     assert only(result, "prefill")["prompt_tokens"] == 128
     check_analyse_agrees(result)
 

@@ -107,3 +107,9 @@ def test_a_server_with_no_slot_left_is_over_capacity_at_the_first_try(sim):
     result = run(sim("--max-seqs", 2), inject=512, concurrency=[2, 3], duration=0.1)
     assert column(cells(result), "status") == ["over_capacity"] * 2
     assert len(requests(result)) == 3
+
+
+def test_a_stream_that_goes_silent_beside_the_prompt_s_wait_is_no_freeze():
+    intruder, steady, _ = injection(0, 500, 1)
+    silent = record(1, 1, 0, [*range(10, 600, 10), 4400])
+    assert judged([intruder, steady, silent]).suspect_for == ["silent_streams"]

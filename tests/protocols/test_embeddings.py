@@ -91,6 +91,8 @@ def test_a_batch_file_s_requests_go_as_they_are(server):
     result = embed(server.url, dataset=jsonl(*rows), cache="keep")
     assert batches(server) == [["a", "b"]]
     assert column(requests(result), "inputs") == [2]
+    with pytest.raises(UsageError, match="--batch-size does not go with"):
+        embed(server.url, dataset=jsonl(*rows), batch_size=2)
 
 
 def test_sizes_that_nothing_counted_are_suspect(server):
@@ -112,7 +114,12 @@ def test_the_report_speaks_of_inputs_and_a_slower_server_is_worse(sim):
     assert "of 1,024 numbers" in report
     assert not any(word in report for word in ("TTFT", "Output", "Finish"))
     cli("run", sim(faults=["slow=300"]), *load, "--out", "slow")
-    assert "worse" in cli("compare", "quick", "slow").stdout.lower()
+    changes = llmload.compare("quick", "slow").changes.to_pylist()
+    assert all(metric.startswith("latency") for metric in column(changes, "ttft_metric"))
+    assert all(change["ttft_b"] > 300 for change in changes)
+    compared = cli("compare", "quick", "slow").stdout
+    assert "Latency in" in compared
+    assert "TTFT" not in compared
 
 
 @pytest.mark.parametrize(

@@ -23,6 +23,7 @@ from support import (
     sweep,
 )
 
+OF_A_BUSY_MACHINE = {"client_lag", "imprecise", "stalled", "short_window", "buffered"}
 BOTH = pytest.mark.parametrize("endpoint", ["responses", "messages"])
 CAPTURES = TESTS / "captures" / "vllm-0.32.0"
 ROUTES = {
@@ -72,7 +73,7 @@ def test_a_sweep_counts_what_the_server_made(sim, endpoint):
     result = sweep(sim(), endpoint=endpoint, duration=1.5)
     cell = only(result, "decode")
     assert cell["status"] in MEASURED
-    assert not codes(cell) & {"estimated_tokens", "count_mismatch", "prompt_size", "early_stop"}
+    assert codes(cell) <= OF_A_BUSY_MACHINE
     assert cell["client_tokens"] == pytest.approx(cell["server_tokens"], rel=0.02, abs=4)
     assert only(result, "prefill")["prompt_tokens"] == 512
     assert cells(llmload.analyse(result.path)) == cells(result)
@@ -232,3 +233,20 @@ def test_a_model_that_is_missing_is_no_missing_route(sim):
 def test_extra_body_cannot_replace_the_prompt(sim):
     with pytest.raises(UsageError, match="sets 'input' itself"):
         run(sim(), endpoint="responses", extra_body={"input": "x"})
+
+
+@pytest.mark.parametrize("tokens_a_chunk", [1, 4])
+def test_short_replies_are_not_taken_for_evictions(sim, tokens_a_chunk):
+    url = sim(faults=["natural-stop=40", f"stream-interval={tokens_a_chunk}"])
+    load = {"prompt_tokens": 200, "turn_tokens": 20, "max_tokens": 1000, "turns": 4, "requests": 4}
+    result = run(url, endpoint="messages", **load)
+    first, second = column(requests(result), "output_tokens")[:2]
+    resent = [None, 200, 220 + first, 240 + first + second]
+    assert column(requests(result), "resent_tokens") == resent
+    assert only(result)["evicted_share"] == 0
+    assert only(result)["intended_cached_share"] < 1
+
+
+def test_later_turns_that_nothing_counts_leave_no_mean_size(sim):
+    cell = only(run(sim(faults=["no-usage"]), endpoint="responses", turns=4, requests=4))
+    assert (cell["prompt_tokens"], cell["prompt_tok_s"], cell["mean_context"]) == (None,) * 3

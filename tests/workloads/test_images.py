@@ -149,7 +149,7 @@ def test_the_cost_of_a_parquet_file_s_images_and_their_repeats_are_said(sim, end
     pyarrow.parquet.write_table(pa.table({"question": ["A?", "B?"], "image": images}), "a.parquet")
     result = run(sim(), endpoint=endpoint, dataset="a.parquet", max_tokens=2, requests=4)
     assert (only(result)["images"], only(result)["image_tokens"]) == (1, (4 + 16) / 2)
-    assert any("sent again unchanged" in note for note in result.info["notes"])
+    assert "images_repeated" in only(result)["suspect_for"]
     assert llmload.analyse(result.path).cells["image_tokens"].to_pylist() == [10]
 
 
@@ -193,3 +193,27 @@ def test_a_file_that_is_no_image_is_never_sent(fake, name, complaint):
 def test_what_makes_no_sense_is_refused(settings, complaint):
     with pytest.raises(UsageError, match=complaint):
         run("127.0.0.1:9", **settings)
+
+
+@pytest.mark.parametrize("load", [{"requests": 2}, {"requests": 4, "cache": "keep"}])
+def test_images_that_go_once_or_are_meant_to_be_kept_are_not_suspect(sim, load):
+    Path("a.png").write_bytes(png(64))
+    rows = jsonl(*[{"prompt": "A?", "image": "a.png"}] * 2)
+    assert "images_repeated" not in codes(only(run(sim(), dataset=rows, max_tokens=2, **load)))
+
+
+def test_the_images_of_a_batch_for_another_api_have_their_cost(sim):
+    url = f"data:image/png;base64,{base64.b64encode(png(64)).decode()}"
+    content = [{"type": "input_text", "text": "A?"}, {"type": "input_image", "image_url": url}]
+    row = {"url": "/v1/responses", "body": {"input": [{"role": "user", "content": content}]}}
+    result = run(sim(), endpoint="responses", dataset=jsonl(row), max_tokens=2, requests=1)
+    assert only(result)["image_tokens"] == 4
+
+
+def test_a_server_that_refuses_a_dataset_s_images_is_told_of_the_way_out(fake):
+    def text_alone(body):
+        return (400, {"message": "no images"}) if "image_url" in str(body) else reply("a", "b")
+
+    rows = jsonl({"prompt": "A?", "image_url": "https://example.invalid/a.png"})
+    result = run(fake(PLAIN_ROUTES | {CHAT: text_alone}).url, dataset=rows, requests=1)
+    assert any("--images 0" in note for note in result.info["notes"])

@@ -121,3 +121,25 @@ def test_how_a_mix_may_be_written(given, mix):
 def test_what_makes_no_sense_is_refused(settings, complaint):
     with pytest.raises(UsageError, match=complaint):
         run("127.0.0.1:9", **settings)
+
+
+def test_a_trace_s_blocks_are_meant_to_be_cached_only_at_a_model_that_has_seen_them(url):
+    row = {"timestamp": 0, "input_length": 600, "output_length": 2, "hash_ids": [1, 2]}
+    result = llmload.run(url, mix=MIX, trace=jsonl(*[row] * 8), concurrency=1, progress=False)
+    cold = [row["model"] for row in requests(result) if not row["intended_cached_tokens"]]
+    assert sorted(cold) == sorted(MIX)
+
+
+@pytest.mark.parametrize("mix", [["a", "b"], ["b", "a"]])
+def test_each_model_s_replies_are_read_by_its_own_probes(fake, mix):
+    def generate(body):
+        tokens = body["max_tokens"]
+        texts = (
+            ["x"] * (tokens // 8 + 1) if body["model"] == "b" else [" two words"] * (tokens // 2)
+        )
+        return reply(*texts, completion_tokens=tokens)
+
+    result = run(fake(TWO | {CHAT: generate}).url, mix=mix, requests=8, max_tokens=200)
+    evidence = {one["code"]: one["message"] for one in only(result)["findings"]}
+    hidden = (200 - 26) * column(requests(result), "model").count("b")
+    assert f"{hidden} tokens that it never streamed" in evidence["hidden_tokens"]

@@ -58,6 +58,10 @@ class CountedTime:
         all_of_it_counts = share < thresholds.COUNTED_SHARE
         return cls(edges, decoding, counts | all_of_it_counts, share)
 
+    @classmethod
+    def all_of(cls, start_ns: int, end_ns: int) -> "CountedTime":
+        return cls(np.array([start_ns, end_ns]), np.array([1]), np.array([True]), share=1.0)
+
     @property
     def start_ns(self) -> int:
         return int(self.edges[0])

@@ -7,7 +7,7 @@ import pyarrow as pa
 from msgspec import structs
 
 from llmload.analysis import counters
-from llmload.analysis.facts import Chunks, Estimates, Sending
+from llmload.analysis.facts import Chunks, Estimates, FullLoad, Sending
 from llmload.analysis.gpus import add_gpu_figures
 from llmload.analysis.load import add_foreign_requests, summarise_traffic
 from llmload.analysis.load_tally import LoadTally
@@ -62,16 +62,20 @@ def summarise_embeddings(observation: Observation) -> Summary:
 def _add_inputs(summary: Summary, records: Records, tally: LoadTally) -> None:
     cell = summary.cell
     inputs = 0
+    dimensions: set[int] = set()
     are_counted = are_sized = True
     for batch in records.completed():
         measured = batch.where(batch["end_ns"] > tally.start_ns)
         inputs += int(measured["inputs"].sum())
         are_counted &= bool(measured["prompt_tokens"].all())
         are_sized &= bool(measured.prompt_sizes.all())
-        cell.dimensions = cell.dimensions or int(batch["dimensions"][0])
+        dimensions.update(np.unique(batch["dimensions"]).tolist())
+    # The models of a mix may differ.
+    cell.dimensions = dimensions.pop() if len(dimensions) == 1 else None
     cell.input_rate = inputs / (cell.measured_s or 1)
     if not are_sized:
         _drop_token_rates(cell)
+        summary.facts = [fact for fact in summary.facts if not isinstance(fact, FullLoad)]
         return
     cell.token_basis = "usage" if are_counted else "estimate"
     summary.facts.append(Estimates(has_uncounted_prompts=not are_counted))

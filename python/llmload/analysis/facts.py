@@ -37,6 +37,10 @@ class ImageCost(Struct, frozen=True):
     least_tokens: float
 
 
+class RepeatedImages(Struct, frozen=True):
+    in_a_cold_load: bool
+
+
 class ShortReplies(Struct):
     count: int = 0
     #: In all of them: those that came, and those that were asked for.

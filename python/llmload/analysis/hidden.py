@@ -28,11 +28,14 @@ def with_hidden_tokens_first(records: Records, calibration: Calibration | None) 
 def _unspread(batch: Batch, calibration: Calibration) -> Batch:
     """With no running count, each chunk is taken to hold what it did in the probes."""
     hides = _hides_tokens(batch, calibration)
+    usual_sizes = np.full(len(batch), calibration.tokens_per_chunk or 1.0)
+    for model, own in calibration.of_others.items():
+        is_own = batch.equals("model", model)
+        hides = np.where(is_own, _hides_tokens(batch, own), hides)
+        usual_sizes[is_own] = own.tokens_per_chunk or 1
     if not hides.any():
         return batch
-    sizes = np.minimum(
-        calibration.tokens_per_chunk or 1, ratios(batch["output_tokens"], batch.chunks)
-    )
+    sizes = np.minimum(usual_sizes, ratios(batch["output_tokens"], batch.chunks))
     size = sizes.clip(min=1)[batch.owners]
     places = np.arange(len(batch.times)) - (np.cumsum(batch.chunks) - batch.chunks)[batch.owners]
     usual = (np.floor((places + 1) * size) - np.floor(places * size)).astype(np.int64)

@@ -12,13 +12,15 @@ import pyarrow as pa
 
 from llmload.analysis import counters
 from llmload.analysis.client import add_client_use
+from llmload.analysis.counted_time import CountedTime
 from llmload.analysis.distribution import Distribution
 from llmload.analysis.evidence import add_evidence, token_basis
-from llmload.analysis.facts import Background, Estimates, Unknown, WarmSamples
+from llmload.analysis.facts import Background, Estimates, Silence, Unknown, WarmSamples
 from llmload.analysis.gpus import add_gpu_figures
 from llmload.analysis.objectives import SPEEDS, ObjectiveTally
 from llmload.analysis.prefill import warm_samples
 from llmload.analysis.requests import RequestTally
+from llmload.analysis.silence import Pauses
 from llmload.analysis.verdict import Summary
 from llmload.model.cell import Cell, ErrorCount, Stretch
 from llmload.model.observation import Observation
@@ -129,6 +131,16 @@ class _Injection:
             "outcome", "cancelled"
         )
         return np.maximum(longest, is_waiting * (self.background["end_ns"] - last_ns) / 1e6)
+
+    def silences(self) -> Iterator[Silence]:
+        """Before and after the intruder's wait, in which alone a stream has cause to stop."""
+        background = self.background
+        records = Records(lambda: [background.arrow])
+        step_ns = float(np.median(background.gaps[background.follows]))
+        for span in ((self.start_ns, self.sent_ns), (self.first_token_ns, self.end_ns)):
+            counted = CountedTime.all_of(*span)
+            pauses = Pauses(records, counted, step_ns, float(np.median(background.tokens)))
+            yield pauses.silence(len(background), samples=())
 
     def timeline(self) -> list[Stretch]:
         """The wait fills the middle third, and its stretches are no shorter than a few steps."""
@@ -251,6 +263,8 @@ def summarise_injections(observation: Observation) -> Summary:
     _set_figures(cell, injections, stop)
     cell.objectives = ObjectiveTally(spec, _latencies(injections), tally.errors).results() or None
     summary.facts.append(_warm_intruders(injections, observation))
+    silences = (silence for one in injections for silence in one.silences())
+    summary.facts.append(max(silences, key=lambda silence: silence.silent_streams))
     _add_counts(summary, observation, injections)
     return summary
 

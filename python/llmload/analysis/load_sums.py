@@ -16,6 +16,8 @@ class Completed:
     def __init__(self) -> None:
         self.requests = 0
         self.prompt_tokens = 0
+        #: Later turns have no size unless the server counts them.
+        self.has_unsized_prompts = False
         self.output_tokens = 0
         self.images = 0
         self.intended_cached_tokens = 0
@@ -32,6 +34,7 @@ class Completed:
         sizes = batch.prompt_sizes
         self.requests += len(batch)
         self.prompt_tokens += int(sizes.sum())
+        self.has_unsized_prompts |= not sizes.all()
         self.output_tokens += int(batch["output_tokens"].sum())
         self.images += int(batch["images"].sum())
         self.intended_cached_tokens += int(batch["intended_cached_tokens"].sum())

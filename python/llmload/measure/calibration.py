@@ -3,12 +3,14 @@
 from contextlib import suppress
 from dataclasses import replace
 
+from msgspec import structs
+
 from llmload.analysis import thresholds
 from llmload.base.errors import LlmloadError, ServerUnreachable
 from llmload.measure.chunk_sizes import with_chunk_sizes
 from llmload.measure.probe import Probe, send
 from llmload.measure.rig import Rig
-from llmload.measure.routes import missing_route
+from llmload.measure.routes import NO_ROUTE_ERRORS, missing_route
 from llmload.model.events import Listener, Remark, ReportNote
 from llmload.model.observation import Calibration
 from llmload.protocols.errors import is_busy
@@ -41,9 +43,16 @@ def calibrate(rig: Rig, listen: Listener) -> bool:
 
     The first probe also takes the server's start-up cost, so that it is in no sample.
     """
-    for maker in rig.makers.all[1:]:
-        _calibrate_model(replace(rig, makers=Makers([maker])), listen)
-    return _calibrate_model(rig, listen, learns_chunks=True)
+    others = {one.api.shown_model: replace(rig, makers=Makers([one])) for one in rig.makers.all[1:]}
+    for own_rig in others.values():
+        _calibrate_model(own_rig, listen)
+    has_answered = _calibrate_model(rig, listen)
+    rig.calibration = structs.replace(
+        rig.calibration,
+        prompts_calibrated=all(maker.prompts.calibrated for maker in rig.makers.all),
+        of_others={model: own_rig.calibration for model, own_rig in others.items()},
+    )
+    return has_answered
 
 
 def _first_probe(rig: Rig, text: str) -> Probe:
@@ -57,14 +66,15 @@ def _first_probe(rig: Rig, text: str) -> Probe:
     return probe
 
 
-def _calibrate_model(rig: Rig, listen: Listener, *, learns_chunks: bool = False) -> bool:
+def _calibrate_model(rig: Rig, listen: Listener) -> bool:
     throwaway = rig.maker.prompts.smallest_text()
     probe = _first_probe(rig, throwaway)
     if rig.maker.api.counts_by_ids and probe.counted_by != "running":
         rig.maker.api.ids_come = False
         probe = _first_accepted(rig, throwaway)
     if probe.outcome != "completed":
-        listen(Remark(f"The first request failed: {probe.error}"))
+        to_whom = f" to {rig.maker.api.shown_model!r}" if rig.server.mixed else ""
+        listen(Remark(f"The first request{to_whom} failed: {probe.error}"))
     rig.server.inspect_after_a_request()
 
     takes_one_token = _learn_prompt_sizes(rig, throwaway, probe.prompt_tokens)
@@ -83,7 +93,7 @@ def _calibrate_model(rig: Rig, listen: Listener, *, learns_chunks: bool = False)
     )
     if rig.calibration.leaves_out_template:
         listen(ReportNote(_TEMPLATE_UNCOUNTED))
-    if learns_chunks and probe.counted_by == "total":
+    if probe.counted_by == "total":
         _learn_chunk_sizes(rig, throwaway, probe, listen)
     return probe.outcome == "completed"
 
@@ -130,7 +140,7 @@ def _stop_if_unusable(rig: Rig, probe: Probe) -> None:
     path = client.address.api + rig.maker.api.endpoint.route
     if kind in ("http_401", "http_403"):
         raise client.refused_key(int(kind.removeprefix("http_")))
-    if kind in ("http_404", "http_405", "http_501") or kind.startswith("http_3"):
+    if kind in NO_ROUTE_ERRORS or kind.startswith("http_3"):
         raise LlmloadError(
             f"{client.address.origin}{path} answered {error.rstrip('.')}. "
             "Check the URL, --model and --endpoint."

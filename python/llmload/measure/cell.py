@@ -21,9 +21,9 @@ from llmload.model.spec import Inject, Spec
 from llmload.observe.sampler import Sampler
 from llmload.store.recording import Recording
 from llmload.workloads.lanes import (
-    illustrated_prompts,
     intruder_of,
     open_source,
+    own_images_of,
     scheduled_jobs,
     starts_gradually,
 )
@@ -76,7 +76,9 @@ def measure(spec: Spec, rig: Rig, recording: Recording, listen: Listener) -> Obs
         stopped_by = drive.feeder.source_error or _death(rig, drive.meter)
         if not stopped_by:
             rig.monitor.look_again()
-            learn_dataset_images(rig, illustrated_prompts(source))
+            images = own_images_of(source, drive.meter.conversations)
+            course.repeats_cold_images = images.are_repeated_though_cold
+            learn_dataset_images(rig, images.bodies, listen)
     except (KeyboardInterrupt, ClientFault) as error:
         stopped_by = error
     _set_ending(course, stopped_by)

@@ -8,6 +8,7 @@ from llmload.protocols.errors import cannot_generate
 
 #: llama.cpp answers 501 at a route that it was not started for.
 _NO_ROUTE = (404, 405, 501)
+NO_ROUTE_ERRORS = tuple(f"http_{status}" for status in _NO_ROUTE)
 _PATIENCE_S = 10.0
 
 
@@ -23,7 +24,7 @@ def _has_route(client: Client, endpoint: Endpoint, model: str) -> bool:
 def missing_route(client: Client, probe: Probe, asked: Endpoint, model: str) -> LlmloadError | None:
     """None unless the server has other routes, and not this one."""
     only_embeds = cannot_generate(probe.error or "")
-    if not (only_embeds or probe.error_kind in [f"http_{status}" for status in _NO_ROUTE]):
+    if not (only_embeds or probe.error_kind in NO_ROUTE_ERRORS):
         return None
     possible = [one for one in ENDPOINTS.values() if not (only_embeds and one.generates)]
     present = [one for one in possible if _has_route(client, one, model)]

@@ -42,6 +42,8 @@ class Calibration(Struct, frozen=True, kw_only=True):
     forces_lengths: bool = True
     #: By model, what an image adds to a prompt by the server's count.
     tokens_an_image: dict[str, float] = {}
+    #: Of a mix, by model: what the probes showed of each but the first.
+    of_others: dict[str, "Calibration"] = {}
 
 
 class Conditions(Struct, frozen=True, kw_only=True):
@@ -162,6 +164,8 @@ class Course(Struct, kw_only=True):
     length_was_unfit: bool = False
     early_end: EarlyEnd | None = None
     warming: Warming | None = None
+    #: Whether a dataset that is to be cold sent an image that this run had sent before.
+    repeats_cold_images: bool = False
 
 
 class Log(Struct, frozen=True):

@@ -72,6 +72,7 @@ def _connect(address: Address, settings: CommonSettings, front: Client) -> Clien
 
     def client_with(key: str | None, headers: dict[str, str], login: str | None) -> Client:
         own = CommonSettings(
+            endpoint=settings.api.name,
             api_key=key,
             headers=headers,
             timeout=settings.timeout,

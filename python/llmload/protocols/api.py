@@ -116,9 +116,9 @@ class Api(ABC):
         accepted = self._accepted(self._optional_fields(own, max_tokens, forced=forced))
         ours = {"model": self.model, **self._required_fields(max_tokens), **accepted}
         body = {**own, **ours, **self._extra_body}
-        users_options = self._extra_body.get("stream_options")
-        if "stream_options" in ours and isinstance(users_options, dict):
-            body["stream_options"] = accepted["stream_options"] | users_options
+        for name, options in accepted.items():
+            if isinstance(options, dict) and isinstance(self._extra_body.get(name), dict):
+                body[name] = options | self._extra_body[name]
         if not self.is_free_text(own):
             body.pop("ignore_eos", None)
         # A null in --extra-body takes a field out.
@@ -151,9 +151,7 @@ class Api(ABC):
     def notes(self) -> list[str]:
         """What the report should say of how requests were written."""
         notes = []
-        if "max_tokens" in self.refused:
-            notes.append("The server refuses max_tokens, so requests have max_completion_tokens.")
-        dropped = sorted(self.refused - {"max_tokens"})
+        dropped = sorted(self.refused - {self.length_field})
         if dropped:
             notes.append(f"The server refuses {', '.join(dropped)}, so requests go without.")
         if self.least_tokens > 1:

@@ -59,6 +59,18 @@ def without_images(messages: Iterable[Any]) -> list[Any]:
     return list(map(text_alone, messages))
 
 
+def images_in_body(body: JsonObject) -> int:
+    """Of any API."""
+    return sum(count_images(value) for value in body.values() if isinstance(value, list))
+
+
+def body_without_images(body: JsonObject) -> JsonObject:
+    return {
+        name: without_images(value) if isinstance(value, list) else value
+        for name, value in body.items()
+    }
+
+
 def with_images(messages: list[JsonObject], urls: Iterable[object]) -> list[JsonObject]:
     """They end the last message, so that a prefix of its text can still be shared."""
     *earlier, last = messages

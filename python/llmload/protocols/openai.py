@@ -54,6 +54,10 @@ class _ChunksApi(Api):
             "max_tokens",
         ]
 
+    def notes(self) -> list[str]:
+        renamed = "The server refuses max_tokens, so requests have max_completion_tokens."
+        return [*([renamed] if "max_tokens" in self.refused else []), *super().notes()]
+
 
 class ChatApi(_ChunksApi):
     endpoint = CHAT

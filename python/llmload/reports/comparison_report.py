@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from llmload.analysis.comparison.cells import CellChange, is_of_the_tail
+from llmload.analysis.comparison.cells import CellChange, is_of_the_tail, name_of_wait
 from llmload.analysis.comparison.change import Change, Outcome
 from llmload.analysis.comparison.gate import ANSWER, RunChange
 from llmload.base.units import MISSING, show_count, show_ms, show_number, show_percent, show_size
@@ -79,7 +79,9 @@ def _word(cell: CellChange) -> str:
     if cell.verdict == "lost":
         return f"now {cell.fate}"
     is_by_ttft = cell.outcome == cell.ttft.outcome != cell.speed.outcome
-    return f"TTFT {cell.outcome}" if is_by_ttft else cell.outcome or _NOT_JUDGED
+    if is_by_ttft:
+        return f"{name_of_wait(cell.ttft)} {cell.outcome}"
+    return cell.outcome or _NOT_JUDGED
 
 
 def _of_figure(cell: CellChange, figure: Change) -> str:
@@ -143,7 +145,8 @@ def _ttfts(pair: ComparedPair) -> Section:
         figure = ", p90" if is_of_the_tail(cell.ttft) else ""
         named.append((cell.place.label + figure, cell.ttft, _of_figure(cell, cell.ttft)))
     caption = "The median, unless it says p90; in an open loop, from the due time."
-    return Section(f"TTFT in {pair.label}", _figure_table(pair, named, show_ms), caption)
+    title = "Latency" if any(name_of_wait(cell.ttft) == "latency" for cell in cells) else "TTFT"
+    return Section(f"{title} in {pair.label}", _figure_table(pair, named, show_ms), caption)
 
 
 def _errors(pair: ComparedPair) -> Section:

@@ -111,13 +111,18 @@ def _inputs(cell: Cell) -> dict[str, str | None]:
     return {"Inputs": inputs, "Vectors": f"one for each input, of {cell.dimensions:,} numbers"}
 
 
-def _images(cell: Cell) -> str | None:
+def _images(cell: Cell, is_dataset: bool) -> str | None:
     if not cell.images:
         return None
     images = f"{cell.images:.3g} in a prompt"
     if cell.image_tokens is None:
-        return f"{images}, which the server did not count"
+        return f"{images}, at an unknown cost in tokens"
     each = cell.image_tokens / cell.images
+    if is_dataset:
+        return (
+            f"{images}: about {cell.image_tokens:,.0f} of its tokens, at the {each:,.0f} an image "
+            "that the server counted in the first prompts"
+        )
     return (
         f"{images}: {cell.image_tokens:,.0f} of its tokens by the server's count, "
         f"{each:,.0f} an image"
@@ -145,7 +150,7 @@ def _facts(cell: Cell, shared: set[str], is_dataset: bool) -> Facts:
     if cell.prompt_tok_s and not cell.is_of_embeddings:
         each = show_whole(cell.prompt_tokens)
         facts["Prompts"] = f"{cell.prompt_tok_s:,.1f} tok/s, {each} tokens each on average"
-    facts["Images"] = _images(cell)
+    facts["Images"] = _images(cell, is_dataset)
     facts["Cache hits"] = _cache_hits(cell)
     if cell.evicted_share and cell.evicted_share >= EVICTED_SHARE:
         facts["Histories"] = f"{cell.evicted_share:.0%} of their tokens had to be read again"

@@ -6,7 +6,6 @@ The readers of files are imported only for a file, which spares every other run'
 from collections.abc import Callable, Iterator
 from itertools import chain, islice, repeat
 
-from llmload.base.jsonvalue import JsonObject
 from llmload.model.jobs import Job, Turn
 from llmload.model.settings.load import LoadSettings
 from llmload.model.spec import (
@@ -26,7 +25,7 @@ from llmload.model.spec import (
 from llmload.workloads.arrivals import offsets_ns, planned_arrivals
 from llmload.workloads.mix import Makers
 from llmload.workloads.requests import RequestMaker
-from llmload.workloads.sources.base import Illustrated, Source, Workload
+from llmload.workloads.sources.base import Illustrated, OwnImages, Source, Workload
 from llmload.workloads.sources.embeddings import EmbeddingWorkload, SyntheticBatches
 from llmload.workloads.sources.population import Joinable, PopulationSource
 from llmload.workloads.sources.row import RowSource
@@ -110,10 +109,9 @@ def _with_any_population(spec: Spec, joinable: Joinable, later: Source, name: st
     return PopulationSource(joinable, later, loop.streams, loop.population.token_s, name)
 
 
-def illustrated_prompts(source: Source) -> list[list[JsonObject]]:
-    """A few of the prompts with a dataset's own images that it has made."""
+def own_images_of(source: Source, conversations: int) -> OwnImages:
     own = source.later if isinstance(source, PopulationSource) else source
-    return own.illustrated if isinstance(own, Illustrated) else []
+    return own.own_images(conversations) if isinstance(own, Illustrated) else OwnImages()
 
 
 def intruder_of(spec: Spec, maker: RequestMaker) -> Job | None:

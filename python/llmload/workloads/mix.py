@@ -6,8 +6,8 @@ from itertools import accumulate
 
 from llmload.workloads.requests import RequestMaker
 
-#: Its multiples fill the range from 0 to 1 evenly, in any stretch and at any stride. So each model
-#: has its share from the first few requests on, and of each prefix group and each row of a file.
+#: Its multiples fill the range from 0 to 1 evenly, and never repeat. So each model has its share
+#: from the first few requests on, and in time of each prefix group and each row of a file.
 _GOLDEN_RATIO = 0.618_033_988_749_895
 
 

@@ -116,7 +116,7 @@ pub enum Piece {
     Shuffled(Vec<String>),
 }
 
-/// What the sender meant a request to be. It is only copied into the record.
+/// What the sender meant a request to be. Only its record uses that.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Intent {
     pub prompt_tokens: Option<i32>,

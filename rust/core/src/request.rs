@@ -3,18 +3,26 @@
 use std::iter::successors;
 use std::sync::Arc;
 
-use crate::load::{Job, Piece, Turn};
+use crate::load::{Intent, Job, Piece, Turn};
 
 /// Room for a short prompt's slices, so that the list need not grow.
 const USUAL_SLICES: usize = 16;
+
+/// A reply, as later turns need it.
+pub struct Heard {
+    /// JSON-escaped.
+    pub text: Vec<u8>,
+    /// How many fewer it had than were asked for.
+    pub missing_tokens: i32,
+}
 
 /// One turn of a job, with the replies that came before it. A clone copies no text.
 #[derive(Clone)]
 pub struct Request {
     job: Arc<Job>,
     conversation: i64,
-    /// JSON-escaped, one for each earlier turn.
-    history: Vec<Arc<Vec<u8>>>,
+    /// One for each earlier turn.
+    history: Vec<Arc<Heard>>,
 }
 
 impl Request {
@@ -35,8 +43,29 @@ impl Request {
     }
 
     /// Becomes the next turn. There must be one.
-    pub fn advance(&mut self, reply_text: Vec<u8>) {
-        self.history.push(Arc::new(reply_text));
+    pub fn advance(&mut self, reply: Heard) {
+        self.history.push(Arc::new(reply));
+    }
+
+    /// The turn's own was written for replies of their full length.
+    pub fn intent(&self) -> Intent {
+        let meant = self.turn().intent;
+        if self.history.iter().all(|reply| reply.missing_tokens == 0) {
+            return meant;
+        }
+        let missing_in = |piece: &Piece| match piece {
+            Piece::Reply(turn) => self.history[*turn].missing_tokens,
+            _ => 0,
+        };
+        let of_resent: i32 = self.earlier_pieces().map(missing_in).sum();
+        let of_all = of_resent + self.turn().body.iter().map(missing_in).sum::<i32>();
+        let less = |tokens: Option<i32>, missing: i32| tokens.map(|all| (all - missing).max(0));
+        Intent {
+            prompt_tokens: less(meant.prompt_tokens, of_all),
+            cached_tokens: less(meant.cached_tokens, of_all),
+            resent_tokens: less(meant.resent_tokens, of_resent),
+            ..meant
+        }
     }
 
     pub fn turn_index(&self) -> usize {
@@ -67,7 +96,7 @@ impl Request {
                 Piece::Image(image) => {
                     slices.extend(image.slices(self.conversation as u64).map(str::as_bytes));
                 }
-                Piece::Reply(turn) => slices.push(&self.history[*turn]),
+                Piece::Reply(turn) => slices.push(&self.history[*turn].text),
                 Piece::Shuffled(words) => {
                     let first = slices.len();
                     slices.extend(words.iter().map(String::as_bytes));

@@ -20,6 +20,7 @@ CHECKS = (
     prompts.cache_warm,
     prompts.prompt_size,
     prompts.images_ignored,
+    prompts.images_repeated,
     prompts.unwarmed,
     streams.background_ended,
     client.client_lag,

@@ -2,7 +2,7 @@
 
 from llmload.analysis import thresholds
 from llmload.analysis.checks.answers import PASSED, Answer, Failed
-from llmload.analysis.facts import ColdStart, ImageCost, WarmSamples, WrongPrompts
+from llmload.analysis.facts import ColdStart, ImageCost, RepeatedImages, WarmSamples, WrongPrompts
 from llmload.base.units import show_count
 from llmload.model.observation import Warming
 from llmload.model.server import Deployment
@@ -47,6 +47,15 @@ def images_ignored(cost: ImageCost) -> Answer:
     return Failed(
         f"By the server's count, an image adds {cost.least_tokens:.0f} tokens to a prompt, so it "
         "may drop them unseen. Serve a model that takes images, and check any gateway."
+    )
+
+
+def images_repeated(repeated: RepeatedImages) -> Answer:
+    if not repeated.in_a_cold_load:
+        return PASSED
+    return Failed(
+        "The dataset ran out, and its images went again unchanged, so the server may not have "
+        "encoded them. Give more rows, or --images for new ones, or --cache keep to allow it."
     )
 
 

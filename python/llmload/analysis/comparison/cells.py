@@ -103,7 +103,7 @@ def _ttft(place: Place, a: Figures | None, b: Figures | None, rule: Rule) -> Cha
     of_median = _median_ttft(place, a, b, rule)
     if of_median.outcome == "worse" or not (a and b):
         return of_median
-    metric = "ttft_from_due_p90_ms" if place.concurrency is None else "ttft_p90_ms"
+    metric = f"{a.wait}_from_due_p90_ms" if place.concurrency is None else f"{a.wait}_p90_ms"
     of_tail = change_of(metric, a.ttft_tail, b.ttft_tail, rule, is_time=True)
     is_worse = of_tail.outcome == "worse" and (of_tail.low or 0) > _TELLING_TAIL_RISE
     return of_tail if is_worse else of_median
@@ -112,7 +112,8 @@ def _ttft(place: Place, a: Figures | None, b: Figures | None, rule: Rule) -> Cha
 def _median_ttft(place: Place, a: Figures | None, b: Figures | None, rule: Rule) -> Change:
     of_a = a.ttft if a else None
     of_b = b.ttft if b else None
-    metric = "ttft_from_due_p50_ms" if place.concurrency is None else "ttft_ms"
+    wait = next((one.wait for one in (a, b) if one), "ttft")
+    metric = f"{wait}_from_due_p50_ms" if place.concurrency is None else f"{wait}_ms"
     change = change_of(metric, of_a, of_b, rule, is_time=True)
     if not (of_a and of_b and change.outcome == "inconclusive"):
         return change
@@ -122,6 +123,10 @@ def _median_ttft(place: Place, a: Figures | None, b: Figures | None, rule: Rule)
 
 def is_of_the_tail(ttft: Change) -> bool:
     return ttft.metric.endswith("p90_ms")
+
+
+def name_of_wait(ttft: Change) -> str:
+    return "latency" if ttft.metric.startswith("latency") else "TTFT"
 
 
 def _speed_in_words(speed: Change) -> str:
@@ -134,7 +139,7 @@ def _speed_in_words(speed: Change) -> str:
 
 def _ttft_in_words(ttft: Change) -> str:
     doubt = ", which may be noise" if ttft.outcome == "inconclusive" else ""
-    name = "TTFT p90" if is_of_the_tail(ttft) else "TTFT"
+    name = name_of_wait(ttft) + (" p90" if is_of_the_tail(ttft) else "")
     return f"has a {name} of {ttft.b:,.1f} ms in {{run}}, against {ttft.a:,.1f} ms{doubt}"
 
 

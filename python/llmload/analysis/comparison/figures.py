@@ -45,6 +45,11 @@ class Figures:
     ttft_tail: Estimate | None = None
 
     @property
+    def wait(self) -> str:
+        """What those two are of. Embeddings come all at once."""
+        return "latency" if self.cell.is_of_embeddings else "ttft"
+
+    @property
     def failures(self) -> Failures | None:
         cell = self.cell
         if cell.failed_requests is None:
@@ -220,7 +225,10 @@ def _tail(values: Floats) -> Estimate | None:
 def _load_ttfts(cell: Cell, measured: Records) -> tuple[Estimate | None, Estimate | None]:
     """The median and the tail. In an open loop a user waits from the due time."""
     is_open_loop = cell.concurrency is None
-    ttft_ms = cell.latency("ttft_from_due").p50 if is_open_loop else cell.ttft_ms
+    if cell.is_of_embeddings:
+        ttft_ms = cell.latency("latency_from_due" if is_open_loop else "latency").p50
+    else:
+        ttft_ms = cell.latency("ttft_from_due").p50 if is_open_loop else cell.ttft_ms
     if not ttft_ms:
         return None, None
     since = "due_ns" if is_open_loop else "sent_ns"

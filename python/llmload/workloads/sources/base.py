@@ -1,9 +1,9 @@
 """What all sources share."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol, TypeVar, runtime_checkable
+from typing import NamedTuple, Protocol, TypeVar, runtime_checkable
 
 from llmload.base.jsonvalue import JsonObject
 from llmload.model.jobs import Job
@@ -30,10 +30,17 @@ class Source(Protocol):
         """What the report should say, once this many of the jobs have been started."""
 
 
+class OwnImages(NamedTuple):
+    """What a source has sent of its file's images."""
+
+    #: The first few bodies that had any, without the fields that llmload sets.
+    bodies: Sequence[JsonObject] = ()
+    are_repeated_though_cold: bool = False
+
+
 @runtime_checkable
 class Illustrated(Protocol):
-    #: The messages of the first few prompts that it made with images from its file.
-    illustrated: list[list[JsonObject]]
+    def own_images(self, conversations: int) -> OwnImages: ...
 
 
 @dataclass(frozen=True)

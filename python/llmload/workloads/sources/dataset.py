@@ -2,16 +2,21 @@
 
 import secrets
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice
 from random import Random
 from typing import NamedTuple
 
 from llmload.base.jsonvalue import JsonObject
-from llmload.model.endpoints import CHAT
 from llmload.model.jobs import Job, Piece, Turn
 from llmload.model.lengths import Length, Pause
 from llmload.model.spec import ClosedLoop, DatasetTraffic
-from llmload.protocols.chat_form import count_images, parts_of, text_of, without_images
+from llmload.protocols.chat_form import (
+    count_images,
+    images_in_body,
+    parts_of,
+    text_of,
+    without_images,
+)
 from llmload.workloads.conversations import Conversation, Exchange
 from llmload.workloads.files.datasets import Example
 from llmload.workloads.files.images import with_files_read
@@ -21,7 +26,7 @@ from llmload.workloads.moments import Joined, Moment, Shape
 from llmload.workloads.prompts.images import images_for
 from llmload.workloads.prompts.writer import Block
 from llmload.workloads.requests import RequestMaker
-from llmload.workloads.sources.base import DEFAULT_REPLY_TOKENS
+from llmload.workloads.sources.base import DEFAULT_REPLY_TOKENS, OwnImages
 from llmload.workloads.sources.cold import tagged_body, tagged_messages
 from llmload.workloads.sources.dataset_rows import DatasetRows, estimated_tokens
 
@@ -36,9 +41,6 @@ _LOST_CHAT_PARTS = (
 _IMAGES_AS_THEY_ARE = (
     "The dataset's images go as they are. An engine that has seen one, in an earlier round or run, "
     "may not encode it again; --images makes new ones."
-)
-_IMAGES_WENT_ROUND = (
-    "The dataset's images were sent again unchanged, so a cache of images may flatter TTFT."
 )
 
 
@@ -95,7 +97,7 @@ class DatasetSource:
         #: Each is said once, however many rows cause it.
         self._notes: dict[str, None] = {}
         self._unsent = map(self._drawn_for, self._rows)
-        self.illustrated: list[list[JsonObject]] = []
+        self._illustrated: list[JsonObject] = []
 
     def jobs(self) -> Iterator[Job]:
         for number, row in enumerate(self._unsent):
@@ -137,19 +139,16 @@ class DatasetSource:
 
     def _body(self, maker: RequestMaker, row: _Row) -> JsonObject:
         assert row.example.body
-        if row.example.written_for is CHAT:
-            self._note_images(row.example.body["messages"])
         body, left_out = maker.api.adopt(row.example.body, row.example.written_for)
         for name in left_out:
             self._notes[f"Not sent, as this API lacks it: the batch's {name[:QUOTED_CHARS]}."] = (
                 None
             )
+        self._note_images(body)
         return tagged_body(body) if self._is_cold else body
 
     def _whole_request(self, maker: RequestMaker, body: JsonObject, reply_tokens: int) -> Turn:
-        messages = body.get(maker.api.prompt_field)
-        images = count_images(messages) if isinstance(messages, list) else 0
-        return maker.whole_request(body, reply_tokens, forced=False, images=images)
+        return maker.whole_request(body, reply_tokens, forced=False, images=images_in_body(body))
 
     def _conversation(self, maker: RequestMaker, row: _Row) -> Conversation:
         example = row.example
@@ -161,7 +160,8 @@ class DatasetSource:
             said = list(map(without_images, said))
         else:
             said = list(map(with_files_read, said))
-            self._note_images([message for turn in said for message in turn])
+            if any(map(count_images, said)):
+                self._note_images(maker.api.prompt_fields(list(chain.from_iterable(said))))
         if self._is_cold:
             # Later turns start with the first, so they have its tag, and share its history.
             said = [tagged_messages(said[0]), *said[1:]]
@@ -188,13 +188,16 @@ class DatasetSource:
         if example.fields or has_other_parts or any(one.get("tool_calls") for one in messages):
             self._notes[_LOST_CHAT_PARTS] = None
 
-    def _note_images(self, messages: list[JsonObject]) -> None:
-        if len(self.illustrated) < _ILLUSTRATED_PROMPTS and count_images(messages):
-            self.illustrated.append(messages)
+    def _note_images(self, body: JsonObject) -> None:
+        if len(self._illustrated) < _ILLUSTRATED_PROMPTS and images_in_body(body):
+            self._illustrated.append(body)
             self._notes[_IMAGES_AS_THEY_ARE] = None
 
+    def own_images(self, conversations: int) -> OwnImages:
+        went_round = self._rows.went_round(len(self._pool) + conversations)
+        return OwnImages(
+            self._illustrated, bool(self._illustrated) and went_round and self._is_cold
+        )
+
     def notes(self, conversations: int) -> list[str]:
-        rows_sent = len(self._pool) + conversations
-        repeats_images = self.illustrated and self._rows.went_round(rows_sent)
-        of_repeats = [_IMAGES_WENT_ROUND] if repeats_images else []
-        return [*self._rows.notes(rows_sent), *self._notes, *of_repeats]
+        return [*self._rows.notes(len(self._pool) + conversations), *self._notes]

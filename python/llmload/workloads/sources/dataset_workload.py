@@ -39,10 +39,12 @@ class DatasetWorkload:
             raise UsageError(
                 f"--dataset {path} has no prompt to send. Check that its rows are not empty."
             )
-        if settings.images is not None and any(example.body for example in self._sample):
-            raise UsageError(
-                f"--images does not go with {path}, whose rows are whole requests. Leave it out."
-            )
+        has_bodies = any(example.body for example in self._sample)
+        for flag, value in (("--images", settings.images), ("--batch-size", settings.batch_size)):
+            if has_bodies and value is not None:
+                raise UsageError(
+                    f"{flag} does not go with {path}, whose rows are whole requests. Leave it out."
+                )
 
     def traffic(self, context_limit: int | None, name: str, rows_used: int) -> DatasetTraffic:
         settings = self._settings

@@ -176,7 +176,10 @@ class TraceSource:
         self._has_too_many_ids |= has_too_many_ids(row, block_tokens)
         shared = []
         cached_blocks = 0
-        digest = b""
+        maker = self._makers.of(self._rows_sent)
+        self._rows_sent += 1
+        # Each model of a mix has a cache of its own.
+        digest = b"" if maker is self._makers.first else blake2b(maker.api.model.encode()).digest()
         for index, hash_id in enumerate(
             row.hash_ids[: math.ceil(row.prompt_tokens / block_tokens)]
         ):
@@ -186,8 +189,6 @@ class TraceSource:
             if seen.add(digest) and cached_blocks == index:
                 cached_blocks += 1
         whole = Block(f"{name}/line {row.line}", row.prompt_tokens)
-        maker = self._makers.of(self._rows_sent)
-        self._rows_sent += 1
         prompt = maker.prompts.write_any_size(whole, shared)
         if prompt.tokens > row.prompt_tokens:
             self._odd_rows["raised"] += 1

@@ -88,16 +88,16 @@ impl Conversation<'_> {
                 self.worker = &self.shared.crew.working()[exchange.worker_index()];
                 ended
             };
-            let text = match ended {
-                Ended::Completed { text } => text,
+            let reply = match ended {
+                Ended::Completed { reply } => reply,
                 Ended::Failed { retry_after_s } => return self.back_off(retry_after_s).await,
             };
             self.stream.back_off.note_success();
             self.start_branches(&request, Origin::End);
-            let Some(text) = text else {
+            let Some(reply) = reply else {
                 return;
             };
-            request.advance(text);
+            request.advance(reply);
             self.start_branches(&request, Origin::Pause);
             self.due = Due::of_later_turn(now_ns(), request.turn().think_ns);
             if !self.wait_until_due().await {
@@ -165,7 +165,7 @@ impl Conversation<'_> {
             held_ns: self.due.held_ns,
             start_ns: now_ns(),
             sent_ns: None,
-            intent: request.turn().intent,
+            intent: request.intent(),
             max_tokens: request.turn().max_tokens,
             reconnects: 0,
         }

@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep, timeout};
 use crate::clock::{self, Arrival, now_ns};
 use crate::failure::{Failure, Kind};
 use crate::record::{Record, Ticket};
-use crate::request::{Request, length_of};
+use crate::request::{Heard, Request, length_of};
 use crate::schedule::crew::Worker;
 use crate::schedule::rules::is_keep_alive_race;
 use crate::schedule::shared::Shared;
@@ -41,9 +41,9 @@ pub struct Exchange<'a> {
 }
 
 pub enum Ended {
-    /// It has its text if a later turn needs it.
+    /// It has its reply if a later turn needs it.
     Completed {
-        text: Option<Vec<u8>>,
+        reply: Option<Heard>,
     },
     Failed {
         retry_after_s: Option<f64>,
@@ -95,7 +95,21 @@ impl<'a> Exchange<'a> {
         self.end_ns = Some(self.reply.end_ns().unwrap_or_else(now_ns));
         let is_history = !self.request.is_last();
         Ended::Completed {
-            text: is_history.then(|| self.reply.text_for_history()),
+            reply: is_history.then(|| self.heard()),
+        }
+    }
+
+    fn heard(&self) -> Heard {
+        let seen = self.reply.seen();
+        // One that reached its length may only seem short, where nothing counted it.
+        let is_whole = seen
+            .finish_reason
+            .as_deref()
+            .is_none_or(|why| why == "length");
+        let missing = (self.ticket.max_tokens - self.reply.likely_tokens()).max(0);
+        Heard {
+            missing_tokens: if is_whole { 0 } else { missing as i32 },
+            text: self.reply.text_for_history(),
         }
     }
 

@@ -129,6 +129,10 @@ impl Reply {
         &self.body.tally.seen
     }
 
+    pub fn likely_tokens(&self) -> i64 {
+        self.body.tally.likely_tokens()
+    }
+
     /// What a later turn gives as this reply, JSON-escaped.
     pub fn text_for_history(&self) -> Vec<u8> {
         self.body.tally.text.for_history()

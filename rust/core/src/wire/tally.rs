@@ -67,6 +67,12 @@ impl Tally {
         }
     }
 
+    /// Before `finish`, a final count is not yet in `seen`.
+    pub fn likely_tokens(&self) -> i64 {
+        let told = self.last_count.unwrap_or(0);
+        self.seen.output_tokens.max(told.into())
+    }
+
     fn is_running(&self) -> bool {
         self.seen.counted_by == CountedBy::Running
     }

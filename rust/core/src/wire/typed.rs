@@ -66,8 +66,8 @@ pub fn read_event<D: Dialect>(
         (_, b"") => return Ok(Event::Ignored),
         (b"error", body) => return Err(error_in_reply(body)),
         _ if D::is_idle(name) => return Ok(Event::Ignored),
-        // A gateway may add it, as it does for chat.
-        (_, b"[DONE]") => return Ok(Event::Done),
+        // A gateway may add it, as it does for chat, even to a stream that broke off.
+        (_, b"[DONE]") => return Ok(Event::Ignored),
         _ => {}
     }
     D::parser().with_borrow_mut(|parser| {

@@ -193,8 +193,13 @@ fn a_reply_with_no_closing_event_was_cut_short() {
     for (api, name) in APIS {
         let wire = capture(VLLM, &format!("{name}-stream.sse"));
         let closing = wire.find("event: message_delta").or(wire.rfind("event: "));
-        let seen = read(api, &[&wire[..closing.unwrap()]]);
-        assert_eq!(failure(seen).0, Kind::CutShort, "{name}");
+        for gateway_s_end in ["", "data: [DONE]\n\n"] {
+            let seen = read(
+                api,
+                &[&format!("{}{gateway_s_end}", &wire[..closing.unwrap()])],
+            );
+            assert_eq!(failure(seen).0, Kind::CutShort, "{name}");
+        }
     }
 }
 
