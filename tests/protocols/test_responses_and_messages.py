@@ -250,3 +250,10 @@ def test_short_replies_are_not_taken_for_evictions(sim, tokens_a_chunk):
 def test_later_turns_that_nothing_counts_leave_no_mean_size(sim):
     cell = only(run(sim(faults=["no-usage"]), endpoint="responses", turns=4, requests=4))
     assert (cell["prompt_tokens"], cell["prompt_tok_s"], cell["mean_context"]) == (None,) * 3
+
+
+@pytest.mark.parametrize(("faults", "cached", "evicted"), [(["generic"], None, None), ([], 0, 1)])
+def test_only_a_counter_shows_that_zeros_of_responses_are_true(sim, faults, cached, evicted):
+    url = sim("--no-prefix-cache", faults=faults)
+    cell = only(run(url, endpoint="responses", prompt_tokens=400, turns=3, requests=3))
+    assert (cell["cached_share"], cell["evicted_share"]) == (cached, evicted)

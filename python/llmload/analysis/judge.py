@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from llmload.analysis.cached_counts import without_empty_cached_counts
 from llmload.analysis.counters import with_usable_counters
 from llmload.analysis.decode import summarise_decode
 from llmload.analysis.embeddings import summarise_embeddings
@@ -37,7 +38,8 @@ def judge(observation: Observation) -> Cell:
     if place.phase == "inject" and (why := lack_of_slots(observation)):
         return place.cell("over_capacity", why)
 
-    records = with_hidden_tokens_first(observation.records, observation.conditions.calibration)
+    records = without_empty_cached_counts(observation)
+    records = with_hidden_tokens_first(records, observation.conditions.calibration)
     evidence = with_usable_counters(replace(observation, records=records))
     summarise = summarise_embeddings if observation.spec.lane.embeds else _SUMMARISE[place.phase]
     cell = give_verdict(summarise(evidence))

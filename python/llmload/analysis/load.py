@@ -190,17 +190,15 @@ def _set_prompts(cell: Cell, tally: LoadTally, observation: Observation) -> None
     cell.prompt_tokens = round(completed.prompt_tokens / completed.requests) or None
     if completed.intended_cached_tokens:
         cell.intended_cached_share = completed.intended_cached_tokens / completed.prompt_tokens
+    cell.cached_share = completed.cached_share
     hits = counters.cache_hits(observation.samples)
-    # A usage of Responses must have the field, so a server that keeps no count there says 0.
-    told_share = None if hits and not completed.cached_share else completed.cached_share
-    cell.cached_share = told_share
     has_every_request = observation.course.ending != "unfinished"
     if cell.cached_share is None and hits is not None and has_every_request:
         all_tokens = tally.all_prompt_tokens
         cell.cached_share = min(1.0, hits / all_tokens) if all_tokens else None
     if completed.resent_tokens and completed.prompt_tokens:
         cell.resent_share = completed.resent_tokens / completed.prompt_tokens
-    if completed.reusable_tokens and told_share is not None:
+    if completed.reusable_tokens and completed.cached_share is not None:
         cell.evicted_share = completed.lost_tokens / completed.reusable_tokens
     elif completed.reusable_tokens and hits is not None and has_every_request:
         cell.evicted_share = max(0.0, 1 - hits / max(tally.all_expected_hits, 1))

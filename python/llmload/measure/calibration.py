@@ -90,6 +90,7 @@ def _calibrate_model(rig: Rig, listen: Listener) -> bool:
         prompts_calibrated=rig.maker.prompts.calibrated,
         leaves_out_template=counts_alone and rig.maker.api.has_template,
         forces_lengths=rig.maker.api.forces_lengths,
+        must_state_cached=rig.maker.api.must_state_cached,
     )
     if rig.calibration.leaves_out_template:
         listen(ReportNote(_TEMPLATE_UNCOUNTED))

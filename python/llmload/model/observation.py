@@ -40,6 +40,8 @@ class Calibration(Struct, frozen=True, kw_only=True):
     names_hidden_tokens: bool = False
     #: False for an API in which a reply's length is only a cap.
     forces_lengths: bool = True
+    #: Whether a usage must state its cached tokens, so that a server which counts none says 0.
+    must_state_cached: bool = False
     #: By model, what an image adds to a prompt by the server's count.
     tokens_an_image: dict[str, float] = {}
     #: Of a mix, by model: what the probes showed of each but the first.

@@ -28,6 +28,8 @@ class Api(ABC):
     length_field: ClassVar[str] = "max_tokens"
     #: Whether it has a way to ask that a reply reach its full length.
     forces_lengths: ClassVar[bool] = True
+    #: Whether a reply's usage has its cached tokens even if the server does not count them.
+    must_state_cached: ClassVar[bool] = False
 
     def __init__(
         self,

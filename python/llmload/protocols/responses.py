@@ -43,6 +43,7 @@ def _flattened(value: JsonObject) -> JsonObject:
 
 class ResponsesApi(Api):
     endpoint = RESPONSES
+    must_state_cached = True
     reply_form = "responses"
     prompt_field = "input"
     length_field = "max_output_tokens"
