@@ -1,6 +1,7 @@
 """The figures and verdicts of load cells, on records whose times are fixed."""
 
 import math
+from itertools import pairwise
 
 import pytest
 from llmload.model.cell import ErrorCount
@@ -154,3 +155,19 @@ def test_the_server_s_counters_are_checked_over_the_whole_load():
     assert unchecked(cell) == set()
     uncounted = closed_loop(replies([0, 1000]), 1)
     assert unchecked(uncounted) == {"count_mismatch", "foreign_load", "preempted"}
+
+
+@pytest.mark.parametrize("rounds", [3, 4, 20])
+def test_replies_that_end_together_are_all_in_the_steady_rate(rounds):
+    """The server takes 100 ms a request: one alone, and then seven in a batch."""
+
+    def ends_ms(stream):
+        first_ms = 800 + stream / 100 if stream else 100
+        return [first_ms + 800 * number for number in range(rounds + (stream == 0))]
+
+    rows = [
+        record(stream, [end_ms], sent_ms=sent_ms, outcome="completed")
+        for stream in range(8)
+        for sent_ms, end_ms in pairwise([0, *ends_ms(stream)])
+    ]
+    assert closed_loop(rows, 8).steady_tok_s == pytest.approx(10, rel=0.001)

@@ -3,7 +3,7 @@ from pathlib import Path
 import llmload
 import pytest
 from llmload.base.errors import UsageError
-from support import MEASURED, MODELS, cells, cli, codes, column, jsonl, only, requests
+from support import MEASURED, MODELS, cells, cli, codes, column, jsonl, only, requests, run
 
 
 def embed(url, **settings):
@@ -146,3 +146,22 @@ def test_what_makes_no_sense_is_refused(server, settings, complaint):
 def test_a_sweep_is_sent_to_run():
     with pytest.raises(UsageError, match="llmload run"):
         llmload.sweep("127.0.0.1:9/v1/embeddings")
+
+
+def test_a_row_s_list_of_inputs_is_one_batch(server):
+    result = embed(server.url, dataset=jsonl({"input": ["a", "b", "c"]}), cache="keep")
+    assert batches(server) == [["a", "b", "c"]]
+    assert "in its own batches" in cli("report", result.path).stdout
+
+
+def test_a_route_of_another_api_stops_the_command_at_its_probe(fake):
+    server = fake({"/v1/models": MODELS, "/v1/embeddings": lambda _: {"embeddings": [[0.5]]}})
+    with pytest.raises(llmload.LlmloadError, match="speaks OpenAI's API"):
+        embed(server.url, requests=1)
+
+
+def test_embeddings_are_not_compared_with_generation(sim):
+    url = sim()
+    runs = [run(url, requests=1), embed(f"{url}/v1/embeddings", endpoint=None, requests=1)]
+    with pytest.raises(UsageError, match="runs of one kind"):
+        llmload.compare(*runs)

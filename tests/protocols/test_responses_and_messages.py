@@ -1,11 +1,15 @@
 """The two APIs whose events have types, end to end. The core's tests hold their real wire."""
 
 import json
+from pathlib import Path
 
 import llmload
 import pytest
 from llmload.base.errors import LlmloadError, UsageError
+from llmload.model.server import OptionalFields
 from llmload.model.settings.common import CommonSettings
+from llmload.protocols.adapters import ADAPTERS
+from llmload.workloads.files.datasets import Dataset
 from support import (
     MEASURED,
     MODELS,
@@ -257,3 +261,48 @@ def test_only_a_counter_shows_that_zeros_of_responses_are_true(sim, faults, cach
     url = sim("--no-prefix-cache", faults=faults)
     cell = only(run(url, endpoint="responses", prompt_tokens=400, turns=3, requests=3))
     assert (cell["cached_share"], cell["evicted_share"]) == (cached, evicted)
+
+
+def test_refusals_make_a_load_suspect(fake):
+    def generate(body):
+        refuses = body["max_tokens"] == 7 and len(server.seen) % 2
+        delta = {"type": "content_block_delta", "delta": {"type": "text_delta", "text": "a"}}
+        end = {
+            "type": "message_delta",
+            "delta": {"stop_reason": "refusal" if refuses else "max_tokens"},
+            "usage": {"output_tokens": 0 if refuses else body["max_tokens"]},
+        }
+        events = [*[delta] * end["usage"]["output_tokens"], end]
+        return "".join(f"data: {json.dumps(event)}\n\n" for event in events)
+
+    server = fake({"/v1/models": MODELS, "/v1/messages": generate})
+    cell = only(run(server.url, endpoint="messages", max_tokens=7, requests=8))
+    assert "early_stop" in cell["suspect_for"]
+    assert "no token at all" in message(cell, "early_stop")
+
+
+def test_a_row_in_anthropic_s_form_goes_to_any_api():
+    system = [{"type": "text", "text": "Be brief.", "cache_control": {"type": "ephemeral"}}]
+    tools = [{"name": "ls", "input_schema": {"type": "object", "required": []}}]
+    messages = [
+        {"role": "user", "content": "Hi"},
+        {
+            "role": "assistant",
+            "content": [{"type": "tool_use", "id": "t", "name": "ls", "input": {}}],
+        },
+        {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "t", "content": "a"}]},
+    ]
+    row = {"system": system, "tools": tools, "messages": messages}
+    (example,) = Dataset(Path(jsonl(row)), 1)
+
+    def fields_for(endpoint):
+        api = ADAPTERS[endpoint]("m", OptionalFields(), {}, str)
+        return api.prompt_fields(example.turns[0], example.fields)
+
+    assert fields_for("messages") == row
+    of_responses = fields_for("responses")
+    assert of_responses["tools"][0]["parameters"] == tools[0]["input_schema"]
+    assert of_responses["input"][2:] == [
+        {"type": "function_call", "call_id": "t", "name": "ls", "arguments": "{}"},
+        {"type": "function_call_output", "call_id": "t", "output": "a"},
+    ]

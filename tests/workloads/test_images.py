@@ -217,3 +217,24 @@ def test_a_server_that_refuses_a_dataset_s_images_is_told_of_the_way_out(fake):
     rows = jsonl({"prompt": "A?", "image_url": "https://example.invalid/a.png"})
     result = run(fake(PLAIN_ROUTES | {CHAT: text_alone}).url, dataset=rows, requests=1)
     assert any("--images 0" in note for note in result.info["notes"])
+
+
+def local_url(name):
+    return f"file://{Path(name).resolve()}"
+
+
+@pytest.mark.parametrize(
+    ("row", "images"),
+    [
+        (lambda: {"text": "A?", "file_name": "é.png"}, 1),
+        (lambda: {"text": "A?", "file_name": "gone.png"}, None),
+        (lambda: {"text": "A?", "image": "e\u0301.png"}, 1),
+        (lambda: {"text": "A?", "image": "gone.png", "decoded_image": {"path": "é.png"}}, 1),
+        (lambda: {"role": "user", "content": [{"type": "image", "image": local_url("é.png")}]}, 1),
+    ],
+)
+def test_common_layouts_and_rows_that_share_an_image(sim, row, images):
+    Path("é.png").write_bytes(png(64))
+    result = run(sim(), dataset=jsonl(row(), row()), max_tokens=2)
+    assert (only(result)["images"], only(result)["failed_requests"]) == (images, 0)
+    assert any("the same image" in note for note in result.info["notes"]) == bool(images)

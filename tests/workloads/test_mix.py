@@ -143,3 +143,14 @@ def test_each_model_s_replies_are_read_by_its_own_probes(fake, mix):
     evidence = {one["code"]: one["message"] for one in only(result)["findings"]}
     hidden = (200 - 26) * column(requests(result), "model").count("b")
     assert f"{hidden} tokens that it never streamed" in evidence["hidden_tokens"]
+
+
+def test_each_model_must_first_read_a_shared_prefix(url):
+    load = {"prefix_tokens": 400, "prefix_groups": 2, "prompt_tokens": 500, "requests": 16}
+    rows = requests(run(url, mix=MIX, **load))
+    assert column(rows, "intended_cached_tokens") == [row["cached_tokens"] or 0 for row in rows]
+
+
+def test_a_name_with_a_dot_needs_quotes_in_toml():
+    with pytest.raises(ValueError, match="put it in quotes"):
+        parse_mix({"Qwen2": {"5-7B": 1}})

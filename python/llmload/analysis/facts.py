@@ -49,6 +49,8 @@ class ShortReplies(Struct):
     #: The lengths of one of them.
     asked: int = 0
     got: int = 0
+    #: Those with no token at all, such as refusals.
+    empty: int = 0
     #: Those that the server says ended at a limit, though it was under the one asked for.
     at_a_limit: int = 0
     #: Those whose end the server put down to the model.

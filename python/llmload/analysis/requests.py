@@ -27,7 +27,7 @@ _NO_REASON = "none"
 _MOST_FINISH_REASONS = 16
 _NO_PROMPT_COUNTED = (
     "The server did not say how long it found the prompts. "
-    "Use a gateway that passes stream_options on."
+    "Use a gateway that passes its usage on, and the stream_options that ask for it."
 )
 
 
@@ -155,6 +155,7 @@ def _add_short_replies(known: ShortReplies, batch: Batch, among: Mask) -> None:
     if not len(short):
         return
     known.count += len(short)
+    known.empty += int((got[short] == 0).sum())
     known.tokens += int(got[short].sum())
     known.asked_tokens += int(asked[short].sum())
     known.at_a_limit += int((is_short & at_the_limit).sum())

@@ -14,6 +14,8 @@ from llmload.model.records import Batch, Ints, Mask, Records, ratios
 from llmload.model.spec import AgentTraffic, ClosedLoop, DatasetTraffic, SyntheticTraffic
 
 _SLICES = thresholds.SLICES
+#: Replies that end together reach us within this share of the wait for a first token.
+_WAVE_SHARE = 0.25
 
 
 @dataclass(frozen=True)
@@ -101,11 +103,32 @@ def _closed_loop_span(records: Records, tally: LoadTally, streams: int) -> _Span
         np.maximum.at(last_ends_ns, batch["stream"], ends_ns)
         first_end_ns = int(ends_ns[ends_ns >= tally.start_ns].min(initial=first_end_ns))
     end_ns = int(last_ends_ns[last_ends_ns > 0].min())
+    if reach_ns := _reach_of_a_wave(tally):
+        first_end_ns, end_ns = (_wave_s_end(records, ns, reach_ns) for ns in (first_end_ns, end_ns))
     # A single round will do if its streams ended together, so that it has no drain.
     drain_ns = tally.all_ends.last_ns - end_ns
     is_whole_round = drain_ns <= thresholds.DRAIN_LOSS * (end_ns - tally.start_ns)
     starts_ns = [first_end_ns, tally.start_ns] if is_whole_round else [first_end_ns]
     return _first_long_enough(starts_ns, end_ns, tally)
+
+
+def _reach_of_a_wave(tally: LoadTally) -> int:
+    """0 unless requests mostly wait, so that a reply's tokens come nearly all at its end."""
+    ttft_ms, latency_ms = (
+        tally.completed.latencies[name].statistic("p50") or 0 for name in ("ttft", "latency")
+    )
+    return int(_WAVE_SHARE * ttft_ms * 1e6) if 2 * ttft_ms > latency_ms else 0
+
+
+def _wave_s_end(records: Records, edge_ns: int, reach_ns: int) -> int:
+    """A batch's replies end together. An edge among them would leave out the work of some."""
+
+    def near(batch: Batch) -> Ints:
+        ends_ns = batch["end_ns"]
+        return ends_ns[(ends_ns > edge_ns) & (ends_ns <= edge_ns + reach_ns)]
+
+    moments_ns = np.concatenate([[edge_ns], np.sort(records.gather(near)), [edge_ns + reach_ns]])
+    return int(moments_ns[np.diff(moments_ns).argmax()])
 
 
 def _open_loop_span(tally: LoadTally) -> _Span | None:

@@ -50,6 +50,7 @@ _SEVERAL_CACHES = (
     f"The server has several caches, so each load ran for about {_SETTLING_TURNS} turns of a user "
     "before it was measured. --warmup replaces that."
 )
+_BATCH_TOO_LARGE = "too large. Lower --batch-size, or send shorter texts."
 #: So that a reply and a prompt still have a token each, and are refused for their size.
 _LEAST_TEXT_LIMIT = 4
 STEADY_START = (
@@ -252,7 +253,8 @@ class Loads:
         )
         if too_long:
             refused = show_count(too_long, "request")
-            self._listen(ReportNote(f"The server refused {refused} as too long for the model."))
+            why = "too long for the model." if self._settings.api.generates else _BATCH_TOO_LARGE
+            self._listen(ReportNote(f"The server refused {refused} as {why}"))
         raise_if_stopped(seen)
         self._listen(CellEnded(cell))
         return cell

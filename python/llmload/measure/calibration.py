@@ -146,6 +146,11 @@ def _stop_if_unusable(rig: Rig, probe: Probe) -> None:
             f"{client.address.origin}{path} answered {error.rstrip('.')}. "
             "Check the URL, --model and --endpoint."
         )
+    if kind == "protocol" and not rig.maker.api.endpoint.generates:
+        raise LlmloadError(
+            f"{client.address.origin}{path} answered, but {error}. Give the URL of a route that "
+            "speaks OpenAI's API, which is usually /v1/embeddings."
+        )
     if kind in ("connect", "certificate", "tls"):
         raise client.unreachable(path, kind, error)
 

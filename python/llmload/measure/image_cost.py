@@ -9,7 +9,7 @@ from llmload.measure.probe import Probe, send
 from llmload.measure.rig import Rig
 from llmload.model.events import Listener, ReportNote
 from llmload.model.inputs import Images
-from llmload.protocols.chat_form import body_without_images, images_in_body, user_says, with_images
+from llmload.protocols.chat_form import body_without_images, images_of_body, user_says, with_images
 from llmload.workloads.prompts.images import URL_HEADING, images_for
 from llmload.workloads.prompts.writer import Block
 from llmload.workloads.requests import RequestMaker
@@ -35,7 +35,7 @@ def _learn(rig: Rig, maker: RequestMaker, bodies: Sequence[JsonObject]) -> Probe
         if not (whole.prompt_tokens and text_alone.prompt_tokens):
             return None
         tokens += max(whole.prompt_tokens - text_alone.prompt_tokens, 0)
-    maker.tokens_an_image = tokens / sum(map(images_in_body, bodies))
+    maker.tokens_an_image = tokens / sum(len(images_of_body(body)) for body in bodies)
     return None
 
 

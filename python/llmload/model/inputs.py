@@ -64,6 +64,8 @@ def parse_mix(value: object) -> dict[str, float]:
         name = written.strip()
         if not name:
             raise ValueError(f"a model has no name; write it like {_MIX_EXAMPLE}")
+        if isinstance(weight, Mapping):
+            raise ValueError(f"the name that starts {name!r} has a dot; put it in quotes")
         if name in mix:
             raise ValueError(f"it has {name!r} twice; give each model once")
         try:

@@ -137,7 +137,7 @@ class Server:
 
     def notes(self) -> list[str]:
         notes = []
-        if self.other_models:
+        if self.other_models and not self.mixed:
             model = self.engine.facts.model
             notes.append(f"The server does not list {model!r}. It lists: {self.other_models}.")
         if self.backends.engines and not self.backends.are_whole:

@@ -44,10 +44,14 @@ def text_of(message: JsonObject) -> str:
     return "\n".join(text for text in texts if isinstance(text, str))
 
 
-def count_images(messages: Iterable[object]) -> int:
+def _images_of(messages: Iterable[object]) -> list[JsonObject]:
     """It reads the other APIs' messages too."""
     lists = (one.get("content") for one in messages if isinstance(one, dict))
-    return sum(sum(map(is_image, parts)) for parts in lists if isinstance(parts, list))
+    return [part for parts in lists if isinstance(parts, list) for part in filter(is_image, parts)]
+
+
+def count_images(messages: Iterable[object]) -> int:
+    return len(_images_of(messages))
 
 
 def without_images(messages: Iterable[Any]) -> list[Any]:
@@ -59,9 +63,9 @@ def without_images(messages: Iterable[Any]) -> list[Any]:
     return list(map(text_alone, messages))
 
 
-def images_in_body(body: JsonObject) -> int:
+def images_of_body(body: JsonObject) -> list[JsonObject]:
     """Of any API."""
-    return sum(count_images(value) for value in body.values() if isinstance(value, list))
+    return [one for value in body.values() if isinstance(value, list) for one in _images_of(value)]
 
 
 def body_without_images(body: JsonObject) -> JsonObject:

@@ -81,7 +81,9 @@ class MessagesApi(Api):
     def opening_fields(self, messages: Sequence[JsonObject], chat_fields: JsonObject) -> JsonObject:
         fields: JsonObject = {}
         if system := _leading_system(messages):
-            fields["system"] = "\n\n".join(map(text_of, system))
+            blocks = [part for message in system for part in parts_of(message)]
+            is_marked = any("cache_control" in block for block in blocks)
+            fields["system"] = blocks if is_marked else "\n\n".join(map(text_of, system))
         if tools := as_objects(chat_fields.get("tools")):
             fields["tools"] = list(map(_tool, tools))
         if choice := chat_fields.get("tool_choice"):

@@ -101,6 +101,12 @@ def early_stop(
             f"{evidence}, by the tokenizer. The server gave no count and no reason, so it may have "
             "made tokens that it did not stream. Use a gateway that passes stream_options on."
         )
+    if short.empty and decoding is None:
+        return Failed(
+            f"{show_count(short.empty, 'request')} ended with no token at all, as a refusal does, "
+            "which flatters latencies and the request rate. See the finish reasons, and use "
+            "prompts that the model answers."
+        )
     if calibration and not calibration.forces_lengths and short.by_the_model == short.count:
         return _ended_by_the_model(short, left_streams_idle)
     if short.were_capped:

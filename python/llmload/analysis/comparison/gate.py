@@ -8,6 +8,8 @@ from llmload.analysis.comparison.cells import CellChange, compare_cells
 from llmload.analysis.comparison.change import DEFAULT_THRESHOLD, Outcome
 from llmload.analysis.comparison.figures import Figures
 from llmload.analysis.comparison.searches import AnswerChange, as_steps, compare_answers
+from llmload.base.errors import UsageError
+from llmload.model.endpoints import EMBEDDINGS
 from llmload.model.info import RunInfo
 
 GateOutcome = Literal["passed", "inconclusive", "failed"]
@@ -95,7 +97,17 @@ class RunChange:
         return "inconclusive" if is_in_doubt or self.failures else "passed"
 
 
+def _embeds(side: Side) -> bool:
+    return side.info.stored_settings.endpoint == EMBEDDINGS.name
+
+
 def compare_runs(a: Side, b: Side, gate: Gate) -> RunChange:
+    if _embeds(a) != _embeds(b):
+        embedding, generating = (a, b) if _embeds(a) else (b, a)
+        raise UsageError(
+            f"{embedding.name} is a run of embeddings and {generating.name} is not, so their "
+            "figures are of different things. Compare runs of one kind."
+        )
     cells = compare_cells(a.figures, b.figures, gate.threshold)
     answer = compare_answers(a.info, b.info, gate.threshold)
     return RunChange(a.name, b.name, gate, as_steps(cells, answer) if answer else cells, answer)

@@ -309,10 +309,8 @@ class SearchSettings(LoadSettings):
     def __post_init__(self) -> None:
         super().__post_init__()
         if not self.slo:
-            raise UsageError(
-                "A search needs an objective. Give one, such as --slo 'ttft.p99<2s', or a "
-                "--workload."
-            )
+            example = "'ttft.p99<2s', or a --workload" if self.api.generates else "'latency.p99<1s'"
+            raise UsageError(f"A search needs an objective. Give one, such as --slo {example}.")
         if self.by == "rate":
             self._refuse_pauses_between_conversations()
         else:

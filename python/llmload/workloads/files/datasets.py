@@ -6,7 +6,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from llmload.base.jsonvalue import JsonObject
+from llmload.base.jsonvalue import JsonObject, dig
 from llmload.model.endpoints import (
     CHAT,
     COMPLETIONS,
@@ -17,6 +17,8 @@ from llmload.model.endpoints import (
     endpoint_at,
 )
 from llmload.protocols.chat_form import user_says
+from llmload.protocols.embeddings import batch_fields
+from llmload.workloads.files.anthropic_form import chat_function
 from llmload.workloads.files.fields import Fields, Omission, nested
 from llmload.workloads.files.images import with_row_images
 from llmload.workloads.files.messages import (
@@ -40,7 +42,12 @@ _HEADINGS = frozenset((*PROMPT_NAMES, *_CONVERSATION_NAMES, "messages", "turns")
 _WRAPPER_NAMES = ("prompts", "data", "rows", "examples", "instances", "questions")
 _ROW_HEADINGS = _HEADINGS.difference(_WRAPPER_NAMES)
 #: A text to embed may also go by one of these.
-_PASSAGE_NAMES = ("sentence", "sentence1", "passage", "document", "chunk", "content", "context")
+_PASSAGE_NAMES = (
+    *("sentence", "sentence1", "passage", "document", "chunk"),
+    *("content", "pagecontent", "context"),
+)
+#: A saved request for embeddings has its texts under one of these.
+_BATCH_NAMES = ("input", "inputs", "texts")
 _LENGTH_FIELDS = ("max_completion_tokens", "max_tokens", "max_output_tokens")
 _OURS_TO_SET = frozenset(("model", "stream", "stream_options", *_LENGTH_FIELDS, "n", "best_of"))
 #: Any other prompt that looks like a list is meant as it is written.
@@ -73,18 +80,19 @@ def _endpoint_of(body: JsonObject, stated: Endpoint) -> Endpoint:
     return CHAT if body.get("messages") else COMPLETIONS
 
 
-def _read_batch(fields: Fields) -> Example | None:
+def _read_anthropic_batch(fields: Fields) -> Example | None:
+    return _read_batch(fields, "params", MESSAGES) if "customid" in fields.row.values else None
+
+
+def _read_batch(fields: Fields, name: str = "body", usual: Endpoint = CHAT) -> Example | None:
     row = fields.row
-    # Anthropic's batches have no `url`, and another name for the body.
-    is_anthropic_s = "customid" in row.values and "params" in row.values
-    name = "params" if is_anthropic_s else "body"
     if name not in row.values:
         return None
     body = nested(fields.peek(name))
     if not isinstance(body, dict) and fields.present(_HEADINGS):
         return None
     fields.used.add(name)
-    url = str(fields.take(["url"]) or (MESSAGES if is_anthropic_s else CHAT).route)
+    url = str(fields.take(["url"]) or usual.route)
     stated = endpoint_at(f"/{url}")
     if stated is None:
         raise row.place.error(f"it calls {url[:_QUOTED_URL_CHARS]}, which llmload does not speak")
@@ -94,9 +102,9 @@ def _read_batch(fields: Fields) -> Example | None:
         raise row.place.error(f"its body has {has_none}")
     asked = next(filter(None, map(body.get, _LENGTH_FIELDS)), None)
     cap = row.count(asked, "max_tokens") if asked else None
-    for name in ("n", "best_of"):
-        if body.get(name) not in (None, 1):
-            fields.leave_inside("a body", name)
+    for choices in ("n", "best_of"):
+        if body.get(choices) not in (None, 1):
+            fields.leave_inside("a body", choices)
     kept = {name: value for name, value in body.items() if name not in _OURS_TO_SET}
     return Example(body=kept, written_for=_endpoint_of(body, stated), cap=cap)
 
@@ -174,6 +182,15 @@ def _read_one_message(fields: Fields) -> Example | None:
     return _chat(fields, [{name: value for name, value in message.items() if value}])
 
 
+def _read_texts_to_embed(fields: Fields) -> Example | None:
+    for name in fields.present(_BATCH_NAMES):
+        texts = fields.peek(name)
+        if isinstance(texts, list) and texts and all(isinstance(text, str) for text in texts):
+            fields.used.add(name)
+            return Example(body=batch_fields(texts), written_for=EMBEDDINGS)
+    return None
+
+
 def _read_passage(fields: Fields) -> Example | None:
     if not fields.present(_PASSAGE_NAMES):
         return None
@@ -183,6 +200,7 @@ def _read_passage(fields: Fields) -> Example | None:
 
 #: Each format's name and reader. A reader gives None for another format's row; the first wins.
 _FORMATS: list[tuple[str, Callable[[Fields], Example | None]]] = [
+    ("Anthropic batch", _read_anthropic_batch),
     ("OpenAI batch", _read_batch),
     ("ShareGPT", _read_sharegpt),
     ("plain", _read_chat),
@@ -190,6 +208,7 @@ _FORMATS: list[tuple[str, Callable[[Fields], Example | None]]] = [
     ("plain", _read_prompt),
     ("plain", _read_one_message),
 ]
+_FORMATS_TO_EMBED = [("lists of texts", _read_texts_to_embed), *_FORMATS, ("plain", _read_passage)]
 
 
 def _take_list(fields: Fields, names: tuple[str, ...]) -> list[object] | None:
@@ -223,7 +242,8 @@ def _example(fields: Fields, turns: list[list[JsonObject]]) -> Example:
     """With what any format's row may have beside its messages."""
     system = fields.take(_SYSTEM_NAMES)
     if turns and system is not None:
-        message = {"role": "system", "content": as_text(system)}
+        are_parts = isinstance(system, list) and all(dig(one, "type") == "text" for one in system)
+        message = {"role": "system", "content": system if are_parts and system else as_text(system)}
         if message not in turns[0]:
             turns[0].insert(0, message)
     return Example(turns, output_tokens=reply_length(fields), fields=_request_fields(fields))
@@ -249,7 +269,7 @@ def _request_fields(fields: Fields) -> JsonObject:
 
 def _as_tool(tool: JsonObject) -> JsonObject:
     """Training sets give a function alone."""
-    return tool if "type" in tool else {"type": "function", "function": tool}
+    return tool if "type" in tool else {"type": "function", "function": chat_function(tool)}
 
 
 def _unwrapped(row: Row) -> Iterator[Row]:
@@ -286,7 +306,12 @@ _DATASET = FileKind(
 )
 
 _PASSAGES = replace(
-    _DATASET, is_header=lambda names: not _HEADINGS.union(_PASSAGE_NAMES).isdisjoint(names)
+    _DATASET,
+    is_header=lambda names: not _HEADINGS.union(_PASSAGE_NAMES).isdisjoint(names),
+    expected=(
+        "A dataset to embed is JSON, JSONL, CSV or Parquet with `text`, `input`, `sentence`, "
+        "`passage` or `content`; an OpenAI batch; or a .txt file with a text on each line"
+    ),
 )
 
 
@@ -305,7 +330,7 @@ class Dataset:
         self._endpoint = endpoint
         self._reads_images = reads_images and endpoint.has_messages
         self._kind = _DATASET if endpoint.generates else _PASSAGES
-        self._formats = _FORMATS if endpoint.generates else [*_FORMATS, ("plain", _read_passage)]
+        self._formats = _FORMATS if endpoint.generates else _FORMATS_TO_EMBED
 
     def __iter__(self) -> Iterator[Example]:
         padding = Padding(self._kind.source(self.path))
@@ -330,7 +355,7 @@ class Dataset:
                 self._note_what_is_left(fields)
                 self.format = "lines of text" if row.is_line else name
                 return example
-        raise row.place.error("this row has no prompt", _DATASET.expected)
+        raise row.place.error("this row has no prompt", self._kind.expected)
 
     def _check_endpoint(self, example: Example, row: Row) -> None:
         """A body of chat or completions can be put in the form of any API that generates."""

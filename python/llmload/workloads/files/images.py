@@ -4,7 +4,9 @@ import base64
 import binascii
 import os
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from llmload.base import limits
@@ -59,9 +61,10 @@ def _media_type_of_base64(text: str) -> str | None:
 
 def _file_named(name: str, folder: Path, place: Place) -> Path:
     written = os.path.expanduser(name)  # noqa: PTH111
-    paths = (
-        folder / inner / own for own in (written, name.replace("\\", "/")) for inner in _FOLDERS
-    )
+    # A name that came through macOS may have its accents composed otherwise than the file's.
+    accented = (unicodedata.normalize(form, written) for form in ("NFC", "NFD"))
+    spellings = (written, name.replace("\\", "/"), *accented)
+    paths = (folder / inner / own for own in spellings for inner in _FOLDERS)
     shown = repr(name[-_QUOTED_PATH_CHARS:])
     try:
         path = next(filter(Path.is_file, paths), None)
@@ -98,7 +101,9 @@ def _source(value: object, folder: Path, place: Place) -> str | Path | None:
 
 
 def _columns(fields: Fields) -> list[str]:
-    return [name for name in fields.row.values if _COLUMN.fullmatch(name)]
+    """One that holds the image itself comes before one that may only name it."""
+    names = [name for name in fields.row.values if _COLUMN.fullmatch(name)]
+    return sorted(names, key=lambda name: name != "decodedimage")
 
 
 def _sources_in_columns(fields: Fields, folder: Path) -> list[str | Path]:
@@ -117,12 +122,25 @@ def _sources_in_columns(fields: Fields, folder: Path) -> list[str | Path]:
     return sources
 
 
+def _sources_of_an_image_folder(fields: Fields, folder: Path) -> list[str | Path]:
+    """A dataset of texts may have a `file_name` too, so it counts only if that image is there."""
+    with suppress(UsageError):
+        source = _source(fields.peek("filename"), folder, fields.row.place)
+        if isinstance(source, Path):
+            fields.used.add("filename")
+            return [source]
+    return []
+
+
 def _own_source(part: JsonObject, folder: Path, place: Place) -> str | Path | None:
     """Of a part in any API's form, or in that of a training set."""
     source = part.get("source")
     if isinstance(source, dict):
         return _source(source.get("data") or source, folder, place)
-    return _source(image_url_of(part) or part.get("image") or part, folder, place)
+    own = part.get("image")
+    # Qwen's training sets name a file of the user's so. In an `image_url`, it is the server's.
+    own = own.removeprefix("file://") if isinstance(own, str) else own
+    return _source(image_url_of(part) or own or part, folder, place)
 
 
 def _resolved(
@@ -162,7 +180,7 @@ def with_row_images(
     turns: list[list[JsonObject]], fields: Fields, folder: Path
 ) -> list[list[JsonObject]]:
     """The images of the row's columns that no part stands for end its first user's message."""
-    sources = _sources_in_columns(fields, folder)
+    sources = _sources_in_columns(fields, folder) or _sources_of_an_image_folder(fields, folder)
     if not (sources or any(map(count_images, turns))):
         return turns
     unplaced = iter(sources)

@@ -4,6 +4,7 @@ from itertools import cycle
 
 from llmload.base.errors import UsageError
 from llmload.base.jsonvalue import JsonObject
+from llmload.workloads.files.anthropic_form import chat_messages
 from llmload.workloads.files.fields import Fields, Omission
 from llmload.workloads.files.row import QUOTED_CHARS, by_plain_name, is_null, plain_name
 
@@ -35,14 +36,14 @@ def is_message(item: object) -> bool:
 
 def read_messages(fields: Fields, items: list[object], *, keep: bool = False) -> list[JsonObject]:
     """With `keep`, well-formed messages stay as they are, tool calls and all."""
-    messages = []
+    messages: list[JsonObject] = []
     for item in items:
         if not isinstance(item, dict):
             raise _malformed(fields)
         message = _message(fields, item)
         has_api_role = item.get("role") in (message["role"], *_OTHER_API_ROLES)
         if keep and has_api_role and (item.get("content") is not None or item.get("tool_calls")):
-            messages.append(item)
+            messages += chat_messages(item)
             continue
         if not _USUAL_KEYS.issuperset(item):
             for name, value in item.items():

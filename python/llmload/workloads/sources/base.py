@@ -64,6 +64,8 @@ class Outline:
     method: dict[str, str] = field(default_factory=dict)
     #: Means, where requests are the turns of users. None where each is on its own.
     habits: Habits | None = None
+    #: Whether a file's rows are requests already.
+    has_whole_requests: bool = False
     #: What an answer must say of the workload, in a few words.
     caveat: str | None = None
 

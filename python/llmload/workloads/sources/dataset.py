@@ -12,7 +12,7 @@ from llmload.model.lengths import Length, Pause
 from llmload.model.spec import ClosedLoop, DatasetTraffic
 from llmload.protocols.chat_form import (
     count_images,
-    images_in_body,
+    images_of_body,
     parts_of,
     text_of,
     without_images,
@@ -42,6 +42,10 @@ _IMAGES_AS_THEY_ARE = (
     "The dataset's images go as they are. An engine that has seen one, in an earlier round or run, "
     "may not encode it again; --images makes new ones."
 )
+_IMAGES_SHARED = (
+    "Some requests of a load had the same image, so an engine may have encoded it only once."
+)
+_REMEMBERED_IMAGES = 100_000
 
 
 def _text_only(message: JsonObject) -> JsonObject:
@@ -98,6 +102,7 @@ class DatasetSource:
         self._notes: dict[str, None] = {}
         self._unsent = map(self._drawn_for, self._rows)
         self._illustrated: list[JsonObject] = []
+        self._seen_images: set[int] = set()
 
     def jobs(self) -> Iterator[Job]:
         for number, row in enumerate(self._unsent):
@@ -148,7 +153,9 @@ class DatasetSource:
         return tagged_body(body) if self._is_cold else body
 
     def _whole_request(self, maker: RequestMaker, body: JsonObject, reply_tokens: int) -> Turn:
-        return maker.whole_request(body, reply_tokens, forced=False, images=images_in_body(body))
+        return maker.whole_request(
+            body, reply_tokens, forced=False, images=len(images_of_body(body))
+        )
 
     def _conversation(self, maker: RequestMaker, row: _Row) -> Conversation:
         example = row.example
@@ -189,9 +196,14 @@ class DatasetSource:
             self._notes[_LOST_CHAT_PARTS] = None
 
     def _note_images(self, body: JsonObject) -> None:
-        if len(self._illustrated) < _ILLUSTRATED_PROMPTS and images_in_body(body):
+        if len(self._illustrated) < _ILLUSTRATED_PROMPTS and images_of_body(body):
             self._illustrated.append(body)
             self._notes[_IMAGES_AS_THEY_ARE] = None
+        if _IMAGES_SHARED not in self._notes and len(self._seen_images) < _REMEMBERED_IMAGES:
+            own = {hash(str(image)) for image in images_of_body(body)}
+            if own & self._seen_images:
+                self._notes[_IMAGES_SHARED] = None
+            self._seen_images |= own
 
     def own_images(self, conversations: int) -> OwnImages:
         went_round = self._rows.went_round(len(self._pool) + conversations)

@@ -43,6 +43,7 @@ def _chars_that_images_add(value: object) -> int:
 class DatasetRows:
     def __init__(self, traffic: DatasetTraffic, endpoint: Endpoint, *, goes_round: bool) -> None:
         self._traffic = traffic
+        self._endpoint = endpoint
         self._goes_round = goes_round
         self._most_turns = most_turns(Length.of(traffic.turns))
         path = Path(traffic.path).expanduser()
@@ -112,10 +113,11 @@ class DatasetRows:
 
     def _omission_notes(self) -> list[str]:
         turns = show_count(self._most_turns, "turn")
+        advice = " Raise --turns to send them." if self._endpoint.generates else ""
         wordings = {
             Omission.LATER_TURNS: (
                 f"Some rows of the dataset have more than {turns}, and the "
-                "later ones were not sent. Raise --turns to send them."
+                f"later ones were not sent.{advice}"
             ),
             Omission.REPLIES: (
                 "The dataset's own replies to the turns were not sent: the server gave its own."

@@ -39,9 +39,9 @@ class DatasetWorkload:
             raise UsageError(
                 f"--dataset {path} has no prompt to send. Check that its rows are not empty."
             )
-        has_bodies = any(example.body for example in self._sample)
+        self._has_bodies = any(example.body for example in self._sample)
         for flag, value in (("--images", settings.images), ("--batch-size", settings.batch_size)):
-            if has_bodies and value is not None:
+            if self._has_bodies and value is not None:
                 raise UsageError(
                     f"{flag} does not go with {path}, whose rows are whole requests. Leave it out."
                 )
@@ -72,4 +72,5 @@ class DatasetWorkload:
             longest_prompt=max(prompts),
             method={"Cache": _CACHE_IN_WORDS[traffic.cache]},
             habits=habits_of(self._settings, round(fmean(replies)), is_uneven=True),
+            has_whole_requests=self._has_bodies,
         )

@@ -41,15 +41,18 @@ class EmbeddingWorkload:
         return EmbeddingTraffic(rows, self._batch_size)
 
     def outline(self, context_limit: int | None) -> Outline:
+        batches = f"in batches of {self._batch_size:,}"
         if self._dataset:
             of_rows = self._dataset.outline(context_limit)
+            if of_rows.has_whole_requests:
+                batches = "in its own batches"
             texts, longest, method = of_rows.description, of_rows.longest_prompt, of_rows.method
         else:
             tokens = self._texts(context_limit, "").tokens
             texts, longest, method = f"Synthetic: texts of {tokens} tokens", tokens.must_fit, {}
             self._refuse_too_much(longest, context_limit or NO_LIMIT)
         return Outline(
-            description=f"{texts}, to embed in batches of {self._batch_size:,}",
+            description=f"{texts}, to embed {batches}",
             # An input holds no KV cache once it has been read.
             typical_tokens=0,
             longest_prompt=longest * self._batch_size,

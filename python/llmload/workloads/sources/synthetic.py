@@ -14,6 +14,7 @@ from llmload.workloads.mix import Makers
 from llmload.workloads.moments import POOL_TURNS, Joined, Moment, Shape
 from llmload.workloads.prompts.images import images_for
 from llmload.workloads.prompts.writer import Block, Prompt, PromptWriter
+from llmload.workloads.requests import RequestMaker
 from llmload.workloads.sources.base import PAST
 
 #: A history is not counted. A chat template adds up to this much to a turn...
@@ -42,6 +43,8 @@ class SyntheticSource:
         self._pause = Pause.of(traffic.think_s)
         self._has_cut = False
         self._has_ended_early = False
+        #: In a mix, each model's cache has its own.
+        self._sent_prefixes: set[tuple[str, int]] = set()
         drawn = (traffic.prompt_tokens, traffic.reply_tokens, self._turns, self._turn_tokens)
         self._varies = self._pause.varies or any(length.varies for length in drawn)
         # The core picks a group by a conversation's number, which a user's warming lacks.
@@ -136,6 +139,15 @@ class SyntheticSource:
             prefix = Block(f"{name}/{number % groups}", prefix_tokens)
         return prompts.write_any_size(whole, [prefix] if prefix_tokens else [])
 
+    def _repeats_a_prefix(self, maker: RequestMaker, number: int) -> bool:
+        groups = self._traffic.prefix_groups
+        if len(self._makers.all) == 1 or not self._traffic.prefix_tokens:
+            return number >= groups
+        own = (maker.api.model, number % groups)
+        was_sent = own in self._sent_prefixes
+        self._sent_prefixes.add(own)
+        return was_sent
+
     def _conversation(
         self, shapes: list[Shape], number: int, names: list[str], variants: int | None
     ) -> Conversation:
@@ -147,7 +159,7 @@ class SyntheticSource:
         generated = self._traffic.images
         images = images_for(maker.prompts, whole, generated) if generated else []
         image_tokens = maker.image_tokens(len(images))
-        prefix_was_sent = bool(self._population) or number >= self._traffic.prefix_groups
+        prefix_was_sent = bool(self._population) or self._repeats_a_prefix(maker, number)
         cached = self._prefix_in(maker.prompts, prompt.tokens) if prefix_was_sent else 0
         tokens = prompt.tokens + image_tokens
         exchanges = [Exchange(prompt, first.reply_tokens, first.pause_s, tokens, cached)]

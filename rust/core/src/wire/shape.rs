@@ -29,6 +29,13 @@ impl<const FIELDS: usize> Default for Layout<FIELDS> {
 }
 
 impl<const FIELDS: usize> Layout<FIELDS> {
+    /// A hole is of one field, and a count's name may fit two.
+    fn has_fields_in_one_place(&self) -> bool {
+        let starts = self.fields.iter().filter(|span| !span.is_empty());
+        let starts: Vec<_> = starts.map(|span| span.range().start).collect();
+        (1..starts.len()).any(|at| starts[..at].contains(&starts[at]))
+    }
+
     fn slot_at(&self, offset: usize) -> Option<Slot> {
         let field = self.fields.iter().position(|span| span.starts_at(offset));
         let text = || {
@@ -109,7 +116,7 @@ struct Shape {
 
 impl Shape {
     fn of<const FIELDS: usize>(json: &[u8], layout: &Layout<FIELDS>) -> Option<Self> {
-        if json.len() > MAX_LEARNED_BYTES {
+        if json.len() > MAX_LEARNED_BYTES || layout.has_fields_in_one_place() {
             return None;
         }
         let mut holes = Vec::new();

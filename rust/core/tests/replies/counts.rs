@@ -249,3 +249,14 @@ fn a_tokenizer_counts_the_joined_text_of_a_reply_that_the_server_did_not() {
     );
     assert_eq!(cut(expected, &summed(&[1; 3], 0)).uncounted, None);
 }
+
+#[test]
+fn a_count_whose_name_fits_two_fields_is_read_alike_each_time() {
+    let usage = event(r#""usage":{"completion_tokens":9,"cached_reasoning_tokens":6}"#);
+    for _ in 0..2 {
+        assert_eq!(
+            read(&[&content("ab"), FINISH, &usage]).cached_tokens,
+            Some(6)
+        );
+    }
+}

@@ -103,6 +103,7 @@ fn counts<'a>(usage: &Members<'a>, timings: &Members<'a>) -> [(Field, Option<Nod
     let is_anthropic_s = total.is_none() && usage.get("cache_read_input_tokens").is_some();
     let input = usage.get("input_tokens");
     let whole_input = input.filter(|_| !is_anthropic_s);
+    let uncached_input = input.filter(|_| is_anthropic_s);
     let reasoning = numbers_named(usage, |name| {
         names_reasoning(name) && name.contains("token")
     });
@@ -121,7 +122,10 @@ fn counts<'a>(usage: &Members<'a>, timings: &Members<'a>) -> [(Field, Option<Nod
         (Field::TotalTokens, total),
         (Field::CachedTokens, cached.first().copied()),
         (Field::OtherCachedTokens, cached.get(1).copied()),
-        (Field::UncachedTokens, timings.get("prompt_n").or(input)),
+        (
+            Field::UncachedTokens,
+            timings.get("prompt_n").or(uncached_input),
+        ),
         (
             Field::CacheWriteTokens,
             usage.get("cache_creation_input_tokens"),
