@@ -113,3 +113,9 @@ def test_a_stream_that_goes_silent_beside_the_prompt_s_wait_is_no_freeze():
     intruder, steady, _ = injection(0, 500, 1)
     silent = record(1, 1, 0, [*range(10, 600, 10), 4400])
     assert judged([intruder, steady, silent]).suspect_for == ["silent_streams"]
+
+
+def test_a_wait_that_holds_hidden_reasoning_is_no_prefill():
+    intruder, *background = injection(0, 500, 1)
+    thinks = intruder | {"hidden_tokens": 6, "output_tokens": 7, "chunk_tokens": [7]}
+    assert judged([thinks, *background]).suspect_for == ["hidden_tokens"]

@@ -10,7 +10,7 @@ from statistics import median
 import numpy as np
 import pyarrow as pa
 
-from llmload.analysis import counters
+from llmload.analysis import counters, thresholds
 from llmload.analysis.client import add_client_use
 from llmload.analysis.counted_time import CountedTime
 from llmload.analysis.distribution import Distribution
@@ -263,6 +263,8 @@ def summarise_injections(observation: Observation) -> Summary:
     _set_figures(cell, injections, stop)
     cell.objectives = ObjectiveTally(spec, _latencies(injections), tally.errors).results() or None
     summary.facts.append(_warm_intruders(injections, observation))
+    unseen = median(int(one.intruder["hidden_tokens"][0]) for one in injections)
+    tally.hidden.delay_prefill = unseen >= thresholds.UNSEEN_TOKENS
     silences = (silence for one in injections for silence in one.silences())
     summary.facts.append(max(silences, key=lambda silence: silence.silent_streams))
     _add_counts(summary, observation, injections)
