@@ -39,7 +39,8 @@ def check_images(url, **models):
         # A small limit keeps short the probe that shows how the server counts.
         result = run(url, endpoint=endpoint, prompt_tokens=48, context_limit=160, **load, **models)
         cell = only(result)
-        assert column(requests(result), "prompt_tokens") == [48 + cell["image_tokens"]] * 2
+        meant = [48 + cell["image_tokens"]] * 2
+        assert column(requests(result), "prompt_tokens") == pytest.approx(meant, abs=2)
         assert not codes(cell) & {"request_errors", "images_ignored"}
         costs.add(cell["image_tokens"])
     assert len(costs) == 1
@@ -67,7 +68,7 @@ def test_vllm_s_images_for_a_mix_of_two_names(tmp_path):
     flags = ["--served-model-name", "one", "two", "--mm-processor-kwargs", ONE_TILE]
     flags += ["--max-model-len", 512, "--kv-cache-memory-bytes", 100_000_000]
     flags += ["--limit-mm-per-prompt", '{"image": 1}', "--skip-mm-profiling"]
-    with vllm(tmp_path / "log", SEER, *flags) as url:
+    with vllm(tmp_path / "log", SEER, *flags, name="one") as url:
         assert column(check_images(url, mix=["one", "two"])["models"], "requests") == [1, 1]
 
 

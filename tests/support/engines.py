@@ -65,7 +65,8 @@ def llama_cpp(log, *flags, threads=2, model=GGUF):
     return serving([LLAMA_SERVER, "-m", model, "-t", threads, "--metrics", *flags], log)
 
 
-def vllm(log, model, *flags):
+def vllm(log, model, *flags, name=None):
+    """`name` is needed if it serves several."""
     command = [CACHE / "vllm" / "bin" / "python", "-P"]
     command += ["-m", "vllm.entrypoints.launchers.api_server.entry", "--model", model]
     command += ["--dtype", "float32", "--enforce-eager", "--api-key", KEY]
@@ -77,4 +78,4 @@ def vllm(log, model, *flags):
         "VLLM_HOST_IP": "127.0.0.1",
         "GLOO_SOCKET_IFNAME": "lo",
     }
-    return serving([*command, *flags], log, environment)
+    return serving([*command, *flags], log, environment, model=name)
