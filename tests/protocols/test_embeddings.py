@@ -165,3 +165,13 @@ def test_embeddings_are_not_compared_with_generation(sim):
     runs = [run(url, requests=1), embed(f"{url}/v1/embeddings", endpoint=None, requests=1)]
     with pytest.raises(UsageError, match="runs of one kind"):
         llmload.compare(*runs)
+
+
+def test_a_mix_whose_vectors_differ_in_length_has_a_report(fake):
+    def own_vectors(body):
+        return {"data": [{"embedding": [0.5] * len(body["model"])}]}
+
+    server = fake({"/v1/models": MODELS, "/v1/embeddings": own_vectors})
+    result = embed(server.url, mix=["m", "mm"], requests=4)
+    assert only(result)["dimensions"] is None
+    assert "one for each input\n" in cli("report", result.path).stdout

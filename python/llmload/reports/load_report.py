@@ -108,7 +108,8 @@ def _inputs(cell: Cell) -> dict[str, str | None]:
     inputs = f"{cell.input_rate:,.1f} a second"
     if cell.total_tok_s:
         inputs += f", {cell.total_tok_s / cell.input_rate:,.0f} tokens each on average"
-    return {"Inputs": inputs, "Vectors": f"one for each input, of {cell.dimensions:,} numbers"}
+    length = f", of {cell.dimensions:,} numbers" if cell.dimensions else ""
+    return {"Inputs": inputs, "Vectors": f"one for each input{length}"}
 
 
 def _images(cell: Cell, is_dataset: bool) -> str | None:
