@@ -7,7 +7,9 @@ import numpy as np
 from llmload.analysis import thresholds
 from llmload.analysis.distribution import Distribution
 from llmload.model.cell import DepthFigures, TurnFigures
-from llmload.model.records import Batch, Floats, Ints, ratios
+from llmload.model.records import Batch, Floats, Ints, Mask, ratios
+
+_LATENCIES_OF_A_PART = ("ttft", "itl", "latency")
 
 
 class Completed:
@@ -46,6 +48,11 @@ class Completed:
         self.lost_tokens += int((reusable - batch["cached_tokens"]).clip(min=0).sum())
         for name, values in latencies.items():
             self.latencies[name].add(values)
+
+    def add_part(self, batch: Batch, latencies: dict[str, Floats], is_own: Mask) -> None:
+        """For a turn, a depth or a model, which has figures of only the main latencies."""
+        own_latencies = {name: latencies[name][is_own] for name in _LATENCIES_OF_A_PART}
+        self.add(batch.where(is_own), own_latencies)
 
     @property
     def cached_share(self) -> float | None:

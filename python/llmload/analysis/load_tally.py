@@ -17,7 +17,7 @@ from llmload.analysis.objectives import SPEEDS, ObjectiveTally
 from llmload.analysis.requests import RequestTally
 from llmload.model.cell import DepthFigures
 from llmload.model.observation import Observation
-from llmload.model.records import Batch, Floats, Ints, Mask, ratios
+from llmload.model.records import Batch, Floats, Ints, ratios
 
 #: Each latency of a request, apart from `itl`, and the two times that it lies between.
 _BETWEEN = {
@@ -27,7 +27,6 @@ _BETWEEN = {
     "ttft_from_due": ("due_ns", "first_token_ns"),
     "latency_from_due": ("due_ns", "end_ns"),
 }
-_LATENCIES_BY_TURN = ("ttft", "itl", "latency")
 
 
 def latencies_ms(batch: Batch) -> dict[str, Floats]:
@@ -153,17 +152,13 @@ class LoadTally:
         self.gaps.add(batch)
         self.objectives.add(batch, latencies)
 
-        def add_to(sums: Completed, is_own: Mask) -> None:
-            own_latencies = {name: latencies[name][is_own] for name in _LATENCIES_BY_TURN}
-            sums.add(batch.where(is_own), own_latencies)
-
         # A sub-agent's turns are not its parent's.
         turns = np.where(batch["agent"] == 0, batch["turn"], 0)
         for turn in np.unique(turns[turns > 0]).tolist():
-            add_to(self.by_turn[turn], turns == turn)
+            self.by_turn[turn].add_part(batch, latencies, turns == turn)
         depths = np.where(turns > 0, np.searchsorted(_LAST_TURNS, turns), -1)
         for depth in np.unique(depths[depths >= 0]).tolist():
-            add_to(self._by_depth[_DEPTHS[depth]], depths == depth)
+            self._by_depth[_DEPTHS[depth]].add_part(batch, latencies, depths == depth)
 
     def depths(self) -> list[DepthFigures]:
         deepest = max(self.by_turn)

@@ -6,8 +6,6 @@ from llmload.analysis.load_sums import Completed, Work
 from llmload.model.cell import ModelFigures
 from llmload.model.records import Batch, Floats
 
-_LATENCIES = ("ttft", "itl", "latency")
-
 
 class ModelTally:
     def __init__(self, mix: Mapping[str, float], start_ns: int) -> None:
@@ -16,12 +14,8 @@ class ModelTally:
         self._work = {model: Work(start_ns) for model in mix}
         self._failed = dict.fromkeys(mix, 0)
 
-    def _models_in(self, batch: Batch) -> list[str]:
-        return (
-            [model for model in set(batch.texts("model")) if model in self._mix]
-            if self._mix
-            else []
-        )
+    def _models_in(self, batch: Batch) -> set[str]:
+        return self._mix.keys() & batch.texts("model") if self._mix else set()
 
     def add_work(self, completed: Batch) -> None:
         """With the requests of the warm-up."""
@@ -34,11 +28,9 @@ class ModelTally:
                 (batch.equals("model", model) & batch.has("error_kind")).sum()
             )
 
-    def add_completed(self, batch: Batch, latencies: Mapping[str, Floats]) -> None:
+    def add_completed(self, batch: Batch, latencies: dict[str, Floats]) -> None:
         for model in self._models_in(batch):
-            is_own = batch.equals("model", model)
-            own_latencies = {name: latencies[name][is_own] for name in _LATENCIES}
-            self.completed[model].add(batch.where(is_own), own_latencies)
+            self.completed[model].add_part(batch, latencies, batch.equals("model", model))
 
     def figures(self, length_s: float, *, is_streamed: bool) -> list[ModelFigures]:
         return [self._figures_of(model, length_s, is_streamed) for model in self._mix]

@@ -13,7 +13,6 @@ from llmload.base.errors import LlmloadError, UsageError
 from llmload.base.units import show_count
 from llmload.experiments import format_1
 from llmload.model.cell import Cell
-from llmload.model.endpoints import EMBEDDINGS
 from llmload.model.info import SearchResult
 from llmload.model.objectives import (
     AnyObjective,
@@ -82,7 +81,7 @@ class Reanalysis:
                 f"--slo judges the requests of a `run` or a `search`, and {run.path} is a sweep. "
                 "Leave it out."
             )
-        if self.info.stored_settings.endpoint == EMBEDDINGS.name:
+        if self.info.is_of_embeddings:
             refuse_for_embeddings(stated)
         if stated:
             self.info.settings["slo"] = [str(objective) for objective in stated]

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from llmload._core import VERSION
 from llmload.base.jsonvalue import JsonObject
+from llmload.model.endpoints import EMBEDDINGS
 from llmload.model.server import Capacity
 
 
@@ -171,6 +172,10 @@ class RunInfo(Struct, kw_only=True):
     @property
     def stored_settings(self) -> StoredSettings:
         return msgspec.convert(self.settings, StoredSettings)
+
+    @property
+    def is_of_embeddings(self) -> bool:
+        return self.stored_settings.endpoint == EMBEDDINGS.name
 
     def add_notes(self, *notes: str) -> None:
         self.notes = list(dict.fromkeys([*self.notes, *notes]))

@@ -13,7 +13,7 @@ from llmload.model.settings.common import CommonSettings
 from llmload.net.client import Client
 from llmload.observe.backends import THOROUGH_READS, Backends
 from llmload.observe.engines.base import Engine, stated_limit
-from llmload.observe.engines.discovery import find_engine, find_model
+from llmload.observe.engines.discovery import ask_for_models, find_engine, find_model
 from llmload.observe.engines.launch import Launch
 from llmload.observe.gpus.discovery import GpuSource, find_gpus
 from llmload.observe.named_replicas import addresses_of, find_replica
@@ -151,13 +151,14 @@ def discover(settings: CommonSettings) -> Server:
     client = Client(settings)
     addresses = addresses_of(settings.metrics or [])
     try:
-        found = {name: find_model(client, name) for name in settings.mixed_models}
+        url, listing = ask_for_models(client)
+        found = {name: find_model(url, listing, name) for name in settings.mixed_models}
         mixed = [
             MixedModel(name, stated_limit(own), others) for name, (own, others) in found.items()
         ]
         # The report describes one model. A listed one says most of the server.
         likeliest = min(found, key=lambda name: bool(found[name][1]), default=None)
-        card, other_models = find_model(client, settings.model or likeliest)
+        card, other_models = find_model(url, listing, settings.model or likeliest)
         process = None if client.proxy else find_process(client.address)
         launch = Launch.of(process, settings.launch_command)
         engine = find_engine(client, card, launch, reads_metrics=settings.metrics != [])

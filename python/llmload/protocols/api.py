@@ -10,7 +10,7 @@ from llmload.base.shell import with_home_variable
 from llmload.model.endpoints import COMPLETIONS, Endpoint
 from llmload.model.jobs import Call, ReplyForm
 from llmload.model.server import OptionalFields
-from llmload.protocols.chat_form import CHAT_FIELDS, text_of, user_says
+from llmload.protocols.chat_form import CHAT_FIELDS, text_of_all, user_says
 from llmload.protocols.constraints import has_grammar
 
 #: Every API that generates has these, by these names.
@@ -79,7 +79,7 @@ class Api(ABC):
     ) -> JsonObject:
         """`chat_fields`, such as tools, go only where there are messages."""
         if not self.has_template:
-            return {self.prompt_field: "\n\n".join(map(text_of, messages))}
+            return {self.prompt_field: text_of_all(messages)}
         opening = self.opening_fields(messages, chat_fields or {})
         return {**opening, self.prompt_field: self.items(messages, are_first=True)}
 

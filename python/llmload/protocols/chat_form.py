@@ -44,6 +44,10 @@ def text_of(message: JsonObject) -> str:
     return "\n".join(text for text in texts if isinstance(text, str))
 
 
+def text_of_all(messages: Iterable[JsonObject]) -> str:
+    return "\n\n".join(map(text_of, messages))
+
+
 def _images_of(messages: Iterable[object]) -> list[JsonObject]:
     """It reads the other APIs' messages too."""
     lists = (one.get("content") for one in messages if isinstance(one, dict))

@@ -14,11 +14,11 @@ from llmload.protocols.chat_form import (
     image_url_of,
     parts_of,
     text_of,
+    text_of_all,
     tool_calls_of,
 )
 
 _NOT_FORCED = "The Messages API cannot force a reply's length, so the model may end one sooner."
-_TOOL_CHOICES = {"auto": "auto", "none": "none", "required": "any"}
 _NO_PARAMETERS = {"type": "object", "properties": {}}
 
 
@@ -62,7 +62,7 @@ def _tool(tool: JsonObject) -> JsonObject:
 
 def _tool_choice(choice: object) -> object:
     if isinstance(choice, str):
-        return {"type": _TOOL_CHOICES.get(choice, choice)}
+        return {"type": "any" if choice == "required" else choice}
     name = dig(choice, "function", "name")
     return {"type": "tool", "name": name} if name else choice
 
@@ -83,7 +83,7 @@ class MessagesApi(Api):
         if system := _leading_system(messages):
             blocks = [part for message in system for part in parts_of(message)]
             is_marked = any("cache_control" in block for block in blocks)
-            fields["system"] = blocks if is_marked else "\n\n".join(map(text_of, system))
+            fields["system"] = blocks if is_marked else text_of_all(system)
         if tools := as_objects(chat_fields.get("tools")):
             fields["tools"] = list(map(_tool, tools))
         if choice := chat_fields.get("tool_choice"):

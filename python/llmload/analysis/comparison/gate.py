@@ -9,7 +9,6 @@ from llmload.analysis.comparison.change import DEFAULT_THRESHOLD, Outcome
 from llmload.analysis.comparison.figures import Figures
 from llmload.analysis.comparison.searches import AnswerChange, as_steps, compare_answers
 from llmload.base.errors import UsageError
-from llmload.model.endpoints import EMBEDDINGS
 from llmload.model.info import RunInfo
 
 GateOutcome = Literal["passed", "inconclusive", "failed"]
@@ -97,13 +96,9 @@ class RunChange:
         return "inconclusive" if is_in_doubt or self.failures else "passed"
 
 
-def _embeds(side: Side) -> bool:
-    return side.info.stored_settings.endpoint == EMBEDDINGS.name
-
-
 def compare_runs(a: Side, b: Side, gate: Gate) -> RunChange:
-    if _embeds(a) != _embeds(b):
-        embedding, generating = (a, b) if _embeds(a) else (b, a)
+    if a.info.is_of_embeddings != b.info.is_of_embeddings:
+        embedding, generating = (a, b) if a.info.is_of_embeddings else (b, a)
         raise UsageError(
             f"{embedding.name} is a run of embeddings and {generating.name} is not, so their "
             "figures are of different things. Compare runs of one kind."

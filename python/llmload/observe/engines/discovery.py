@@ -31,8 +31,8 @@ _ADAPTERS: tuple[type[Engine], ...] = (
 _MOST_LISTED = 20
 
 
-def find_model(client: Client, model: str | None) -> tuple[JsonObject, str | None]:
-    """The model's entry in the server's list; and the names there, if it is not among them."""
+def ask_for_models(client: Client) -> tuple[str, Answer]:
+    """The URL of the server's list, and what came from it."""
     path = client.address.api + "/models"
     url = client.address.origin + path
     answer = client.call(path)
@@ -43,6 +43,11 @@ def find_model(client: Client, model: str | None) -> tuple[JsonObject, str | Non
         raise LlmloadError(
             f"{url} redirects to {elsewhere}. Redirects are not followed: give the final URL."
         )
+    return url, answer
+
+
+def find_model(url: str, answer: Answer, model: str | None) -> tuple[JsonObject, str | None]:
+    """The model's entry in the server's list; and the names there, if it is not among them."""
     cards = listed_models(answer)
     if not cards:
         if model:

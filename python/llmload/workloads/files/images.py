@@ -1,7 +1,6 @@
 """A row's images. They become parts of its messages; a file is read only when its row is sent."""
 
 import base64
-import binascii
 import os
 import re
 import unicodedata
@@ -55,7 +54,7 @@ def data_url(image: bytes) -> str:
 def _media_type_of_base64(text: str) -> str | None:
     try:
         return media_type(base64.b64decode(text[: _SIGNATURE_BYTES * 4 // 3], validate=True))
-    except (binascii.Error, ValueError):
+    except ValueError:
         return None
 
 

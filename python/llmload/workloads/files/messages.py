@@ -4,6 +4,7 @@ from itertools import cycle
 
 from llmload.base.errors import UsageError
 from llmload.base.jsonvalue import JsonObject
+from llmload.protocols.chat_form import text_part
 from llmload.workloads.files.anthropic_form import chat_messages
 from llmload.workloads.files.fields import Fields, Omission
 from llmload.workloads.files.row import QUOTED_CHARS, by_plain_name, is_null, plain_name
@@ -143,5 +144,5 @@ def _add(turn: list[JsonObject], message: JsonObject) -> None:
 
 def _joined(content: object, text: str) -> object:
     if isinstance(content, list):
-        return [*content, {"type": "text", "text": text}]
+        return [*content, text_part(text)]
     return f"{content}\n\n{text}"

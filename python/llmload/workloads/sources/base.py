@@ -14,6 +14,7 @@ T = TypeVar("T")
 DEFAULT_REPLY_TOKENS = 256
 #: Stands for the limit of a model that states none.
 NO_LIMIT = 2**40
+LENGTHS_WERE_CUT = "Some drawn lengths were cut to fit the model's limit."
 #: Names text that lies in a population's past, and is the same in every cell of a run.
 PAST = "past"
 #: A file is checked before any load for this long. A fault further in stops the sending there.

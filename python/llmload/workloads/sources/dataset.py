@@ -196,11 +196,12 @@ class DatasetSource:
             self._notes[_LOST_CHAT_PARTS] = None
 
     def _note_images(self, body: JsonObject) -> None:
-        if len(self._illustrated) < _ILLUSTRATED_PROMPTS and images_of_body(body):
+        images = images_of_body(body)
+        if images and len(self._illustrated) < _ILLUSTRATED_PROMPTS:
             self._illustrated.append(body)
             self._notes[_IMAGES_AS_THEY_ARE] = None
         if _IMAGES_SHARED not in self._notes and len(self._seen_images) < _REMEMBERED_IMAGES:
-            own = {hash(str(image)) for image in images_of_body(body)}
+            own = {hash(str(image)) for image in images}
             if own & self._seen_images:
                 self._notes[_IMAGES_SHARED] = None
             self._seen_images |= own

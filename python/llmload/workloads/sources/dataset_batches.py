@@ -6,7 +6,7 @@ from llmload.base.jsonvalue import JsonObject
 from llmload.model.endpoints import EMBEDDINGS
 from llmload.model.jobs import Job
 from llmload.model.spec import DatasetTraffic
-from llmload.protocols.chat_form import text_of
+from llmload.protocols.chat_form import text_of_all
 from llmload.protocols.embeddings import batch_fields
 from llmload.workloads.mix import Makers
 from llmload.workloads.sources.cold import tagged_body
@@ -34,7 +34,7 @@ class DatasetBatches:
             if example.body:
                 yield example.body
                 continue
-            texts.append("\n\n".join(map(text_of, example.turns[0])))
+            texts.append(text_of_all(example.turns[0]))
             if len(texts) == self._batch_size:
                 yield batch_fields(texts)
                 texts = []

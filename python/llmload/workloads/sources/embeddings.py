@@ -15,7 +15,7 @@ from llmload.protocols.embeddings import batch_fields
 from llmload.protocols.gaps import GAP
 from llmload.workloads.mix import Makers
 from llmload.workloads.prompts.writer import Block
-from llmload.workloads.sources.base import NO_LIMIT, Outline, Workload
+from llmload.workloads.sources.base import LENGTHS_WERE_CUT, NO_LIMIT, Outline, Workload
 
 #: About a passage of a retrieval index. A model with a small limit gets half of that limit.
 _DEFAULT_INPUT_TOKENS = 256
@@ -103,4 +103,4 @@ class SyntheticBatches:
         return Job([turn._replace(prompt_tokens=sum(text.tokens for text in texts))])
 
     def notes(self, conversations: int) -> list[str]:
-        return ["Some drawn lengths were cut to fit the model's limit."] if self._has_cut else []
+        return [LENGTHS_WERE_CUT] if self._has_cut else []

@@ -15,7 +15,7 @@ from llmload.workloads.moments import POOL_TURNS, Joined, Moment, Shape
 from llmload.workloads.prompts.images import images_for
 from llmload.workloads.prompts.writer import Block, Prompt, PromptWriter
 from llmload.workloads.requests import RequestMaker
-from llmload.workloads.sources.base import PAST
+from llmload.workloads.sources.base import LENGTHS_WERE_CUT, PAST
 
 #: A history is not counted. A chat template adds up to this much to a turn...
 _TEMPLATE_TOKENS_A_TURN = 16
@@ -182,7 +182,7 @@ class SyntheticSource:
         return Conversation(maker, exchanges, forced=True, images=images)
 
     def notes(self, conversations: int) -> list[str]:
-        notes = ["Some drawn lengths were cut to fit the model's limit."] if self._has_cut else []
+        notes = [LENGTHS_WERE_CUT] if self._has_cut else []
         if self._has_ended_early:
             notes.append("A conversation ends early where its next turn may not fit the model.")
         return notes

@@ -17,6 +17,7 @@ use crate::schedule::rules::is_keep_alive_race;
 use crate::schedule::shared::Shared;
 use crate::schedule::streams::Stream;
 use crate::transport::link::Link;
+use crate::wire::delta::finish;
 use crate::wire::observed::Observed;
 use crate::wire::reply::{Expected, Reply};
 
@@ -105,7 +106,7 @@ impl<'a> Exchange<'a> {
         let is_whole = seen
             .finish_reason
             .as_deref()
-            .is_none_or(|why| why == "length");
+            .is_none_or(|why| why.as_bytes() == finish::LENGTH);
         let missing = (self.ticket.max_tokens - self.reply.likely_tokens()).max(0);
         Heard {
             missing_tokens: if is_whole { 0 } else { missing as i32 },
