@@ -14,7 +14,7 @@ from llmload.base.errors import LlmloadError, UsageError
 from llmload.base.units import show_count
 from llmload.model.records import Records
 from llmload.model.settings.results import COMPARISON_FORMATS, CompareSettings
-from llmload.reports.comparison_data import ComparedPair, as_table, run_label, warnings_of_all
+from llmload.reports.comparison_data import ComparedPair, as_table, run_labels, warnings_of_all
 from llmload.reports.comparison_report import render_comparison
 from llmload.reports.differences import differences
 from llmload.reports.formats import choose_format, save_report
@@ -82,14 +82,16 @@ def _opened(run: _RunOrPath) -> Run:
 def perform_compare(runs: Sequence[_RunOrPath], settings: CompareSettings) -> Comparison:
     form = choose_format(settings.format, settings.out, COMPARISON_FORMATS)
     baseline, *others = (_side(_opened(run)) for run in runs)
+    baseline_label, *labels = run_labels([side.info for side in (baseline, *others)])
     pairs = [
         ComparedPair(
-            label=run_label(position),
+            baseline_label=baseline_label,
+            label=label,
             change=compare_runs(baseline, other, _gate(settings)),
             differences=differences(baseline.info, other.info),
             warnings_of_runs=[side.warning for side in (baseline, other) if side.warning],
         )
-        for position, other in enumerate(others, start=1)
+        for label, other in zip(labels, others, strict=True)
     ]
     report = render_comparison(baseline.info, pairs, form)
     if settings.out:

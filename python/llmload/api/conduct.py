@@ -51,6 +51,7 @@ def conduct(make: Callable[[OwnSettings, Listener], "Experiment"], settings: Own
         experiment = make(settings, note_taker)
         with experiment.begin() as writer:
             add_meta(writer.info, settings.meta)
+            writer.info.label = settings.label
             listen(RunBegan(writer.path, experiment.way_on(writer)))
             with _running(writer, note_taker.notes, experiment.way_on(writer)):
                 experiment.measure_all(writer)

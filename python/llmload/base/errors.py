@@ -36,6 +36,17 @@ class ServerUnreachable(LlmloadError):
         self.cause = cause
 
 
+class NotReady(LlmloadError):
+    """A server was waited for in vain."""
+
+    def __init__(self, waited: str, cause: str) -> None:
+        super().__init__(
+            f"The server was not ready after {waited}. {cause} "
+            "Check its log and its address, or raise --wait."
+        )
+        self.cause = cause
+
+
 class WriteError(LlmloadError):
     """A file of the run directory could not be written."""
 

@@ -119,7 +119,7 @@ class Loads:
         self._listen = listen
         check_free(settings.out)
         self._workload = open_workload(settings)
-        self.rig = set_up(settings)
+        self.rig = set_up(settings, listen)
         self.outline = self._outline()
         self._cells_measured = 0
         self._conversations = 0

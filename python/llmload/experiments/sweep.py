@@ -26,7 +26,7 @@ class Sweep:
         self._earlier = Run(settings.out) if settings.resume and settings.out else None
         if self._earlier is None:
             check_free(settings.out)
-        self._rig = set_up(settings)
+        self._rig = set_up(settings, listen)
         self._has_answered = False
 
     def plan(self) -> Plan:

@@ -70,12 +70,14 @@ class Probe(msgspec.Struct):
 
 def send(rig: Rig, turn: Turn, *, whole: bool = True) -> Probe:
     """Waits for a busy server. Unless the `whole` reply is wanted, it is cut at its first token."""
-    for _ in range(_BUSY_TRIES - 1):
+    tries = 0
+    while True:
         probe = _send_once(rig, turn, whole)
-        if not is_busy(probe.error_kind):
+        tries += 1
+        is_patient = tries < _BUSY_TRIES or time.monotonic() < rig.patient_until
+        if not (is_busy(probe.error_kind) and is_patient):
             return probe
         time.sleep(_BUSY_PAUSE_S)
-    return _send_once(rig, turn, whole)
 
 
 def _send_once(rig: Rig, turn: Turn, whole: bool) -> Probe:

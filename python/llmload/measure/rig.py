@@ -1,15 +1,19 @@
 """A server, with what it takes to send it requests."""
 
 import os
+import time
 from dataclasses import dataclass, field
 
 from msgspec import structs
 
 from llmload.base import limits
 from llmload.base.errors import UsageError
+from llmload.base.units import show_duration
+from llmload.model.events import Listener, Remark, ignore
 from llmload.model.observation import Calibration, Conditions, Meter
 from llmload.model.settings.common import CommonSettings
 from llmload.observe.monitor import Monitor
+from llmload.observe.readiness import wait_until_ready
 from llmload.observe.server import Server, discover
 from llmload.protocols.adapters import ADAPTERS
 from llmload.workloads.mix import Makers
@@ -32,6 +36,8 @@ class Rig:
     local_counter: TokenCounter | None
     #: Whether loads read through io_uring, where the system allows it.
     may_use_ring: bool = True
+    #: Until this monotonic time, `--wait` holds for a server that refuses requests as busy.
+    patient_until: float = 0.0
     calibration: Calibration = field(default_factory=Calibration)
     next_request_id: int = 0
 
@@ -75,12 +81,27 @@ def _may_use_ring() -> bool:
     return not chosen
 
 
-def set_up(settings: CommonSettings) -> Rig:
+def _wait_for_server(settings: CommonSettings, patience_s: float, listen: Listener) -> None:
+    has_said = False
+
+    def say_once(why: str) -> None:
+        nonlocal has_said
+        if not has_said:
+            listen(Remark(f"Waiting up to {show_duration(patience_s)} for the server. {why}"))
+        has_said = True
+
+    wait_until_ready(settings, patience_s, say_once)
+
+
+def set_up(settings: CommonSettings, listen: Listener = ignore) -> Rig:
     """It sends no load. The user's own files are read first, as their faults need no server."""
     text = Corpus(settings.corpus) if settings.corpus else Prose(settings.seed)
     counter = local_counter(settings.tokenizer) if settings.tokenizer else None
     may_use_ring = _may_use_ring()
     limits.allow_open_files()
+    patient_until = time.monotonic() + (settings.wait or 0)
+    if settings.wait:
+        _wait_for_server(settings, settings.wait, listen)
     server = discover(settings)
     address = server.client.address
 
@@ -95,4 +116,4 @@ def set_up(settings: CommonSettings) -> Rig:
 
     mix = settings.mixed_models or {server.engine.facts.model: 1.0}
     makers = Makers([maker_for(model) for model in mix], list(mix.values()))
-    return Rig(server, Monitor(server), makers, counter, may_use_ring)
+    return Rig(server, Monitor(server), makers, counter, may_use_ring, patient_until)

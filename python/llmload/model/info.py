@@ -108,6 +108,18 @@ class SearchResult(Struct, kw_only=True):
 _OF_USERS = ("user", "caveat", "users_per_gpu", "cost_per_user_hour", "ran_out", "evictions_from")
 
 
+_LEFT_OUT_IF_NONE = (
+    "label",
+    "imported_from",
+    "plan",
+    "identity",
+    "method",
+    "search",
+    "meta",
+    "ended",
+)
+
+
 class StoredSettings(Struct):
     """Those of a run's settings that its readers use."""
 
@@ -131,6 +143,7 @@ class RunInfo(Struct, kw_only=True):
     #: `running`, `complete`, `interrupted` or `failed`.
     state: str = "running"
     command: str | None = None
+    label: str | None = None
     imported_from: Tool | None = None
     hardware: Hardware
     engine: EngineInfo
@@ -158,7 +171,7 @@ class RunInfo(Struct, kw_only=True):
     def to_json(self) -> JsonObject:
         # Unlike msgspec's, this JSON takes the stray bytes that a file's name may hold.
         stored: JsonObject = json.loads(json.dumps(msgspec.to_builtins(self)))
-        for key in ("imported_from", "plan", "identity", "method", "search", "meta", "ended"):
+        for key in _LEFT_OUT_IF_NONE:
             if stored[key] is None:
                 del stored[key]
         if self.search and not self.search.user:

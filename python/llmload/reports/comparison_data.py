@@ -11,6 +11,7 @@ from llmload.analysis.comparison.cells import CellChange
 from llmload.analysis.comparison.change import Change
 from llmload.analysis.comparison.gate import RunChange, outcome_of_all
 from llmload.analysis.comparison.searches import AnswerChange
+from llmload.model.info import RunInfo
 from llmload.reports.differences import Difference
 
 _Row = dict[str, object]
@@ -33,16 +34,26 @@ _COLUMNS = {
 _VERDICTS_OF_AN_ANSWER = {"better": "faster", "worse": "slower"}
 
 
-def run_label(position: int) -> str:
+def _letter(position: int) -> str:
     """A for the baseline, at 0. After Z comes A2."""
     lap, letter = divmod(position, len(ascii_uppercase))
     return ascii_uppercase[letter] + (str(lap + 1) if lap else "")
 
 
+def run_labels(runs: Sequence[RunInfo]) -> list[str]:
+    """Each run's own label, or else its letter. A name that two would share gets the letter too."""
+    names = [run.label or _letter(position) for position, run in enumerate(runs)]
+    return [
+        name if names.count(name) == 1 else f"{name} ({_letter(position)})"
+        for position, name in enumerate(names)
+    ]
+
+
 @dataclass(frozen=True)
 class ComparedPair:
-    """One later run against the baseline, A."""
+    """One later run against the baseline."""
 
+    baseline_label: str
     label: str
     change: RunChange
     differences: list[Difference]
@@ -130,6 +141,7 @@ def _as_data(pair: ComparedPair) -> _Row:
         "a": change.a,
         "b": change.b,
         "label": pair.label,
+        "baseline_label": pair.baseline_label,
         "gate": change.gate.share,
         "threshold": change.gate.threshold,
         "passed": not change.failures,

@@ -72,7 +72,7 @@ def _what_differs(pair: ComparedPair) -> Section:
     if not pair.differences:
         return Section(title, [Note("Nothing that was recorded.")])
     rows = [[one.name, shown(one.a), shown(one.b)] for one in pair.differences]
-    return Section(title, [Table(["", "A", pair.label], rows, words=(0, 1, 2))])
+    return Section(title, [Table(["", pair.baseline_label, pair.label], rows, words=(0, 1, 2))])
 
 
 def _word(cell: CellChange) -> str:
@@ -109,7 +109,7 @@ def _matrix(pair: ComparedPair) -> Section:
     return Section(
         f"Sustained decode in {pair.label}",
         [Matrix("Context", [*map(str, levels)], rows)] if rows else [],
-        "The change in tok/s from A, and the outcome of the whole cell.",
+        f"The change in tok/s from {pair.baseline_label}, and the outcome of the whole cell.",
     )
 
 
@@ -122,7 +122,7 @@ def _figure_table(
         interval = f"{_signed(change.low)} to {_signed(change.high)}"
         figures = [show(change.a), show(change.b), _signed(change.size)]
         rows.append([name, *figures, MISSING if change.low is None else interval, word])
-    headers = ["Cell", "A", pair.label, "Change", "95% interval", "Outcome"]
+    headers = ["Cell", pair.baseline_label, pair.label, "Change", "95% interval", "Outcome"]
     return [Table(headers, rows, words=(0, 5))] if rows else []
 
 
@@ -165,7 +165,10 @@ def render_comparison(baseline: RunInfo, pairs: Sequence[ComparedPair], form: st
     parts = (_outcome, _what_differs, _matrix, _speeds, _ttfts, _errors)
     document = Document(
         title="Comparison",
-        subtitles=[f"A = {pairs[0].change.a}", " · ".join(sections.subtitles(baseline))],
+        subtitles=[
+            f"{pairs[0].baseline_label} = {pairs[0].change.a}",
+            " · ".join(sections.what_was_measured(baseline)),
+        ],
         sections=[part(pair) for pair in pairs for part in parts],
         warnings=warnings_of_all(pairs),
     )

@@ -4,6 +4,8 @@ import csv
 import io
 import json
 
+import pyarrow as pa
+
 from llmload.base.secrets import printable
 from llmload.store.run import Run, info_of
 
@@ -43,6 +45,11 @@ def as_csv(run: Run) -> str:
         names.index("unchecked"),
         "model",
         [[info_of(run).model.name] * run.cells.num_rows],
+    )
+    cells = cells.add_column(
+        cells.column_names.index("dimensions") + 1,
+        "label",
+        pa.array([info_of(run).label] * run.cells.num_rows, pa.string()),
     )
     output = io.StringIO()
     writer = csv.writer(output, lineterminator="\n")

@@ -37,12 +37,16 @@ def _machine(info: RunInfo) -> str | None:
     return " ".join(filter(None, [hardware.gpu, vram])) or hardware.cpu
 
 
-def subtitles(info: RunInfo) -> list[str]:
+def what_was_measured(info: RunInfo) -> list[str]:
     name = info.model.title or info.model.name or "Unknown model"
     machine = _machine(info)
     engine = info.engine
     build = " · ".join(filter(None, [engine.name, engine.version, engine.quantization]))
     return list(filter(None, [f"{name} on {machine}" if machine else name, build]))
+
+
+def subtitles(info: RunInfo) -> list[str]:
+    return [*filter(None, [info.label]), *what_was_measured(info)]
 
 
 def warnings(info: RunInfo) -> list[str]:

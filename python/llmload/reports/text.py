@@ -52,7 +52,7 @@ def _table(table: Table, *, narrow: bool = False) -> list[str]:
     for index, heading in enumerate(table.headers):
         unbreakable = [*heading.split(), *(row[index] for row in rows)]
         laid_out.add_column(
-            Text(heading),
+            Text(printable(heading)),
             justify="left" if index in table.words else "right",
             width=max(map(cell_len, unbreakable), default=1),
         )

@@ -57,6 +57,10 @@ class CommonSettings(Settings):
         "The run directory.  [default: a new folder under llmload-runs/]",
         stored=False,
     )
+    label: Text = setting(kinds.LABEL, "The run's name in reports.", shapes_figures=False)
+    wait: Time = setting(
+        kinds.time(least=0), "Wait this long for the server to become ready.", stored=False
+    )
     model: Text = setting(
         kinds.text("NAME"),
         "The model, if the server has several.",

@@ -82,6 +82,13 @@ def text(metavar: str) -> Kind:
     return Kind(_read_text, metavar, from_file=_quoted)
 
 
+def _read_label(value: object) -> str | None:
+    label = " ".join(_read_text(value).split())
+    if len(label) > limits.MAX_LABEL_CHARS:
+        raise ValueError(f"it passes the limit of {limits.MAX_LABEL_CHARS} characters; shorten it")
+    return label or None
+
+
 def _read_path(value: object) -> Path:
     if not isinstance(value, str | os.PathLike):
         raise _wrong_type(value, "a path")
@@ -272,6 +279,7 @@ def _read_body_fields(value: object) -> JsonObject:
 SWITCH = Kind(_read_switch, is_switch=True)
 PROGRESS = Kind(_read_progress)
 KEY = replace(text("KEY"), read=lambda key: _read_text(key).strip())
+LABEL = replace(text("NAME"), read=_read_label)
 NAME_OR_PATH = replace(text("NAME|PATH"), from_file=_name_or_beside_file)
 STREAMS = count(most=limits.MAX_STREAMS)
 CONTEXTS = list_of(count(least=0), smallest_likely=_SMALLEST_LIKELY_CONTEXT)

@@ -104,6 +104,12 @@ def _adapter_named_in(card: JsonObject) -> type[Engine] | None:
     return next((one for one in _ADAPTERS if card.get("owned_by") in one.owners), None)
 
 
+def is_one_engine(cards: list[JsonObject]) -> bool:
+    """Whether a list is of one model, or of an engine's model and its adapters."""
+    adapter = _adapter_named_in(cards[0]) if cards else None
+    return len(cards) == 1 or (adapter is not None and adapter.runs_the_model_itself)
+
+
 def find_engine(client: Client, card: JsonObject, launch: Launch, *, reads_metrics: bool) -> Engine:
     # Dynamo is known only by its /metrics.
     candidates = [one for one in _ADAPTERS if reads_metrics or one is not Dynamo]
