@@ -5,23 +5,38 @@ from typing import TYPE_CHECKING
 
 from llmload.base.errors import LlmloadError
 
-__all__ = ["LlmloadError", "Run", "analyse", "compare", "load", "run", "search", "sweep"]
+__all__ = [
+    "LlmloadError",
+    "Run",
+    "Tuning",
+    "analyse",
+    "compare",
+    "load",
+    "run",
+    "search",
+    "sweep",
+    "tune",
+]
 
 if TYPE_CHECKING:
     from llmload.api.comparing import compare
     from llmload.api.measuring import run, search, sweep
     from llmload.api.results import analyse
+    from llmload.api.tuning import tune
     from llmload.store.run import Run, load
+    from llmload.store.tuning import Tuning
 else:
     # Imported on first use: numpy and pyarrow would triple the time of `llmload --help`.
     _HOMES = {
         "sweep": "llmload.api.measuring",
         "run": "llmload.api.measuring",
         "search": "llmload.api.measuring",
+        "tune": "llmload.api.tuning",
         "analyse": "llmload.api.results",
         "compare": "llmload.api.comparing",
         "load": "llmload.store.run",
         "Run": "llmload.store.run",
+        "Tuning": "llmload.store.tuning",
     }
 
     def __getattr__(name: str) -> object:

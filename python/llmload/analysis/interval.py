@@ -5,21 +5,13 @@ import math
 import numpy as np
 
 from llmload.analysis import thresholds
+from llmload.analysis.student import t_beyond
 from llmload.model.cell import Rate
 from llmload.model.records import Floats
 
-#: By degrees of freedom. Between two entries, the wider one is used.
-_STUDENT_T = {
-    2: 4.303,
-    3: 3.182,
-    4: 2.776,
-    5: 2.571,
-    6: 2.447,
-    7: 2.365,
-    8: 2.306,
-    9: 2.262,
-}
-_FEWEST_DEGREES = min(_STUDENT_T)
+_FEWEST_DEGREES = 2
+#: More values that follow each other are not trusted to be worth more.
+_MOST_DEGREES = 9
 _JITTER_CORRELATION = -0.5
 #: The chance that an interval lies wholly on one given side of the truth.
 _TAIL = 0.025
@@ -32,7 +24,7 @@ _SAMPLES_FOR_A_SPREAD = 6
 
 
 def student_t(degrees: int) -> float:
-    return _STUDENT_T[max(listed for listed in _STUDENT_T if listed <= degrees)]
+    return round(t_beyond(_TAIL, min(degrees, _MOST_DEGREES)), 3)
 
 
 def relative_margin(rates: Floats, *, detrended: bool = False) -> float | None:

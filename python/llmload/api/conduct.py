@@ -45,7 +45,12 @@ def listener_for(progress: Progress) -> Iterator[Listener]:
         yield ignore
 
 
-def conduct(make: Callable[[OwnSettings, Listener], "Experiment"], settings: OwnSettings) -> "Run":
+def conduct(
+    make: Callable[[OwnSettings, Listener], "Experiment"],
+    settings: OwnSettings,
+    *,
+    saves_html: bool = True,
+) -> "Run":
     with listener_for(settings.progress) as listen:
         note_taker = _NoteTaker(listen)
         experiment = make(settings, note_taker)
@@ -53,7 +58,7 @@ def conduct(make: Callable[[OwnSettings, Listener], "Experiment"], settings: Own
             add_meta(writer.info, settings.meta)
             writer.info.label = settings.label
             listen(RunBegan(writer.path, experiment.way_on(writer)))
-            with _running(writer, note_taker.notes, experiment.way_on(writer)):
+            with _running(writer, note_taker.notes, experiment.way_on(writer), saves_html):
                 experiment.measure_all(writer)
     from llmload.store.run import Run
 
@@ -61,7 +66,9 @@ def conduct(make: Callable[[OwnSettings, Listener], "Experiment"], settings: Own
 
 
 @contextmanager
-def _running(writer: "RunWriter", notes: list[str], way_on: str) -> Iterator[None]:
+def _running(
+    writer: "RunWriter", notes: list[str], way_on: str, saves_html: bool
+) -> Iterator[None]:
     """However the block ends, run.json says how, and the reports are written."""
 
     def save(state: str) -> None:
@@ -70,9 +77,9 @@ def _running(writer: "RunWriter", notes: list[str], way_on: str) -> Iterator[Non
         writer.info.add_notes(*notes)
         writer.save_info()
         if state != "running":
-            from llmload.reports.formats import write_reports
+            from llmload.reports.formats import SAVED_FORMATS, write_reports
 
-            write_reports(writer.path)
+            write_reports(writer.path, SAVED_FORMATS if saves_html else ["md"])
 
     try:
         save("running")

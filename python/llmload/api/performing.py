@@ -1,36 +1,25 @@
 """The commands that send load. Each imports its own experiment, which keeps a start quick."""
 
+from functools import partial
 from typing import TYPE_CHECKING
 
 from llmload.api.conduct import conduct, listener_for
-from llmload.base.errors import UsageError
-from llmload.model.events import ignore
+from llmload.model.events import Listener, ignore
 from llmload.model.settings.common import CommonSettings
-from llmload.model.settings.config import with_config
+from llmload.model.settings.config import without_switches
 from llmload.model.settings.declare import Arguments
 from llmload.model.settings.load import RunSettings, SearchSettings
 from llmload.model.settings.sweep import SweepSettings
 
 if TYPE_CHECKING:
+    from llmload.experiments.bench import Experiment
     from llmload.store.run import Run
-
-
-def _own_arguments(cls: type[CommonSettings], arguments: Arguments) -> Arguments:
-    """With the config file's values, but for the command line's switches."""
-    given = with_config(cls, arguments)
-    for name, switch in cls.switches.declared().items():
-        # `strict` sets only an exit status. To pass over the others would send unwanted load.
-        if switch.read(given.pop(name, False)) and name != "strict":
-            raise UsageError(
-                f"--config: {switch.key} works only on the command line. Leave it out."
-            )
-    return given
 
 
 def _sweep_settings(arguments: Arguments) -> SweepSettings:
     from llmload.experiments.resume import with_stored_settings
 
-    return SweepSettings.read(with_stored_settings(_own_arguments(SweepSettings, arguments)))
+    return SweepSettings.read(with_stored_settings(without_switches(SweepSettings, arguments)))
 
 
 def perform_sweep(arguments: Arguments) -> "Run":
@@ -44,20 +33,23 @@ def perform_sweep(arguments: Arguments) -> "Run":
     return conduct(Sweep, _sweep_settings(arguments))
 
 
+def _curve_or_injections(settings: RunSettings, listen: Listener) -> "Experiment":
+    if settings.inject:
+        from llmload.experiments.injections import Injections
+
+        return Injections(settings, listen)
+    from llmload.experiments.curve import Curve
+
+    return Curve(settings, listen)
+
+
 def perform_run(arguments: Arguments) -> "Run":
     """Measures a server under one workload: synthetic, a dataset or a trace.
 
     It writes a run directory, and returns it. A missed objective is a result, in each cell's
     `objectives`. `LlmloadError` is raised if the server, a file or a setting cannot be used.
     """
-    settings = RunSettings.read(_own_arguments(RunSettings, arguments))
-    if settings.inject:
-        from llmload.experiments.injections import Injections
-
-        return conduct(Injections, settings)
-    from llmload.experiments.curve import Curve
-
-    return conduct(Curve, settings)
+    return conduct(_curve_or_injections, RunSettings.read(without_switches(RunSettings, arguments)))
 
 
 def perform_search(arguments: Arguments) -> "Run":
@@ -69,7 +61,20 @@ def perform_search(arguments: Arguments) -> "Run":
     """
     from llmload.experiments.search import Search
 
-    return conduct(Search, SearchSettings.read(_own_arguments(SearchSettings, arguments)))
+    return conduct(Search, SearchSettings.read(without_switches(SearchSettings, arguments)))
+
+
+def measure_for_tuning(settings: CommonSettings, near: float | None) -> "Run":
+    """It saves no HTML: each page carries megabytes of script, and `report` can make one."""
+    from llmload.experiments.search import Search
+    from llmload.experiments.sweep import Sweep
+
+    if isinstance(settings, SearchSettings):
+        return conduct(partial(Search, near=near), settings, saves_html=False)
+    if isinstance(settings, RunSettings):
+        return conduct(_curve_or_injections, settings, saves_html=False)
+    assert isinstance(settings, SweepSettings)
+    return conduct(Sweep, settings, saves_html=False)
 
 
 def dry_run(arguments: Arguments) -> str:

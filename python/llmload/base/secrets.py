@@ -2,7 +2,9 @@
 
 import json
 import re
-from collections.abc import Callable, Iterable
+import shlex
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import pairwise
 from typing import Any
 from urllib.parse import quote
 
@@ -22,9 +24,10 @@ _HARMLESS_NAME = re.compile(r"(?:stop|eos|bos|pad)_token|\w*cache_key", re.I)
 _VALUE = r"""(?:"[^"]*"|'[^']*'|[^\s"']+)"""
 #: A flag may take several values, as vLLM's --api-key does.
 _VALUES = rf"(?!--){_VALUE}(?:[ \t]+(?![-\\|&>;]){_VALUE})*"
+_SECRET_FLAG = re.compile(rf"--{_NAME}|-hft", re.I)
 #: In each, the first group is what stands before the secret.
 _LOOKS = (
-    re.compile(rf"((?<!\S)(?:--{_NAME}|-hft)[ \t]+){_VALUES}", re.I),
+    re.compile(rf"((?<!\S)(?:{_SECRET_FLAG.pattern})[ \t]+){_VALUES}", re.I),
     re.compile(rf"((?<![\w.-]){_NAME}=){_VALUE}", re.I),
     re.compile(rf"""(\\?["']{_NAME}\\?["']\s*:\s*\\?["'])[^"'\\]*""", re.I),
     re.compile(r"(://)[^/\s@]+(?=@)"),
@@ -46,6 +49,23 @@ def redact_by_look(text: str) -> str:
     for look in _LOOKS:
         text = look.sub(rf"\1{REDACTED}", text)
     return text
+
+
+def secrets_in_command(words: Sequence[str]) -> list[str]:
+    """Whatever is named or shaped like a secret in it."""
+    assignments = (word.partition("=") for word in words)
+    found = [value for name, _, value in assignments if is_secret_name(name.lstrip("-"))]
+    found += [value for flag, value in pairwise(words) if _SECRET_FLAG.fullmatch(flag)]
+    for look in _LOOKS:
+        for match in look.finditer(shlex.join(words)):
+            found += re.findall(r"""[^\s"']+""", match[0].removeprefix(match[1]))
+    return [value for value in found if not value.startswith("--")]
+
+
+def secrets_in_environment(variables: Mapping[str, str]) -> list[str]:
+    """A short value under such a name is more likely a switch."""
+    named = (value for name, value in variables.items() if is_secret_name(name))
+    return [value for value in named if len(value) >= _WORD_LENGTH]
 
 
 def map_strings(value: Any, change: Callable[[str], str]) -> Any:
@@ -78,10 +98,13 @@ class Secrets:
         self.values = sorted(spellings, key=len, reverse=True)
 
     def scrub(self, text: str) -> str:
+        return printable(self.blank(text))
+
+    def blank(self, text: str) -> str:
         for value in self.values:
             pattern = re.escape(value)
             if len(value) < _WORD_LENGTH:
                 # "test" is blanked where it stands alone; not in "latest", "test-x" or "test.cpp".
                 pattern = rf"(?<![\w-]){pattern}(?![\w-]|\.\w)"
             text = re.sub(pattern, REDACTED, text)
-        return printable(text)
+        return text

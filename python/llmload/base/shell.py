@@ -15,6 +15,17 @@ def split_command(command: str) -> list[str]:
         return command.split()
 
 
+def program_names(argv: list[str]) -> list[str]:
+    """The program's own name, and that of the script or module that it runs."""
+    # A process may have rewritten its arguments as one string.
+    words = " ".join(argv).split()
+    names = [Path(word).name for word in words[:1]]
+    if names and re.match(r"python|node", names[0], re.I):
+        scripts = [word for word in words[1:] if not word.startswith("-")]
+        names += [Path(script).name for script in scripts[:1]]
+    return names
+
+
 def join_command(argv: Sequence[str], home: str | None) -> str:
     """Ready to paste, with the home folder as a variable."""
     return " ".join(_quote(argument, home) for argument in argv)

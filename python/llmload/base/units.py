@@ -94,8 +94,8 @@ def show_duration(length_s: float) -> str:
     return f"{length_s / 3600:.1f} h"
 
 
-def show_count(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+def show_count(count: int, noun: str, plural: str | None = None) -> str:
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {plural or noun + 's'}"
 
 
 def show_number(value: float | None, decimals: int = 1, unit: str = "") -> str:

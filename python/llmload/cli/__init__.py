@@ -1,14 +1,14 @@
 """The command line. Each command imports what it needs when it runs, so that `--help` is quick."""
 
 import gc
-import os
 import signal
 import sys
 
 import click
 
+from llmload.base.environment import set_own_default
 from llmload.base.errors import LlmloadError
-from llmload.cli import measuring, results, simulator, terminal
+from llmload.cli import measuring, results, simulator, terminal, tuning
 
 _INTERRUPTED = 130
 
@@ -22,7 +22,7 @@ def commands() -> None:
     """
 
 
-for _command in (*measuring.COMMANDS, *results.COMMANDS, simulator.sim):
+for _command in (*measuring.COMMANDS, tuning.tune, *results.COMMANDS, simulator.sim):
     commands.add_command(_command)
 
 
@@ -57,9 +57,9 @@ def _treat_signals_as_ctrl_c() -> None:
 
 def main() -> None:
     # Nothing here multiplies matrices, and idle BLAS threads spin on the cores under test.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    set_own_default("OPENBLAS_NUM_THREADS", "1")
     # Arrow's own allocator keeps freed pages, which looks like growth over a long run.
-    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+    set_own_default("ARROW_DEFAULT_MEMORY_POOL", "system")
     _treat_signals_as_ctrl_c()
     # Imports make many objects and no garbage, and at exit nothing is worth collecting.
     gc.set_threshold(100_000)

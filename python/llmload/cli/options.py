@@ -1,4 +1,4 @@
-"""A command's flags, from the declarations of its settings. Their values stay text here."""
+"""A command's flags, from the declarations of its settings."""
 
 from collections.abc import Callable, Mapping
 from pkgutil import resolve_name
@@ -7,23 +7,10 @@ from typing import TYPE_CHECKING, Any
 import click
 
 if TYPE_CHECKING:
-    from llmload.model.settings.declare import Setting, Settings
+    from llmload.model.settings.declare import Settings
 
 #: The name that stands for stdout in place of a file.
 _STDOUT = "-"
-
-
-def _parameter(setting: "Setting[Any, Any]") -> click.Parameter:
-    kind = setting.kind
-    if setting.positional:
-        is_required = setting.default is None
-        metavar = kind.metavar if is_required else None
-        return click.Argument([setting.name], required=is_required, metavar=metavar)
-    names = [setting.flag, setting.name]
-    if kind.is_switch:
-        # With no default, a switch that is not given leaves the config file's value.
-        return click.Option(names, is_flag=True, default=None, help=setting.help)
-    return click.Option(names, metavar=kind.metavar, multiple=kind.is_repeatable, help=setting.help)
 
 
 class _CommandWithSettings(click.Command):
@@ -34,9 +21,10 @@ class _CommandWithSettings(click.Command):
         self._classes_to_add = list(classes)
 
     def get_params(self, ctx: click.Context) -> list[click.Parameter]:
+        from llmload.model.settings.flags import parameters_of
+
         for name in self._classes_to_add:
-            declared = resolve_name(f"llmload.model.settings.{name}").declared().values()
-            self.params += [_parameter(setting) for setting in declared if not setting.python_only]
+            self.params += parameters_of(resolve_name(f"llmload.model.settings.{name}"))
         self._classes_to_add.clear()
         return super().get_params(ctx)
 

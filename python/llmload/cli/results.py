@@ -12,14 +12,17 @@ from llmload.cli.terminal import tell
 @command_with("results:ReportSettings")
 @click.argument("directory", metavar="DIR")
 def report(directory: str, **flags: object) -> None:
-    """Render a stored run again, with its stored verdicts."""
+    """Render a stored run or tuning again, with its stored verdicts."""
     from llmload.model.settings.results import REPORT_FORMATS, ReportSettings
     from llmload.reports.formats import choose_format, render, save_report
+    from llmload.reports.tuning.formats import render as render_tuning
     from llmload.store.run import Run
+    from llmload.store.tuning import Tuning, is_tuning
 
     settings = ReportSettings.read(with_stdout_as_no_file(flags))
     form = choose_format(settings.format, settings.out, REPORT_FORMATS)
-    rendered = render(Run(directory), form)
+    path = Path(directory).expanduser()
+    rendered = render_tuning(Tuning(path), form) if is_tuning(path) else render(Run(path), form)
     if settings.out:
         save_report(rendered, settings.out)
     else:

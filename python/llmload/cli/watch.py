@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 from contextlib import closing
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
 import click
 
@@ -20,15 +21,26 @@ if TYPE_CHECKING:
     from llmload.store.run import Run
 
 
-def show(run: "Run") -> None:
-    from llmload.reports.formats import render
+class _Folder(Protocol):
+    path: Path
 
+
+_Result = TypeVar("_Result", bound=_Folder)
+
+
+def _show_run(path: Path) -> None:
+    from llmload.reports.formats import render
+    from llmload.store.run import Run
+
+    run = Run(path)
     if run.cells.num_rows:
         click.echo(render(run, "text"), nl=False)
         tell(f"Saved in {run.path}")
 
 
-def watch(perform: Callable[[Arguments], "Run"], given: Arguments, *, strict: bool) -> None:
+def watched(
+    perform: Callable[[Arguments], _Result], given: Arguments, show: Callable[[Path], None]
+) -> _Result:
     """Shows its progress, and then its report, however it ends."""
     progress = StderrProgress()
     began: RunBegan | None = None
@@ -41,18 +53,21 @@ def watch(perform: Callable[[Arguments], "Run"], given: Arguments, *, strict: bo
 
     try:
         with closing(progress):
-            run = perform({**given, "progress": listen})
+            result = perform({**given, "progress": listen})
     except (KeyboardInterrupt, LlmloadError) as stop:
         if began:
-            from llmload.store.run import Run
-
-            show(Run(began.path))
+            show(began.path)
         if isinstance(stop, KeyboardInterrupt):
             tell(f"Interrupted. {began.way_on}" if began else "Interrupted.")
         raise
+    show(result.path)
+    return result
+
+
+def watch(perform: Callable[[Arguments], "Run"], given: Arguments, *, strict: bool) -> None:
+    run = watched(perform, given, _show_run)
     from llmload.cli.outcome import raise_if_bad
 
-    show(run)
     raise_if_bad(run, strict=strict)
 
 

@@ -17,6 +17,11 @@ if TYPE_CHECKING:
 _DEFAULT_DURATION_S = 30.0
 
 
+def duration_s_of(settings: RunSettings) -> float | None:
+    has_own_end = settings.requests or settings.dataset or settings.trace
+    return settings.duration or (None if has_own_end else _DEFAULT_DURATION_S)
+
+
 class Curve:
     def __init__(self, settings: RunSettings, listen: Listener) -> None:
         self._settings = settings
@@ -24,8 +29,7 @@ class Curve:
             max(settings.concurrency or [settings.max_in_flight or 0]), settings.workers
         )
         self._loads = loads.Loads(settings, listen)
-        has_own_end = settings.requests or settings.dataset or settings.trace
-        self._duration_s = settings.duration or (None if has_own_end else _DEFAULT_DURATION_S)
+        self._duration_s = duration_s_of(settings)
         has_users = self._loads.outline.habits is not None
         # Traces of conversations have no common clock.
         self._replays = settings.replays and not has_users

@@ -31,8 +31,8 @@ from llmload.model.spec import (
 )
 from llmload.store.writer import RunWriter
 
-_INJECTIONS = 3
-_DEFAULT_DURATION_S = 5.0
+INJECTIONS = 3
+DEFAULT_DURATION_S = 5.0
 #: A reply of the background is asked to last this many times as long as it should need to. One that
 #: is cut costs nothing. One that is left to end costs its time, and is lengthened if it must be.
 _CUT_SPARE = 4.0
@@ -60,7 +60,7 @@ class Injections:
         writer = self._loads.begin("run", method)
         assert writer.info.method
         writer.info.method["Each cell"] = (
-            f"The median of {_INJECTIONS} injections, with "
+            f"The median of {INJECTIONS} injections, with "
             f"{show_duration(self._duration_s)} of decoding before and after each"
         )
         return writer
@@ -84,7 +84,7 @@ class Injections:
     def _duration_s(self) -> float:
         """By default, as much as a reply can outlast."""
         fitting_s = self._room * self._loads.idle_replies.token_s / 4
-        return self._settings.duration or min(_DEFAULT_DURATION_S, float(f"{fitting_s:.1g}"))
+        return self._settings.duration or min(DEFAULT_DURATION_S, float(f"{fitting_s:.1g}"))
 
     def measure_all(self, writer: RunWriter) -> None:
         bench = Bench(self._rig, writer, self._listen)
@@ -175,7 +175,7 @@ class Injections:
             cell = bench.keep_round(seen)
             raise_if_stopped(seen)
             kept += 1
-            if kept == _INJECTIONS or cell.injections != kept:
+            if kept == INJECTIONS or cell.injections != kept:
                 return cell
 
     def _reply_tokens(self, place: Place, stop: Inject) -> int:

@@ -68,6 +68,8 @@ class Ladder:
     resolution: float = 0.0
     #: A load near which a cliff is likely. To jump far past one takes long, and tells nothing.
     knee: float | None = None
+    #: The answer of a server much like this one. It is tried first, and left in small steps.
+    near: float | None = None
 
     def next_load(self, cells: Sequence[Cell]) -> float | None:
         """From the loads that were tried, in their order. None at the end.
@@ -88,13 +90,14 @@ class Ladder:
 
     def may_pass_early(self, cells: Sequence[Cell], load: float) -> bool:
         """Only on the way up. A rate needs all of its time to show a queue that grows."""
-        return self.whole and load < self.top and not any(map(what_broke, cells))
+        is_on_the_way_up = load < self.top and not any(map(what_broke, cells))
+        return self.whole and is_on_the_way_up and not (self.near and not cells)
 
     def _plain_load(self, passed: float | None, failed: float | None) -> float | None:
         """From the highest load that has passed and the lowest that has failed."""
         if failed is None:
             if passed is None:
-                return min(self.start, self.top)
+                return min(max(self.near or self.start, self._lowest), self.top)
             return min(2 * passed, self._highest_after(passed)) if passed < self.top else None
         if passed is None:
             lower = failed // 2 if self.whole else failed / 2
@@ -148,6 +151,8 @@ class Ladder:
         if self.knee:
             most_jump = min(most_jump, self._highest_after(last.load) / last.load)
         jump = min(most_jump, _MOST_OVERLOAD / max(last.shares.values()))
+        if self.near and len(under) == 1:
+            return last.load * min(jump, 1 / max(last.shares.values()))
         # Neighbouring loads differ by little more than noise, so the slope comes from further off.
         earlier = [point for point in under if point.load <= last.load / 2] or under[:1]
         return min([jump * last.load, *self._crossings(earlier[-1], last, list(last.shares))])

@@ -27,7 +27,7 @@ from llmload.model.settings.load import SearchSettings
 from llmload.model.spec import ClosedLoop, OpenLoop, SendUntil
 from llmload.store.writer import RunWriter
 
-_DEFAULT_DURATION_S = 10.0
+DEFAULT_DURATION_S = 10.0
 _REQUESTS_PER_STREAM = 3
 #: Where the KV capacity is unknown.
 _MOST_STREAMS = 4096
@@ -70,12 +70,16 @@ def _in_full(stop: SendUntil) -> SendUntil:
 
 
 class Search:
-    def __init__(self, settings: SearchSettings, listen: Listener) -> None:
+    def __init__(
+        self, settings: SearchSettings, listen: Listener, near: float | None = None
+    ) -> None:
+        """`near` is the answer of a server much like this one."""
         self._settings = settings
+        self._near = near
         self._listen = listen
         self._loads = loads.Loads(settings, listen)
         self._by_streams = settings.by == "concurrency"
-        self._duration_s = settings.duration or _DEFAULT_DURATION_S
+        self._duration_s = settings.duration or DEFAULT_DURATION_S
         needed = [objective.requests_needed for objective in settings.objectives]
         self._min_requests = max(settings.requests or 0, *needed)
         #: None unless the load is a population.
@@ -231,10 +235,11 @@ class Search:
     def _ladder(self, top: float) -> Ladder:
         start = self._settings.start
         if self._habits is None:
-            return Ladder(start or 1, top, whole=self._by_streams)
+            return Ladder(start or 1, top, whole=self._by_streams, near=self._near)
         start = start or user_steps.first_users(self._habits, self._loads.idle_replies.token_s)
         knee = self._fitting_the_cache() if self._habits.turns > 1 else None
-        return Ladder(start, top, whole=True, resolution=user_steps.RESOLUTION, knee=knee)
+        resolution = user_steps.RESOLUTION
+        return Ladder(start, top, whole=True, resolution=resolution, knee=knee, near=self._near)
 
     def _begun(self) -> SearchResult:
         """With no step yet."""

@@ -93,10 +93,15 @@ def _wait_for_server(settings: CommonSettings, patience_s: float, listen: Listen
     wait_until_ready(settings, patience_s, say_once)
 
 
+def own_files(settings: CommonSettings) -> tuple[Corpus | Prose, TokenCounter | None]:
+    """What prompts are made from, and what counts them."""
+    text = Corpus(settings.corpus) if settings.corpus else Prose(settings.seed)
+    return text, local_counter(settings.tokenizer) if settings.tokenizer else None
+
+
 def set_up(settings: CommonSettings, listen: Listener = ignore) -> Rig:
     """It sends no load. The user's own files are read first, as their faults need no server."""
-    text = Corpus(settings.corpus) if settings.corpus else Prose(settings.seed)
-    counter = local_counter(settings.tokenizer) if settings.tokenizer else None
+    text, counter = own_files(settings)
     may_use_ring = _may_use_ring()
     limits.allow_open_files()
     patient_until = time.monotonic() + (settings.wait or 0)

@@ -109,6 +109,12 @@ class Percentiles(Struct, frozen=True):
 
 
 STATISTICS: tuple[str, ...] = Percentiles.__struct_fields__
+#: `Cell.latencies` is spread over these columns.
+LATENCY_COLUMNS = {
+    f"{latency}_{statistic}_ms": (latency, statistic)
+    for latency in LATENCIES
+    for statistic in STATISTICS
+}
 
 
 class ErrorCount(Struct, frozen=True):

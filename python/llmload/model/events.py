@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from llmload.model.cell import Cell, Place
+from llmload.model.tuning import Launch
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,17 @@ class CellEnded:
     left_s: float | None = None
 
 
-Event = RunBegan | Remark | ReportNote | Tick | CellEnded
+@dataclass(frozen=True)
+class LaunchEnded:
+    """Of a tuning."""
+
+    kind: ClassVar[str] = "launch"
+    launch: Launch
+    #: That of its figure.
+    unit: str
+
+
+Event = RunBegan | Remark | ReportNote | Tick | CellEnded | LaunchEnded
 Listener = Callable[[Event], None]
 
 

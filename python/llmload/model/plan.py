@@ -19,6 +19,8 @@ LONG_SAMPLE_S = 5.0
 LONE_SAMPLE_MARGIN = 0.03
 #: Else it takes at least this many, the fewest that give an interval.
 FEW_SAMPLES = 3
+#: About what one large GPU does with a large model.
+TYPICAL_PREFILL_TOK_S = 10_000
 
 
 def longest_prompt(context: int, limit: int | None, *, exact: bool, least_reply: int = 1) -> int:
@@ -110,6 +112,10 @@ class Plan:
             if context in self.contexts:
                 cached = Cached(context, prompts)
         return total_s
+
+    @property
+    def typical_warming_s(self) -> float:
+        return self.warming_s(self.runnable, lambda size: size / TYPICAL_PREFILL_TOK_S, Cached())
 
     def decode_s(self, points: Iterable[Point], window_s: float | None = None) -> float:
         """The time that these points take, apart from warming, if a window lasts that long."""

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import psutil
 
+from llmload.base.shell import program_names
 from llmload.net.address import Address
 from llmload.observe.ports import LISTENING, bound_to, open_files
 
@@ -69,17 +70,6 @@ class _Network(NamedTuple):
                 closed.append(pid)
         # Another user's files are closed to us, but not the commands.
         return _eldest(holders or [pid for pid in closed if _is_engine_on(pid, port)])
-
-
-def program_names(argv: list[str]) -> list[str]:
-    """The program's own name, and that of the script or module that it runs."""
-    # A process may have rewritten its arguments as one string.
-    words = " ".join(argv).split()
-    names = [Path(word).name for word in words[:1]]
-    if names and re.match(r"python|node", names[0], re.I):
-        scripts = [word for word in words[1:] if not word.startswith("-")]
-        names += [Path(script).name for script in scripts[:1]]
-    return names
 
 
 def _command_of(pid: int) -> list[str]:
@@ -169,8 +159,24 @@ def _where_a_connection_lands(address: Address, containers: list[_Network]) -> i
     return None
 
 
+def _resolved(address: Address) -> set[str]:
+    return {str(info[4][0]) for info in socket.getaddrinfo(address.host, None)}
+
+
+def port_holders(address: Address) -> list[psutil.Process]:
+    """Those that can be seen to listen there, but for tools that do so for a container."""
+    holders = []
+    # Outside Linux, only root may list all sockets.
+    with suppress(OSError, psutil.Error):
+        own = _own_addresses(_resolved(address))
+        for pid in filter(None, _listening_pids(own, address.port) if own else []):
+            if not any(map(_CONTAINER_TOOLS.search, program_names(_command_of(pid)))):
+                holders.append(psutil.Process(pid))
+    return holders
+
+
 def find_listener(address: Address) -> Listener | None:
-    resolved = {str(info[4][0]) for info in socket.getaddrinfo(address.host, None)}
+    resolved = _resolved(address)
     own = _own_addresses(resolved)
     if not own and not any(ip_address(ip).is_private for ip in resolved):
         return None

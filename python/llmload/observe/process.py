@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from llmload.base.shell import join_command
+from llmload.base.shell import join_command, program_names
 from llmload.net.address import Address
 from llmload.observe import listeners, ports
 
@@ -64,7 +64,7 @@ class ServerProcess:
 
 
 def _is_forwarder(argv: list[str]) -> bool:
-    names = listeners.program_names(argv)
+    names = program_names(argv)
     return not names or any(_FORWARDERS.fullmatch(name) for name in names)
 
 
@@ -77,7 +77,7 @@ def _launched(listener: psutil.Process) -> psutil.Process | None:
     process = listener
     while title := _TITLE.match(" ".join(process.cmdline())):
         parent = process.parent()
-        names = listeners.program_names(parent.cmdline()) if parent else []
+        names = program_names(parent.cmdline()) if parent else []
         if parent is None or not any(title[1].lower() in name.lower() for name in names):
             return None
         process = parent

@@ -8,8 +8,8 @@ from llmload.analysis.comparison.cells import CellChange, is_of_the_tail, name_o
 from llmload.analysis.comparison.change import Change, Outcome
 from llmload.analysis.comparison.gate import ANSWER, RunChange
 from llmload.base.units import MISSING, show_count, show_ms, show_number, show_percent, show_size
+from llmload.model.descriptions import what_was_measured
 from llmload.model.info import RunInfo
-from llmload.reports import sections
 from llmload.reports.comparison_data import ComparedPair, as_json, warnings_of_all
 from llmload.reports.document import Block, Document, Matrix, Note, Section, Table, Tile
 from llmload.reports.formats import render_document
@@ -167,7 +167,7 @@ def render_comparison(baseline: RunInfo, pairs: Sequence[ComparedPair], form: st
         title="Comparison",
         subtitles=[
             f"{pairs[0].baseline_label} = {pairs[0].change.a}",
-            " · ".join(sections.what_was_measured(baseline)),
+            " · ".join(what_was_measured(baseline)),
         ],
         sections=[part(pair) for pair in pairs for part in parts],
         warnings=warnings_of_all(pairs),

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+from collections.abc import Iterable
 
 import pyarrow as pa
 
@@ -35,6 +36,15 @@ def _field(value: object) -> object:
     return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text
 
 
+def csv_of(names: Iterable[str], rows: Iterable[Iterable[object]]) -> str:
+    output = io.StringIO()
+    writer = csv.writer(output, lineterminator="\n")
+    writer.writerow(names)
+    for row in rows:
+        writer.writerow(map(_field, row))
+    return output.getvalue()
+
+
 def as_csv(run: Run) -> str:
     # Columns are only ever added after the others, for readers that count them.
     names = run.cells.column_names
@@ -51,9 +61,4 @@ def as_csv(run: Run) -> str:
         "label",
         pa.array([info_of(run).label] * run.cells.num_rows, pa.string()),
     )
-    output = io.StringIO()
-    writer = csv.writer(output, lineterminator="\n")
-    writer.writerow(cells.column_names)
-    for row in cells.to_pylist():
-        writer.writerow(map(_field, row.values()))
-    return output.getvalue()
+    return csv_of(cells.column_names, (row.values() for row in cells.to_pylist()))

@@ -28,6 +28,14 @@ class Code:
 
 
 @dataclass(frozen=True)
+class Log:
+    """Lines that are shown as they are."""
+
+    caption: str
+    lines: list[str]
+
+
+@dataclass(frozen=True)
 class Table:
     headers: list[str]
     rows: list[list[str]]
@@ -72,7 +80,7 @@ class Details:
     blocks: list["Block"]
 
 
-Block = Facts | Note | Code | Table | Matrix | Chart | Details
+Block = Facts | Note | Code | Log | Table | Matrix | Chart | Details
 
 
 def _has_text(block: Block) -> bool:

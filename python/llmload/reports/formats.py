@@ -22,6 +22,7 @@ from llmload.store.run import Run, cells_of, info_of
 #: The module whose `render` takes a document. Each is imported when needed, as each has a library.
 _DOCUMENT_FORMATS = {"text": "text", "md": "markdown", "html": "html"}
 _DATA_FORMATS = {"json": data.as_json, "csv": data.as_csv}
+SAVED_FORMATS = ("md", "html")
 #: Endings of a file's name, other than the formats' own names.
 _OTHER_ENDINGS = {"": "text", "txt": "text", "markdown": "md", "htm": "html"}
 
@@ -92,7 +93,7 @@ def render(run: Run, form: str) -> str:
     return render_document(document, form)
 
 
-def write_reports(path: Path) -> None:
+def write_reports(path: Path, forms: Sequence[str] = SAVED_FORMATS) -> None:
     run = Run(path)
-    for form in ("md", "html"):
+    for form in forms:
         files.write_bytes(path / f"report.{form}", render(run, form).encode())

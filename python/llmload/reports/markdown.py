@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from llmload.base.secrets import printable
-from llmload.reports.document import Block, Code, Document, Facts, Matrix, Note, Table, Tile
+from llmload.reports.document import Block, Code, Document, Facts, Log, Matrix, Note, Table, Tile
 
 #: An underscore inside a word is not emphasis, and finding codes are full of them.
 _MARKUP = re.compile(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])|^[#+=>-]|(?<=^\d)[.)](?= )")
@@ -29,10 +29,11 @@ def _tile(tile: Tile) -> str:
     return f"**{_text(tile.figure)}**<br>{_text(tile.detail)}"
 
 
-def _code(text: str) -> str:
+def _code(lines: Sequence[str], language: str) -> str:
+    text = "\n".join(map(printable, lines))
     longest_run = max(map(len, re.findall("`*", text)))
     fence = "`" * max(3, longest_run + 1)
-    return f"{fence}sh\n{printable(text)}\n{fence}"
+    return f"{fence}{language}\n{text}\n{fence}"
 
 
 def _block(block: Block) -> str:
@@ -43,7 +44,9 @@ def _block(block: Block) -> str:
         case Note():
             return _text(block.text)
         case Code():
-            return _code(block.text)
+            return _code([block.text], "sh")
+        case Log():
+            return f"{_text(block.caption)}:\n\n{_code(block.lines, 'text')}"
         case Table():
             return _grid(block.headers, [[*map(_text, row)] for row in block.rows], block.words)
         case Matrix():

@@ -2,23 +2,20 @@
 
 from llmload.base.units import show_count, show_duration, show_size
 from llmload.model.info import RunInfo
-from llmload.model.plan import Cached, Plan
+from llmload.model.plan import TYPICAL_PREFILL_TOK_S, Plan
 from llmload.reports.document import Document, Facts, Note, Section, Table
 from llmload.reports.sections import capacity_text
-
-#: About what one large GPU does with a large model.
-_TYPICAL_PREFILL_TOK_S = 10_000
 
 
 def _estimate(plan: Plan) -> str:
     windows = sum(point.is_decode for point in plan.runnable)
     decode_s = plan.decode_s(plan.runnable)
-    warming_s = plan.warming_s(plan.runnable, lambda size: size / _TYPICAL_PREFILL_TOK_S, Cached())
-    tokens = round(warming_s * _TYPICAL_PREFILL_TOK_S)
+    warming_s = plan.typical_warming_s
+    tokens = round(warming_s * TYPICAL_PREFILL_TOK_S)
     return (
         f"about {show_duration(decode_s + warming_s)}: "
         f"{show_duration(decode_s)} for {show_count(windows, 'decode cell')}, "
-        f"and {tokens:,} prompt tokens at an assumed {_TYPICAL_PREFILL_TOK_S:,} tok/s"
+        f"and {tokens:,} prompt tokens at an assumed {TYPICAL_PREFILL_TOK_S:,} tok/s"
     )
 
 

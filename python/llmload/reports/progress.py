@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, NoReturn
 from llmload.base.secrets import printable
 from llmload.base.units import show_duration
 from llmload.model.cell import MEASURED, Cell
-from llmload.model.events import CellEnded, Event, Remark, ReportNote, Tick
+from llmload.model.events import CellEnded, Event, LaunchEnded, Remark, ReportNote, Tick
 from llmload.reports.cells import show_context, show_status, show_tok_s, show_total, show_ttft
+from llmload.reports.tuning.words import launch_line
 
 if TYPE_CHECKING:
     from tqdm import tqdm
@@ -68,6 +69,11 @@ class StderrProgress:
                 self._draw(event)
             elif isinstance(event, CellEnded):
                 self._say_cell(event)
+            elif isinstance(event, LaunchEnded):
+                # The next server's start has no ticks, and a stale bar would stand through it.
+                self.close()
+                self._began = time.monotonic()
+                self._say(launch_line(event.launch, event.unit))
             elif isinstance(event, ReportNote | Remark):
                 self._say(event.text)
 

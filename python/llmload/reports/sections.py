@@ -4,12 +4,13 @@ from collections.abc import Mapping, Sequence
 
 from llmload.base.units import show_number, show_percent
 from llmload.model.cell import Cell
+from llmload.model.descriptions import what_was_measured
 from llmload.model.info import CapacityInfo, RunInfo
 from llmload.reports.cells import Columns, show_rate, show_whole, table_of_known
 from llmload.reports.document import Code, Facts, Note, Section
 from llmload.reports.replies import token_basis
 
-_SIMULATED = (
+SIMULATED = (
     "The server is simulated: these figures come from its settings, not from a real model or GPU."
 )
 _STATES = {
@@ -29,28 +30,12 @@ def capacity_text(capacity: CapacityInfo) -> str:
     return f"{bound}{capacity.tokens:,} tokens, from {capacity.source}{slots}"
 
 
-def _machine(info: RunInfo) -> str | None:
-    if info.engine.simulated:
-        return "a simulated server"
-    hardware = info.hardware
-    vram = (hardware.vram or "").replace(" ", "")
-    return " ".join(filter(None, [hardware.gpu, vram])) or hardware.cpu
-
-
-def what_was_measured(info: RunInfo) -> list[str]:
-    name = info.model.title or info.model.name or "Unknown model"
-    machine = _machine(info)
-    engine = info.engine
-    build = " · ".join(filter(None, [engine.name, engine.version, engine.quantization]))
-    return list(filter(None, [f"{name} on {machine}" if machine else name, build]))
-
-
 def subtitles(info: RunInfo) -> list[str]:
     return [*filter(None, [info.label]), *what_was_measured(info)]
 
 
 def warnings(info: RunInfo) -> list[str]:
-    found = [_SIMULATED] if info.engine.simulated else []
+    found = [SIMULATED] if info.engine.simulated else []
     if info.state in _STATES:
         found.append(_STATES[info.state])
     return found

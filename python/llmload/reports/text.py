@@ -17,6 +17,7 @@ from llmload.reports.document import (
     Code,
     Document,
     Facts,
+    Log,
     Matrix,
     Note,
     Section,
@@ -136,6 +137,8 @@ def _block(block: Block) -> list[str]:
             return _wrapped(block.text)
         case Code():
             return [_INDENT + block.text]
+        case Log():
+            return [*_wrapped(f"{block.caption}:"), *(_INDENT * 2 + line for line in block.lines)]
         case Table():
             return _fitted_table(block)
         case Matrix():

@@ -1,6 +1,7 @@
 """Whether a new run may go in a folder."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 from llmload.base.errors import UsageError
@@ -9,9 +10,13 @@ from llmload.store import layout
 DEFAULT_PARENT = Path("llmload-runs")
 
 
-def check_free(out: Path | None) -> None:
+def check_free(out: Path | None, reserved: Sequence[str] = layout.RESERVED_NAMES) -> None:
     """Refuses a folder that holds another run, or cannot be made. It makes nothing."""
-    taken = [name for name in layout.RESERVED_NAMES if out and os.path.lexists(out / name)]
+    if out and os.path.lexists(out / layout.TUNING_FILE):
+        raise UsageError(
+            f"{out} already holds a tuning. Give another --out, or continue it with tune --resume."
+        )
+    taken = [name for name in reserved if out and os.path.lexists(out / name)]
     if layout.RUN_FILE in taken:
         raise UsageError(
             f"{out} already holds a run. Give another --out, or continue a sweep with --resume."

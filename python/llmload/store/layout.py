@@ -26,6 +26,12 @@ RESERVED_NAMES = (
     "report.html",
 )
 
+#: A tuning's folder has versions of its own. Each of its launches is an ordinary run directory.
+TUNING_FORMAT_VERSION = 1
+TUNING_FILE = "tune.json"
+LAUNCHES_FOLDER = "launches"
+RESERVED_FOR_A_TUNING = (RUN_FILE, LAUNCHES_FOLDER, "report.md", "report.html")
+
 
 class CellFiles:
     """Where one cell's files lie, whether or not they exist."""

@@ -23,6 +23,8 @@ def read_info(run: Path) -> JsonObject:
         remedy = "Give the folder that --out named"
         if run.is_file():
             remedy = "For an llm-inference-bench file, use `llmload import`"
+        if (run / layout.TUNING_FILE).is_file():
+            remedy = f"It is a tuning, whose runs are the folders in {layout.LAUNCHES_FOLDER}/"
         raise UsageError(f"{run} is not a run directory: it has no {layout.RUN_FILE}. {remedy}.")
     try:
         stored: JsonObject = json.loads(path.read_bytes())

@@ -10,18 +10,12 @@ from msgspec.structs import fields
 
 from llmload._core import no_records
 from llmload.base.jsonvalue import JsonObject
-from llmload.model.cell import LATENCIES, STATISTICS, Cell
+from llmload.model.cell import LATENCY_COLUMNS, Cell
 from llmload.model.server import Sample
 from llmload.store.layout import FORMAT_VERSION
 
 _METADATA = {"llmload.format_version": str(FORMAT_VERSION)}
 _SCALARS = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
-#: `Cell.latencies` is spread over these columns.
-_LATENCY_COLUMNS = {
-    f"{latency}_{statistic}_ms": (latency, statistic)
-    for latency in LATENCIES
-    for statistic in STATISTICS
-}
 
 
 def _arrow_type(annotation: Any) -> pa.DataType:
@@ -42,7 +36,7 @@ def _columns(record: type[msgspec.Struct]) -> list[tuple[str, pa.DataType]]:
     columns = []
     for field in fields(record):
         if field.name == "latencies":
-            columns += [(name, pa.float64()) for name in _LATENCY_COLUMNS]
+            columns += [(name, pa.float64()) for name in LATENCY_COLUMNS]
         else:
             columns.append((field.name, _arrow_type(field.type)))
     return columns
@@ -61,7 +55,7 @@ def cells_to_table(cells: Iterable[Cell]) -> pa.Table:
     rows = []
     for cell in cells:
         row = msgspec.to_builtins(cell)
-        for column, (latency, statistic) in _LATENCY_COLUMNS.items():
+        for column, (latency, statistic) in LATENCY_COLUMNS.items():
             row[column] = getattr(cell.latency(latency), statistic)
         rows.append(row)
     return pa.Table.from_pylist(rows, CELLS)
@@ -71,7 +65,7 @@ def cells_from_table(table: pa.Table) -> list[Cell]:
     cells = []
     for row in map(_without_nulls, table.to_pylist()):
         latencies: dict[str, dict[str, float]] = {}
-        for column, (latency, statistic) in _LATENCY_COLUMNS.items():
+        for column, (latency, statistic) in LATENCY_COLUMNS.items():
             if column in row:
                 latencies.setdefault(latency, {})[statistic] = row[column]
         cells.append(msgspec.convert(row | {"latencies": latencies}, Cell))

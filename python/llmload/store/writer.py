@@ -3,40 +3,21 @@
 import json
 import shutil
 from collections.abc import Callable, Iterable
-from contextlib import ExitStack, suppress
-from datetime import datetime
+from contextlib import ExitStack
 from itertools import count
 from pathlib import Path
 
-from llmload.base.errors import UsageError
 from llmload.base.secrets import map_strings, printable
 from llmload.model.cell import Cell
 from llmload.model.info import RunInfo
 from llmload.store import files, layout, schema
-from llmload.store.folder import DEFAULT_PARENT, check_free, unwritable
+from llmload.store.claim import claim, lock
 from llmload.store.layout import CellFiles
-from llmload.store.lock import try_lock
 from llmload.store.run import Run, cells_of, info_of
 
 _PHASES = ("prefill", "decode", "load", "inject")
 #: Takes the secrets out of a text.
 Scrub = Callable[[str], str]
-
-
-def _new_folder() -> Path:
-    files.make_folder(DEFAULT_PARENT)
-    stem = datetime.now().strftime("%Y%m%d-%H%M%S")
-    for number in count(1):
-        path = DEFAULT_PARENT / (stem if number == 1 else f"{stem}-{number}")
-        with suppress(FileExistsError):
-            path.mkdir()
-            break
-    return path
-
-
-def _lock(run: Path, held_by: ExitStack) -> None:
-    if not try_lock(run, held_by):
-        raise UsageError(f"Another llmload is writing {run}. Wait for it, or give another --out.")
 
 
 def in_order(cells: Iterable[Cell]) -> list[Cell]:
@@ -55,39 +36,33 @@ class RunWriter:
     """Closing it frees the folder for another llmload."""
 
     def __init__(
-        self, path: Path, info: RunInfo, cells: Iterable[Cell], scrub: Scrub, lock: ExitStack
+        self, path: Path, info: RunInfo, cells: Iterable[Cell], scrub: Scrub, held: ExitStack
     ) -> None:
         self.path = path
         self.info = info
         self.cells = {cell.cell_id: cell for cell in cells}
         self._scrub = scrub
-        self._lock = lock
+        self._lock = held
         info.format_version = layout.FORMAT_VERSION
 
     @classmethod
     def create(cls, out: Path | None, info: RunInfo, scrub: Scrub = printable) -> "RunWriter":
-        check_free(out)
-        try:
-            path = out or _new_folder()
-            files.make_folder(path)
-        except OSError as error:
-            raise unwritable(out or DEFAULT_PARENT, error.strerror) from None
-        with ExitStack() as lock:
-            _lock(path, lock)
+        with ExitStack() as held:
+            path = claim(out, held, layout.RESERVED_NAMES)
             writer = cls(path, info, [], scrub, ExitStack())
             # run.json makes the folder a run, so it comes last.
             writer._save_cells()
             writer.save_info()
-            writer._lock = lock.pop_all()
+            writer._lock = held.pop_all()
         return writer
 
     @classmethod
     def reopen(cls, path: Path, scrub: Scrub) -> "RunWriter":
-        with ExitStack() as lock:
-            _lock(path, lock)
+        with ExitStack() as held:
+            lock(path, held)
             files.remove_drafts(path)
             run = Run(path)
-            return cls(path, info_of(run), cells_of(run), scrub, lock.pop_all())
+            return cls(path, info_of(run), cells_of(run), scrub, held.pop_all())
 
     def __enter__(self) -> "RunWriter":
         return self

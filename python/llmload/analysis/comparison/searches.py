@@ -18,17 +18,17 @@ class AnswerChange:
     reason: str | None = None
 
 
-class _Bracket(NamedTuple):
+class Bracket(NamedTuple):
     """The most that the server can take is at least `best`, and under `ceiling`."""
 
     best: float
     ceiling: float
 
 
-def _bracket(search: SearchResult, info: RunInfo) -> _Bracket:
+def bracket_of(search: SearchResult, info: RunInfo) -> Bracket:
     best = search.best or 0
     if search.limited_by == "objective" and search.first_failing:
-        return _Bracket(best, search.first_failing)
+        return Bracket(best, search.first_failing)
     is_the_cache_full = (
         search.limited_by == "bound"
         and search.by == "concurrency"
@@ -36,10 +36,10 @@ def _bracket(search: SearchResult, info: RunInfo) -> _Bracket:
         and not search.user
         and best != info.settings.get("max")
     )
-    return _Bracket(best, best + 1 if is_the_cache_full else math.inf)
+    return Bracket(best, best + 1 if is_the_cache_full else math.inf)
 
 
-def _outcome(a: _Bracket, b: _Bracket, threshold: float) -> Outcome:
+def _outcome(a: Bracket, b: Bracket, threshold: float) -> Outcome:
     """Brackets that touch prove nothing: a load on the edge passes or fails by chance."""
     if a.best == b.best:
         return "same"
@@ -63,10 +63,10 @@ def compare_answers(first: RunInfo, second: RunInfo, threshold: float) -> Answer
         return None
     if of_a.user and of_b.user and of_a.user != of_b.user:
         return None
-    a = _bracket(of_a, first)
+    a = bracket_of(of_a, first)
     if not of_b.answer:
         return AnswerChange(Change("best", a.best, outcome="worse"), "is missing in {run}")
-    b = _bracket(of_b, second)
+    b = bracket_of(of_b, second)
     outcome = _outcome(a, b, threshold)
     if "client" in (of_a.limited_by, of_b.limited_by) and outcome == "same":
         outcome = "inconclusive"

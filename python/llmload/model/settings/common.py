@@ -36,9 +36,33 @@ class Switches(Settings):
 
 
 @dataclass
-class CommonSettings(Settings):
-    switches: ClassVar[type[Switches]] = Switches
+class Configurable(Settings):
+    """Those of a command that takes `--config`."""
 
+    #: Its flags that Python lacks.
+    switches: ClassVar[type[Settings]] = Switches
+
+
+def config_setting() -> Any:
+    return setting(
+        kinds.path("FILE.toml"),
+        "Read flags from this file. Those given here replace its values.",
+        stored=False,
+    )
+
+
+def progress_setting() -> Any:
+    return setting(
+        kinds.PROGRESS,
+        "False for silence on stderr, or a function to call with each event.  [default: True]",
+        default=True,
+        stored=False,
+        python_only=True,
+    )
+
+
+@dataclass
+class CommonSettings(Configurable):
     url: Setting[str, str] = setting(
         kinds.text("URL"),
         f"An OpenAI-compatible server.  [default: {DEFAULT_URL}]",
@@ -47,11 +71,7 @@ class CommonSettings(Settings):
         stored=False,
     )
     _: KW_ONLY
-    config: File = setting(
-        kinds.path("FILE.toml"),
-        "Read flags from this file. Those given here replace its values.",
-        stored=False,
-    )
+    config: File = config_setting()
     out: File = setting(
         kinds.path("DIR"),
         "The run directory.  [default: a new folder under llmload-runs/]",
@@ -146,13 +166,7 @@ class CommonSettings(Settings):
         "Client threads.  [default: one, and more when it is busy]",
         shapes_figures=False,
     )
-    progress: Setting[Progress, Progress] = setting(
-        kinds.PROGRESS,
-        "False for silence on stderr, or a function to call with each event.  [default: True]",
-        default=True,
-        stored=False,
-        python_only=True,
-    )
+    progress: Setting[Progress, Progress] = progress_setting()
 
     @property
     def api(self) -> Endpoint:

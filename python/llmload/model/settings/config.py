@@ -7,11 +7,11 @@ from llmload.base import limits
 from llmload.base.errors import UsageError
 from llmload.base.spelling import suggestion
 from llmload.base.textfiles import open_text
-from llmload.model.settings.common import CommonSettings
+from llmload.model.settings.common import Configurable
 from llmload.model.settings.declare import Arguments, Setting, stated
 
 
-def with_config(cls: type[CommonSettings], arguments: Arguments) -> dict[str, object]:
+def with_config(cls: type[Configurable], arguments: Arguments) -> dict[str, object]:
     """The values of the file that `config` names, under those that were given outright."""
     given = stated(arguments)
     if "config" not in given:
@@ -20,7 +20,19 @@ def with_config(cls: type[CommonSettings], arguments: Arguments) -> dict[str, ob
     return _read_config(path, _keys(cls)) | given
 
 
-def _keys(cls: type[CommonSettings]) -> dict[str, Setting[Any, Any]]:
+def without_switches(cls: type[Configurable], arguments: Arguments) -> Arguments:
+    """With the config file's values, but for the command line's switches."""
+    given = with_config(cls, arguments)
+    for name, switch in cls.switches.declared().items():
+        # `strict` sets only an exit status. To pass over the others would send unwanted load.
+        if switch.read(given.pop(name, False)) and name != "strict":
+            raise UsageError(
+                f"--config: {switch.key} works only on the command line. Leave it out."
+            )
+    return given
+
+
+def _keys(cls: type[Configurable]) -> dict[str, Setting[Any, Any]]:
     declared = cls.declared() | cls.switches.declared()
     del declared["config"]
     return {setting.key: setting for setting in declared.values() if not setting.python_only}

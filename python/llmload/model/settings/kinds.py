@@ -58,7 +58,7 @@ class Kind:
     is_repeatable: bool = False
 
 
-def _wrong_type(value: object, wanted: str) -> ValueError:
+def wrong_type(value: object, wanted: str) -> ValueError:
     # The value is not quoted back: it may be a key.
     kinds = {bool: "true or false", int: "a number", float: "a number", dict: "a table"}
     given = kinds.get(type(value), f"a {type(value).__name__}")
@@ -67,14 +67,14 @@ def _wrong_type(value: object, wanted: str) -> ValueError:
 
 def _read_text(value: object) -> str:
     if isinstance(value, bool | list | tuple | set | Mapping):
-        raise _wrong_type(value, "text")
+        raise wrong_type(value, "text")
     return str(value)
 
 
 def _quoted(value: object, folder: Path) -> str:
     """As a number, the model 3.10 would become 3.1."""
     if not isinstance(value, str):
-        raise _wrong_type(value, "text in quotes")
+        raise wrong_type(value, "text in quotes")
     return value
 
 
@@ -91,7 +91,7 @@ def _read_label(value: object) -> str | None:
 
 def _read_path(value: object) -> Path:
     if not isinstance(value, str | os.PathLike):
-        raise _wrong_type(value, "a path")
+        raise wrong_type(value, "a path")
     if "\0" in str(value):
         raise ValueError("a path cannot hold a null character")
     # Unlike Path.expanduser, this leaves `~nobody` as it is.
@@ -167,7 +167,7 @@ def _doubt_share(value: object) -> str | None:
 
 def _items(value: object) -> list[object]:
     if isinstance(value, Mapping):
-        raise _wrong_type(value, "a list")
+        raise wrong_type(value, "a list")
     if not isinstance(value, str):
         return list(value) if isinstance(value, Iterable) else [value]
     with_thousands = re.search(r"\b\d{1,3},0\d\d\b", value)
@@ -214,7 +214,7 @@ def _texts(value: object, example: str) -> list[str]:
     if isinstance(value, str):
         return [value]
     if isinstance(value, Mapping) or not isinstance(value, Iterable):
-        raise _wrong_type(value, f"text like {example}, or a list of such")
+        raise wrong_type(value, f"text like {example}, or a list of such")
     return [_read_text(item) for item in value]
 
 
@@ -235,7 +235,7 @@ def _read_urls(value: object) -> list[str]:
 def _flat_table(value: object, folder: Path) -> object:
     for item in value.values() if isinstance(value, dict) else []:
         if isinstance(item, list | dict):
-            raise _wrong_type(item, "text for each name")
+            raise wrong_type(item, "text for each name")
     return value
 
 

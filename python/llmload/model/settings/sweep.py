@@ -6,7 +6,16 @@ from typing import ClassVar
 from llmload.base.errors import UsageError
 from llmload.model.settings import kinds
 from llmload.model.settings.common import CommonSettings, Switches
-from llmload.model.settings.declare import Choice, Count, Number, Setting, Sizes, Switch, setting
+from llmload.model.settings.declare import (
+    Choice,
+    Count,
+    Number,
+    Setting,
+    Settings,
+    Sizes,
+    Switch,
+    setting,
+)
 
 
 @dataclass(kw_only=True)
@@ -23,7 +32,7 @@ class SweepSwitches(Switches):
 
 @dataclass(kw_only=True)
 class SweepSettings(CommonSettings):
-    switches: ClassVar[type[Switches]] = SweepSwitches
+    switches: ClassVar[type[Settings]] = SweepSwitches
 
     contexts: Setting[Sizes, list[int] | None] = setting(
         kinds.CONTEXTS, "Prompt sizes, such as 8k,32k.  [default: from 8k, doubling to the limit]"

@@ -12,7 +12,7 @@ GpuSource = Nvml | Dcgm
 def find_gpus(settings: CommonSettings, processes: list[ServerProcess]) -> GpuSource | None:
     if settings.gpu_metrics:
         return _exporter(settings.gpu_metrics, settings)
-    local = _local_gpus(processes, settings.gpus) if processes or settings.gpus else None
+    local = local_gpus(processes, settings.gpus) if processes or settings.gpus else None
     if settings.gpus and not local:
         raise UsageError(
             "--gpus names no NVIDIA GPU of this machine. "
@@ -35,7 +35,7 @@ def _exporter(url: str, settings: CommonSettings) -> Dcgm:
     return exporter
 
 
-def _local_gpus(processes: list[ServerProcess], chosen: list[str] | None) -> Nvml | None:
+def local_gpus(processes: list[ServerProcess] | None, chosen: list[str] | None) -> Nvml | None:
     import pynvml
 
     try:

@@ -16,15 +16,18 @@ class Nvml:
     are_the_servers = True
     machines = 1
 
-    def __init__(self, processes: list[ServerProcess], chosen: list[str] | None) -> None:
+    def __init__(self, processes: list[ServerProcess] | None, chosen: list[str] | None) -> None:
+        """Those that are `chosen`, else those that `processes` use, else all."""
         import pynvml
 
         self._nvml = pynvml
         pynvml.nvmlInit()
         indexes = range(pynvml.nvmlDeviceGetCount())
         handles = {str(index): pynvml.nvmlDeviceGetHandleByIndex(index) for index in indexes}
+        if chosen is None and processes is None:
+            chosen = list(handles)
         if chosen is None:
-            chosen = [gpu for process in processes for gpu in self._used_by(process, handles)]
+            chosen = [gpu for process in processes or [] for gpu in self._used_by(process, handles)]
         self.handles = {
             gpu: handle
             for gpu, handle in handles.items()
@@ -57,6 +60,11 @@ class Nvml:
         computing = self._ask("GetComputeRunningProcesses", handle) or []
         drawing = self._ask("GetGraphicsRunningProcesses", handle) or []
         return {process.pid for process in [*computing, *drawing]}
+
+    def used_memory(self) -> dict[str, int]:
+        """In bytes, by GPU."""
+        asked = {gpu: self._ask("GetMemoryInfo", handle) for gpu, handle in self.handles.items()}
+        return {gpu: memory.used for gpu, memory in asked.items() if memory is not None}
 
     def read(self) -> list[GpuReading]:
         return [self._read_one(gpu, handle) for gpu, handle in self.handles.items()]

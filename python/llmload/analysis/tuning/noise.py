@@ -1,0 +1,65 @@
+"""The noise between launches, and what it leaves open. All is in logarithms of the figure."""
+
+import math
+from collections.abc import Sequence
+from statistics import NormalDist, variance
+
+from llmload.analysis.student import t_beyond
+from llmload.analysis.tuning.samples import Samples
+from llmload.model.tuning import Noise
+
+#: The spread between launches, until some configuration has been launched twice.
+ASSUMED_SPREAD = 0.02
+#: While choosing what to repeat, the assumption weighs as much as this many repeats.
+_ASSUMED_DEGREES = 2
+#: A few launches may agree by luck, so none is taken to be known better than this.
+_LEAST_MARGIN = 0.01
+_TAIL = 0.025
+_Z_95 = NormalDist().inv_cdf(1 - _TAIL)
+
+
+def pooled_noise(grid: Sequence[Samples]) -> Noise:
+    """Two or three launches say little of their own spread, so all configurations share one."""
+    repeated = [one.scores for one in grid if one.status == "valid" and len(one.scores) > 1]
+    degrees = sum(len(scores) - 1 for scores in repeated)
+    if not degrees:
+        return Noise(ASSUMED_SPREAD, 0)
+    squares = sum((len(scores) - 1) * variance(scores) for scores in repeated)
+    return Noise(math.sqrt(squares / degrees), degrees)
+
+
+def _spread_of(samples: Samples, pooled: float) -> float:
+    """One that is noisier than the rest keeps its own."""
+    return max(pooled, math.sqrt(variance(samples.scores))) if len(samples.scores) > 1 else pooled
+
+
+def margin(noise: Noise, *terms: Samples, tail: float = _TAIL) -> float:
+    """Of a sum or a difference of their scores."""
+    reach = t_beyond(tail, noise.degrees) if noise.degrees else NormalDist().inv_cdf(1 - tail)
+    return math.sqrt(
+        sum(
+            max(reach * _spread_of(one, noise.spread), _LEAST_MARGIN) ** 2 / len(one.scores)
+            for one in terms
+        )
+    )
+
+
+def _shortfall(leader: Samples, rival: Samples) -> float:
+    return leader.score - rival.score - rival.slack
+
+
+def is_tied(leader: Samples, rival: Samples, noise: Noise, rivals: int) -> bool:
+    """The true best is the leader or is tied with it, 19 times in 20.
+
+    Each rival is another chance that luck puts a worse one in front, so they share the 1 in 20.
+    """
+    tail = min(_TAIL, 2 * _TAIL / rivals)
+    return _shortfall(leader, rival) <= margin(noise, leader, rival, tail=tail)
+
+
+def may_catch_up(leader: Samples, rival: Samples, noise: Noise) -> bool:
+    """For the choice of launches. After one or two repeats, `is_tied` rules out almost nobody."""
+    squares = noise.degrees * noise.spread**2 + _ASSUMED_DEGREES * ASSUMED_SPREAD**2
+    spread = math.sqrt(squares / (noise.degrees + _ASSUMED_DEGREES))
+    error = spread * math.sqrt(1 / len(leader.scores) + 1 / len(rival.scores))
+    return _shortfall(leader, rival) <= _Z_95 * error

@@ -1,0 +1,106 @@
+"""What one launch's run says, for the figure that is to be ranked by."""
+
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from statistics import geometric_mean
+
+from llmload.analysis.comparison.searches import bracket_of
+from llmload.analysis.search import load_of
+from llmload.analysis.suspicion import IMPRECISE, suspect_for
+from llmload.model.cell import LATENCY_COLUMNS, MEASURED, Cell
+from llmload.model.goals import ANSWER, BY_PHASE, OF_A_SEARCH, TOK_S, Goal
+from llmload.model.info import RunInfo, SearchResult
+
+#: It counts only the requests that kept the objectives, so a miss is in the figure already.
+_ALLOWS_FOR_MISSES = "goodput"
+
+
+@dataclass(frozen=True)
+class Part:
+    """One cell's share in a figure."""
+
+    value: float
+    #: The codes of the findings that make it suspect.
+    doubts: frozenset[str] = frozenset()
+    #: The objective that it missed, in words.
+    miss: str | None = None
+
+
+@dataclass(frozen=True)
+class Reading:
+    #: By the cells' labels. A search has one part, its answer.
+    parts: dict[str, Part]
+    #: How much better the truth may be, as the logarithm of a factor: a search skips loads.
+    slack: float = 0.0
+    #: A search's, for the next one to start from.
+    answer: float | None = None
+    #: All that were measured.
+    cells: list[Cell] = field(default_factory=list)
+
+    def figure(self, cells: Collection[str]) -> float:
+        values = [self.parts[cell].value for cell in cells]
+        return geometric_mean(values) if all(values) else 0.0
+
+    def doubts(self, cells: Collection[str]) -> set[str]:
+        return {code for cell in cells for code in self.parts[cell].doubts}
+
+    def miss(self, cells: Collection[str]) -> str | None:
+        return next(filter(None, (self.parts[cell].miss for cell in cells)), None)
+
+
+def _value(cell: Cell, figure: str) -> float | None:
+    if figure == TOK_S:
+        return cell.during_tok_s if cell.phase == "inject" else cell.total_tok_s
+    if figure in BY_PHASE:
+        is_of_prefill = cell.phase == "prefill"
+        return cell.total_tok_s if is_of_prefill == (BY_PHASE[figure] == "prefill") else None
+    if figure in LATENCY_COLUMNS:
+        latency, statistic = LATENCY_COLUMNS[figure]
+        value: float | None = getattr(cell.latency(latency), statistic)
+    else:
+        value = getattr(cell, figure)
+    return value
+
+
+def _miss(cell: Cell, value: float, goal: Goal) -> str | None:
+    if cell.missed_objectives and goal.figure != _ALLOWS_FOR_MISSES:
+        missed = cell.missed_objectives[0]
+        return f"{cell.label} missed {missed.objective} ({cell.measured_text(missed)})."
+    return None if value > 0 else f"{cell.label} has a {goal.figure} of 0."
+
+
+def _slack(search: SearchResult, info: RunInfo) -> float:
+    best, ceiling = bracket_of(search, info)
+    highest_possible = ceiling - 1 if search.by == "concurrency" else ceiling
+    return math.log(highest_possible / best)
+
+
+def _of_search(info: RunInfo, search: SearchResult, cells: list[Cell], goal: Goal) -> Reading:
+    best = next((cell for cell in cells if load_of(cell) == search.best), None)
+    if best is None:
+        return Reading({ANSWER: Part(0.0, miss=search.answer)}, cells=cells)
+    doubts = suspect_for(best) | ({"client_lag"} if search.limited_by == "client" else set())
+    value: float | None
+    if goal.figure in OF_A_SEARCH:
+        value = search.best if goal.figure == ANSWER else getattr(search, goal.figure)
+        # An answer rests on latencies and errors, and not on how well tok/s is known.
+        doubts -= IMPRECISE
+        slack = _slack(search, info)
+    else:
+        value, slack = _value(best, goal.figure), 0.0
+    parts = {ANSWER: Part(value, frozenset(doubts))} if value else {}
+    return Reading(parts, slack, search.best, cells)
+
+
+def read(info: RunInfo, cells: Sequence[Cell], goal: Goal) -> Reading:
+    """It has no parts if the run has no such figure."""
+    measured = [cell for cell in cells if cell.status in MEASURED and not cell.earlier_try]
+    if info.search:
+        return _of_search(info, info.search, measured, goal)
+    parts = {}
+    for cell in measured:
+        value = _value(cell, goal.figure)
+        if value is not None:
+            parts[cell.label] = Part(value, frozenset(suspect_for(cell)), _miss(cell, value, goal))
+    return Reading(parts, cells=measured)

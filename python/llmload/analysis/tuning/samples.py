@@ -1,0 +1,99 @@
+"""Each configuration's launches as samples of one figure, and whether they can be believed."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from statistics import fmean
+
+from llmload.analysis.suspicion import OF_THE_MEASUREMENT
+from llmload.analysis.tuning.readings import Reading
+from llmload.base.units import show_count
+from llmload.model.goals import Goal
+from llmload.model.tuning import Launch, Status
+
+#: By the launch's number.
+Readings = Mapping[int, Reading]
+
+
+@dataclass
+class Samples:
+    configuration: int
+    status: Status = "not_run"
+    #: The launches that ended.
+    launches: int = 0
+    #: Of those that count: the logarithm of the figure, with the sign that makes higher better.
+    scores: list[float] = field(default_factory=list)
+    slack: float = 0.0
+    reason: str | None = None
+
+    @property
+    def score(self) -> float:
+        return fmean(self.scores) if self.scores else -math.inf
+
+
+@dataclass(frozen=True)
+class Judged:
+    """One launch."""
+
+    status: Status
+    figure: float | None = None
+    reason: str | None = None
+    slack: float = 0.0
+    #: Suspect only for what says nothing of the server.
+    is_excused: bool = False
+
+
+def common_cells(readings: Readings) -> list[str]:
+    """Those that every launch has. A mean over its own cells would reward skipping the slow ones.
+
+    A launch that shares no cell with those that have more is left out.
+    """
+    common: list[str] = []
+    for reading in sorted(readings.values(), key=lambda one: -len(one.parts)):
+        common = [cell for cell in common or reading.parts if cell in reading.parts] or common
+    return common
+
+
+def judge_launch(launch: Launch, readings: Readings, cells: Sequence[str], goal: Goal) -> Judged:
+    """Of one that has ended."""
+    reading = readings.get(launch.number)
+    if reading is None:
+        return Judged("failed", reason=launch.reason)
+    if not reading.parts:
+        return Judged("failed", reason=f"No cell of its run has a {goal.figure}.")
+    if not reading.parts.keys() >= set(cells):
+        return Judged("failed", reason="It has none of the cells that the others are ranked by.")
+    figure = reading.figure(cells)
+    if miss := reading.miss(cells):
+        return Judged("missed", figure, miss)
+    if doubts := reading.doubts(cells):
+        reason = ", ".join(sorted(doubts))
+        return Judged("suspect", figure, reason, reading.slack, doubts <= OF_THE_MEASUREMENT)
+    return Judged("valid", figure, slack=reading.slack)
+
+
+def samples_of(configuration: int, launches: Sequence[Judged], goal: Goal) -> Samples:
+    """One failure or missed objective counts against it: it would happen in service too."""
+
+    def those(status: Status) -> list[Judged]:
+        return [launch for launch in launches if launch.status == status]
+
+    valid, suspect = those("valid"), those("suspect")
+    samples = Samples(configuration, launches=len(launches))
+    counted = [launch for launch in launches if launch.figure]
+    if spoilt := those("failed") or those("missed"):
+        samples.status, samples.reason = spoilt[0].status, spoilt[0].reason
+    elif len(valid) > sum(not launch.is_excused for launch in suspect):
+        samples.status, counted = "valid", valid
+        if suspect:
+            samples.reason = f"Left out as suspect, {_of(suspect, launches)}: {suspect[0].reason}."
+    elif suspect:
+        samples.status = "suspect"
+        samples.reason = f"Suspect in {_of(suspect, launches)}: {suspect[0].reason}."
+    samples.scores = [goal.sign * math.log(launch.figure) for launch in counted if launch.figure]
+    samples.slack = fmean(launch.slack for launch in counted) if counted else 0.0
+    return samples
+
+
+def _of(some: Sequence[Judged], launches: Sequence[Judged]) -> str:
+    return f"{len(some)} of {show_count(len(launches), 'launch', 'launches')}"

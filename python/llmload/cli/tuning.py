@@ -1,0 +1,43 @@
+"""`llmload tune`."""
+
+from pathlib import Path
+
+import click
+
+from llmload.base.errors import LlmloadError
+from llmload.cli.options import command_with, take
+from llmload.cli.terminal import tell
+
+
+def _show(path: Path) -> None:
+    from llmload.reports.tuning.formats import render
+    from llmload.store.tuning import Tuning
+
+    # Said first, so that the winning command is the last thing on the screen.
+    tell(f"Saved in {path}")
+    click.echo(render(Tuning(path), "text"), nl=False)
+
+
+@command_with("tune:TuneSettings", "tune:TuneSwitches")
+def tune(**flags: object) -> None:
+    """Launch each configuration of a server, measure it, and name the best.
+
+    After -- comes sweep, run or search, with its flags and no URL. No shell reads --serve: a value
+    fills its {NAME} as text, and may be several words or none where {NAME} is a whole word.
+
+    \b
+      llmload tune --serve 'llama-server -m model.gguf --port {port} -np {slots}' \\
+        --vary slots=2,4,8 -- run --concurrency 8
+    """
+    from llmload.api.tuning import dry_run, perform_tune
+    from llmload.cli.watch import watched
+    from llmload.model.settings.config import with_config
+    from llmload.model.settings.tune import TuneSettings, TuneSwitches
+
+    given = with_config(TuneSettings, flags)
+    if TuneSwitches.read(take(TuneSwitches, given)).dry_run:
+        click.echo(dry_run(given), nl=False)
+        return
+    tuning = watched(perform_tune, given, _show)
+    if all(row["figure"] is None for row in tuning.ranking):
+        raise LlmloadError("No configuration could be measured. The report says why.")

@@ -1,0 +1,1 @@
+"""`tune`: launch each configuration, measure it, and choose the next."""

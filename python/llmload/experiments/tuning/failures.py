@@ -1,0 +1,56 @@
+"""Why a launch failed, in words, from its exit status and its log."""
+
+import re
+import signal
+from collections.abc import Sequence
+
+from llmload.model.tuning import Failure
+
+_OUT_OF_MEMORY = re.compile(
+    "|".join(
+        [
+            "out.?of.?memory",
+            "bad_alloc",
+            r"\bMemoryError",
+            "failed to allocate",
+            "cannot allocate memory",
+            "not enough memory",
+            "no available memory",
+            "available KV cache memory \\(",
+            "free memory on device .* is less than",
+        ]
+    ),
+    re.I,
+)
+_ERROR = re.compile(r"\w(?:Error|Exception): |\b(?i:error)(?: while [^:]+)?: ")
+#: Engines give advice on memory, and tell of optional parts that failed, in lines like these.
+_NO_FAULT = re.compile(r"\b(?:INFO|WARNING|WARN|DEBUG)\b|Warning: ")
+#: A shell or a container tool reports a signal as this plus its number.
+_SIGNAL_BASE = 128
+
+
+class LaunchFailed(Exception):
+    def __init__(self, failure: Failure, reason: str) -> None:
+        super().__init__(reason)
+        self.failure = failure
+        self.reason = reason
+
+
+def exit_in_words(status: int) -> str:
+    if status in (-signal.SIGKILL, _SIGNAL_BASE + signal.SIGKILL):
+        return "was killed (SIGKILL), as Linux does when memory runs out"
+    if status < 0:
+        return f"was ended by a signal ({signal.strsignal(-status)})"
+    return f"exited with status {status}"
+
+
+def with_cause_from_log(failed: LaunchFailed, lines: Sequence[str]) -> LaunchFailed:
+    """The first error is the cause. An engine's last lines only say that a part of it has gone."""
+    faults = [line for line in lines if not _NO_FAULT.search(line)]
+    if failed.failure in ("stranger", "not_stopped"):
+        return failed
+    if of_memory := next(filter(_OUT_OF_MEMORY.search, faults), None):
+        return LaunchFailed("out_of_memory", f"{failed.reason} Its log says: {of_memory.strip()}")
+    if error := next(filter(_ERROR.search, faults), None):
+        return LaunchFailed(failed.failure, f"{failed.reason} Its log says: {error.strip()}")
+    return failed

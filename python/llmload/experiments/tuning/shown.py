@@ -1,0 +1,61 @@
+"""A tuning's commands and values as they are stored and shown: with no secret."""
+
+import os
+import shlex
+from collections.abc import Iterable, Sequence
+
+from llmload.base.jsonvalue import JsonObject
+from llmload.base.secrets import (
+    Secrets,
+    redact_by_look,
+    secrets_in_command,
+    secrets_in_environment,
+)
+from llmload.base.shell import join_command, split_command
+from llmload.experiments.tuning.grid import Configuration
+from llmload.model.commands import split_environment
+from llmload.model.settings.tune import TuneSettings
+from llmload.model.tuning import Values
+
+
+def gather_secrets(grid: Sequence[Configuration], of_measuring: Iterable[str]) -> Secrets:
+    found = {*secrets_in_environment(os.environ), *of_measuring}
+    for one in grid:
+        for command in filter(None, [one.serve, one.settings.stop, one.settings.measure]):
+            found.update(secrets_in_command(one.words(command, one.usual_port)))
+    return Secrets(found)
+
+
+def shown_text(text: str, secrets: Secrets) -> str:
+    """Of a command or a value. It stays as it was typed, unless it holds a secret."""
+    words = split_command(text)
+    # Quotes or a backslash may part a secret in the text, and cannot in its word.
+    has_one = any(secrets.blank(word) != word for word in words)
+    if has_one and secrets.blank(text) == text:
+        text = shlex.join(words)
+    return redact_by_look(secrets.blank(text))
+
+
+def shown_values(values: Values, secrets: Secrets) -> Values:
+    return {name: shown_text(value, secrets) for name, value in values.items()}
+
+
+def shown_command(configuration: Configuration, port: int, secrets: Secrets) -> str:
+    """Ready to paste, but for its secrets."""
+    words = [secrets.blank(word) for word in configuration.words(configuration.serve, port)]
+    variables, argv = split_environment(words)
+    # A shell takes a word for a variable only if its name is outside the quotes.
+    assignments = [f"{name}={join_command([value], None)}" for name, value in variables.items()]
+    return redact_by_look(" ".join([*assignments, join_command(argv, None)]))
+
+
+def shown_settings(settings: TuneSettings, secrets: Secrets) -> JsonObject:
+    stored: JsonObject = settings.as_stored()
+    for command in filter(None, [*stored["serve"], stored["measure"], stored["stop"]]):
+        command["text"] = shown_text(command["text"], secrets)
+    stored["vary"] = {
+        name: [shown_text(value, secrets) for value in values]
+        for name, values in settings.vary.items()
+    }
+    stored["url"] = shown_text(settings.url, secrets)
+    return stored

@@ -1,0 +1,1 @@
+"""Starts a server from a command, and ends it however llmload itself ends."""

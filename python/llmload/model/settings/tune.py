@@ -1,0 +1,104 @@
+"""The settings of `tune`."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import ClassVar
+
+from llmload.base import limits
+from llmload.base.errors import UsageError
+from llmload.model.commands import Command
+from llmload.model.goals import Goal
+from llmload.model.settings import command_kinds, kinds
+from llmload.model.settings.common import Configurable, Progress, config_setting, progress_setting
+from llmload.model.settings.declare import File, Setting, Settings, Switch, Text, Time, setting
+
+DEFAULT_URL = "http://127.0.0.1:{port}"
+DEFAULT_WAIT_S = 15 * 60.0
+_Command = Setting[str | Sequence[str], Command | None]
+_Goal = Setting[str, Goal | None]
+
+
+@dataclass(kw_only=True)
+class TuneSwitches(Settings):
+    dry_run: Switch = setting(
+        kinds.SWITCH, "List the trials and the time they would take. Starts nothing.", default=False
+    )
+
+
+@dataclass
+class TuneSettings(Configurable):
+    switches: ClassVar[type[Settings]] = TuneSwitches
+
+    measure: _Command = setting(
+        replace(command_kinds.COMMAND, metavar="-- MEASURE...", is_repeatable=True),
+        "sweep, run or search with its flags and no URL, such as 'search --workload chat'.",
+        positional=True,
+    )
+    _: KW_ONLY
+    serve: Setting[str | Iterable[str], list[Command]] = setting(
+        command_kinds.COMMANDS,
+        "Starts a server, with {port} and each varied {NAME} filled in. Repeatable, to compare "
+        "engines.",
+        default=[],
+    )
+    vary: Setting[Mapping[str, object] | Iterable[str], dict[str, list[str]]] = setting(
+        command_kinds.VARIED,
+        "The values of {NAME}. Repeatable: every combination is tried.",
+        default={},
+    )
+    repeat: Setting[int | str, int] = setting(
+        kinds.count(most=limits.MAX_REPEATS),
+        "The most launches of one configuration.  [default: 3]",
+        default=3,
+        shapes_figures=False,
+    )
+    budget: Time = setting(
+        kinds.time(),
+        "Begin no launch that would end after this long, and repeat only the contenders.",
+        shapes_figures=False,
+    )
+    maximise: _Goal = setting(
+        command_kinds.goal(is_minimised=False),
+        "Such as goodput, decode_tok_s, per_request_tok_s or tokens_per_joule.  [default: a "
+        "search's answer, else tok_s, the geometric mean over the cells]",
+        shapes_figures=False,
+    )
+    minimise: _Goal = setting(
+        command_kinds.goal(is_minimised=True),
+        "Instead, such as ttft_p99_ms, latency_p50_ms or cost_per_user_hour.",
+        shapes_figures=False,
+    )
+    stop: _Command = setting(
+        command_kinds.COMMAND,
+        "Ends a server that is not llmload's child, such as 'docker rm -f tune-{port}'.",
+        shapes_figures=False,
+    )
+    url: Setting[str, str] = setting(
+        kinds.text("URL"),
+        f"Where a server answers.  [default: {DEFAULT_URL}]",
+        default=DEFAULT_URL,
+        shapes_figures=False,
+    )
+    wait: Time = setting(
+        kinds.time(),
+        "A server that is not ready after this long has hung.  [default: 15m]",
+        shapes_figures=False,
+    )
+    label: Text = setting(kinds.LABEL, "The tuning's name in reports.", shapes_figures=False)
+    config: File = config_setting()
+    out: File = setting(
+        kinds.path("DIR"),
+        "The folder for the results.  [default: a new one under llmload-runs/]",
+        stored=False,
+    )
+    resume: Switch = setting(
+        kinds.SWITCH,
+        "Make the launches that the tuning in --out lacks.",
+        default=False,
+        stored=False,
+    )
+    progress: Setting[Progress, Progress] = progress_setting()
+
+    def __post_init__(self) -> None:
+        if self.maximise and self.minimise:
+            raise UsageError("--maximise and --minimise each pick the figure. Give one.")

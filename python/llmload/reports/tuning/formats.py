@@ -1,0 +1,40 @@
+"""From a tuning to a report in any format."""
+
+import json
+
+from llmload.model.tuning import TuneInfo
+from llmload.reports.data import csv_of
+from llmload.reports.formats import SAVED_FORMATS, render_document
+from llmload.reports.tuning.document import tuning_document
+from llmload.reports.tuning.words import names_of
+from llmload.store import files
+from llmload.store.tuning import Tuning, info_of
+
+_COLUMNS = ["rank", "status", "tied", "figure", "low", "high", "launches", "reason", "command"]
+
+
+def _ranking_as_csv(info: TuneInfo) -> str:
+    varied = names_of(info).varied
+    rows = [
+        [
+            *(row.rank, row.status, row.tied, row.figure, *(row.interval or (None, None))),
+            *(row.launches, row.reason, row.command),
+            *(row.values.get(name) for name in varied),
+        ]
+        for row in info.ranking
+    ]
+    return csv_of([*_COLUMNS, *(f"values.{name}" for name in varied)], rows)
+
+
+def render(tuning: Tuning, form: str) -> str:
+    if form == "json":
+        return json.dumps(tuning.info, indent=2) + "\n"
+    if form == "csv":
+        return _ranking_as_csv(info_of(tuning))
+    return render_document(tuning_document(info_of(tuning)), form)
+
+
+def write_reports(tuning: Tuning) -> None:
+    for form in SAVED_FORMATS:
+        report = render(tuning, form).encode(errors="replace")
+        files.write_bytes(tuning.path / f"report.{form}", report)
