@@ -9,7 +9,7 @@ import click
 import llmload
 from llmload.base import limits
 
-from benches import apis, durability, exactness, growth, peers, scale, server_time, users
+from benches import apis, durability, exactness, growth, peers, scale, server_time, tuning, users
 from benches.harness import CLIENT_CORE, SERVER_CORE
 from benches.options import Options
 
@@ -39,6 +39,7 @@ _STEADY: tuple[Callable[[], None], ...] = (
     server_time.matrix,
     users.agents,
     users.users,
+    tuning.tuning,
 )
 _NOISY_BY_NAME = {benchmark.__name__: benchmark for benchmark in _NOISY}
 _STEADY_BY_NAME = {benchmark.__name__: benchmark for benchmark in _STEADY}

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from statistics import NormalDist, variance
+from statistics import NormalDist
 
 from llmload.analysis.student import t_beyond
 from llmload.analysis.tuning.samples import Samples
@@ -20,17 +20,16 @@ _Z_95 = NormalDist().inv_cdf(1 - _TAIL)
 
 def pooled_noise(grid: Sequence[Samples]) -> Noise:
     """Two or three launches say little of their own spread, so all configurations share one."""
-    repeated = [one.scores for one in grid if one.status == "valid" and len(one.scores) > 1]
-    degrees = sum(len(scores) - 1 for scores in repeated)
+    repeated = [one for one in grid if one.status == "valid" and one.degrees]
+    degrees = sum(one.degrees for one in repeated)
     if not degrees:
         return Noise(ASSUMED_SPREAD, 0)
-    squares = sum((len(scores) - 1) * variance(scores) for scores in repeated)
-    return Noise(math.sqrt(squares / degrees), degrees)
+    return Noise(math.sqrt(sum(one.squares for one in repeated) / degrees), degrees)
 
 
 def _spread_of(samples: Samples, pooled: float) -> float:
     """One that is noisier than the rest keeps its own."""
-    return max(pooled, math.sqrt(variance(samples.scores))) if len(samples.scores) > 1 else pooled
+    return max(pooled, math.sqrt(samples.squares / samples.degrees)) if samples.degrees else pooled
 
 
 def margin(noise: Noise, *terms: Samples, tail: float = _TAIL) -> float:

@@ -28,7 +28,18 @@ class Samples:
 
     @property
     def score(self) -> float:
-        return fmean(self.scores) if self.scores else -math.inf
+        return sum(self.scores) / len(self.scores) if self.scores else -math.inf
+
+    @property
+    def degrees(self) -> int:
+        """Of freedom, in its spread."""
+        return max(len(self.scores) - 1, 0)
+
+    @property
+    def squares(self) -> float:
+        """The sum of its scores' squared deviations."""
+        mean = self.score
+        return sum((score - mean) ** 2 for score in self.scores)
 
 
 @dataclass(frozen=True)
