@@ -25,7 +25,7 @@ def arguments_of(function):
     return set(inspect.signature(function).parameters)
 
 
-@pytest.mark.parametrize("name", ["sweep", "run", "search"])
+@pytest.mark.parametrize("name", ["sweep", "run", "search", "tune"])
 def test_arguments_are_named_like_the_flags_and_help_explains_each(name):
     function = getattr(llmload, name)
     flags = {option.name for option in parameters_of(name)}

@@ -9,6 +9,7 @@ from llmload.base.errors import UsageError
 from llmload.model.settings.config import with_config
 from llmload.model.settings.load import RunSettings, SearchSettings
 from llmload.model.settings.sweep import SweepSettings
+from llmload.model.settings.tune import TuneSettings
 from support import PLAIN_ROUTES, cells, cli, only, refusal
 from support.commands import parameters_of
 
@@ -57,7 +58,13 @@ def test_values_are_toml_s_own_or_a_flag_s_text():
 
 
 @pytest.mark.parametrize(
-    ("name", "cls"), [("sweep", SweepSettings), ("run", RunSettings), ("search", SearchSettings)]
+    ("name", "cls"),
+    [
+        ("sweep", SweepSettings),
+        ("run", RunSettings),
+        ("search", SearchSettings),
+        ("tune", TuneSettings),
+    ],
 )
 def test_every_flag_is_a_key(name, cls):
     flags = {option.opts[0].removeprefix("--") for option in parameters_of(name)}

@@ -35,6 +35,8 @@ def _run() -> int:
     except click.UsageError as error:
         command = error.ctx.command_path if error.ctx else "llmload"
         message = " ".join(error.format_message().split()).rstrip(".")
+        if isinstance(error, click.NoSuchOption) and error.ctx and error.ctx.command is tuning.tune:
+            message = f"{message} (the measuring command and its flags go after --)"
         terminal.tell(f"Error: {message}. See `{command} --help`.")
         return error.exit_code
     except LlmloadError as error:

@@ -40,6 +40,8 @@ class Launch(Struct, kw_only=True):
     has_run: bool = False
     failure: Failure | None = None
     reason: str | None = None
+    #: The line of the log that tells why it failed, if one does.
+    log_cause: str | None = None
     log_tail: list[str] = []
     #: These follow from the goal, and are set at each ranking.
     figure: float | None = None

@@ -27,20 +27,19 @@ def pooled_noise(grid: Sequence[Samples]) -> Noise:
     return Noise(math.sqrt(sum(one.squares for one in repeated) / degrees), degrees)
 
 
-def _spread_of(samples: Samples, pooled: float) -> float:
-    """One that is noisier than the rest keeps its own."""
-    return max(pooled, math.sqrt(samples.squares / samples.degrees)) if samples.degrees else pooled
+def _margin_of_one(samples: Samples, pooled: float, reach: float) -> float:
+    """One that is noisier than the rest keeps its own noise. A lone launch has its cells'."""
+    if samples.degrees:
+        own = reach * math.sqrt(samples.squares / samples.degrees)
+    else:
+        own = samples.own_margin
+    return max(reach * pooled, own, _LEAST_MARGIN) / math.sqrt(len(samples.scores))
 
 
 def margin(noise: Noise, *terms: Samples, tail: float = _TAIL) -> float:
     """Of a sum or a difference of their scores."""
     reach = t_beyond(tail, noise.degrees) if noise.degrees else NormalDist().inv_cdf(1 - tail)
-    return math.sqrt(
-        sum(
-            max(reach * _spread_of(one, noise.spread), _LEAST_MARGIN) ** 2 / len(one.scores)
-            for one in terms
-        )
-    )
+    return math.hypot(*(_margin_of_one(one, noise.spread, reach) for one in terms))
 
 
 def _shortfall(leader: Samples, rival: Samples) -> float:
@@ -60,5 +59,5 @@ def may_catch_up(leader: Samples, rival: Samples, noise: Noise) -> bool:
     """For the choice of launches. After one or two repeats, `is_tied` rules out almost nobody."""
     squares = noise.degrees * noise.spread**2 + _ASSUMED_DEGREES * ASSUMED_SPREAD**2
     spread = math.sqrt(squares / (noise.degrees + _ASSUMED_DEGREES))
-    error = spread * math.sqrt(1 / len(leader.scores) + 1 / len(rival.scores))
-    return _shortfall(leader, rival) <= _Z_95 * error
+    margins = (_margin_of_one(one, spread, _Z_95) for one in (leader, rival))
+    return _shortfall(leader, rival) <= math.hypot(*margins)

@@ -25,6 +25,8 @@ class Part:
     doubts: frozenset[str] = frozenset()
     #: The objective that it missed, in words.
     miss: str | None = None
+    #: That of the cell's own interval, as a share. 0 for a figure that has none.
+    margin: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,9 @@ class Reading:
     def figure(self, cells: Collection[str]) -> float:
         values = [self.parts[cell].value for cell in cells]
         return geometric_mean(values) if all(values) else 0.0
+
+    def margin(self, cells: Collection[str]) -> float:
+        return math.hypot(*(self.parts[cell].margin for cell in cells)) / len(cells)
 
     def doubts(self, cells: Collection[str]) -> set[str]:
         return {code for cell in cells for code in self.parts[cell].doubts}
@@ -61,6 +66,11 @@ def _value(cell: Cell, figure: str) -> float | None:
     else:
         value = getattr(cell, figure)
     return value
+
+
+def _margin(cell: Cell, value: float) -> float:
+    rates = (cell.total, cell.steady, cell.at_context)
+    return next((rate.margin or 0.0 for rate in rates if rate and rate.tok_s == value), 0.0)
 
 
 def _miss(cell: Cell, value: float, goal: Goal) -> str | None:
@@ -102,5 +112,6 @@ def read(info: RunInfo, cells: Sequence[Cell], goal: Goal) -> Reading:
     for cell in measured:
         value = _value(cell, goal.figure)
         if value is not None:
-            parts[cell.label] = Part(value, frozenset(suspect_for(cell)), _miss(cell, value, goal))
+            doubts = frozenset(suspect_for(cell))
+            parts[cell.label] = Part(value, doubts, _miss(cell, value, goal), _margin(cell, value))
     return Reading(parts, cells=measured)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import fmean
 
 from llmload.analysis.suspicion import OF_THE_MEASUREMENT
@@ -24,6 +24,8 @@ class Samples:
     #: Of those that count: the logarithm of the figure, with the sign that makes higher better.
     scores: list[float] = field(default_factory=list)
     slack: float = 0.0
+    #: Of a launch, by its cells' own intervals.
+    own_margin: float = 0.0
     reason: str | None = None
 
     @property
@@ -50,6 +52,7 @@ class Judged:
     figure: float | None = None
     reason: str | None = None
     slack: float = 0.0
+    own_margin: float = 0.0
     #: Suspect only for what says nothing of the server.
     is_excused: bool = False
 
@@ -77,10 +80,11 @@ def judge_launch(launch: Launch, readings: Readings, cells: Sequence[str], goal:
     figure = reading.figure(cells)
     if miss := reading.miss(cells):
         return Judged("missed", figure, miss)
+    valid = Judged("valid", figure, slack=reading.slack, own_margin=reading.margin(cells))
     if doubts := reading.doubts(cells):
-        reason = ", ".join(sorted(doubts))
-        return Judged("suspect", figure, reason, reading.slack, doubts <= OF_THE_MEASUREMENT)
-    return Judged("valid", figure, slack=reading.slack)
+        reason, is_excused = ", ".join(sorted(doubts)), doubts <= OF_THE_MEASUREMENT
+        return replace(valid, status="suspect", reason=reason, is_excused=is_excused)
+    return valid
 
 
 def samples_of(configuration: int, launches: Sequence[Judged], goal: Goal) -> Samples:
@@ -102,7 +106,9 @@ def samples_of(configuration: int, launches: Sequence[Judged], goal: Goal) -> Sa
         samples.status = "suspect"
         samples.reason = f"Suspect in {_of(suspect, launches)}: {suspect[0].reason}."
     samples.scores = [goal.sign * math.log(launch.figure) for launch in counted if launch.figure]
-    samples.slack = fmean(launch.slack for launch in counted) if counted else 0.0
+    if counted:
+        samples.slack = fmean(launch.slack for launch in counted)
+        samples.own_margin = fmean(launch.own_margin for launch in counted)
     return samples
 
 

@@ -22,7 +22,8 @@ _OUT_OF_MEMORY = re.compile(
     ),
     re.I,
 )
-_ERROR = re.compile(r"\w(?:Error|Exception): |\b(?i:error)(?: while [^:]+)?: ")
+#: The last form is llama.cpp's.
+_ERROR = re.compile(r"\w(?:Error|Exception): |\b(?i:error)(?: while [^:]+)?: |^[\d.]+ E ")
 #: Engines give advice on memory, and tell of optional parts that failed, in lines like these.
 _NO_FAULT = re.compile(r"\b(?:INFO|WARNING|WARN|DEBUG)\b|Warning: ")
 #: A shell or a container tool reports a signal as this plus its number.
@@ -44,13 +45,11 @@ def exit_in_words(status: int) -> str:
     return f"exited with status {status}"
 
 
-def with_cause_from_log(failed: LaunchFailed, lines: Sequence[str]) -> LaunchFailed:
+def cause_in_log(failure: Failure, lines: Sequence[str]) -> tuple[Failure, str | None]:
     """The first error is the cause. An engine's last lines only say that a part of it has gone."""
-    faults = [line for line in lines if not _NO_FAULT.search(line)]
-    if failed.failure in ("stranger", "not_stopped"):
-        return failed
+    if failure in ("stranger", "not_stopped"):
+        return failure, None
+    faults = [line.strip() for line in lines if not _NO_FAULT.search(line)]
     if of_memory := next(filter(_OUT_OF_MEMORY.search, faults), None):
-        return LaunchFailed("out_of_memory", f"{failed.reason} Its log says: {of_memory.strip()}")
-    if error := next(filter(_ERROR.search, faults), None):
-        return LaunchFailed(failed.failure, f"{failed.reason} Its log says: {error.strip()}")
-    return failed
+        return "out_of_memory", of_memory
+    return failure, next(filter(_ERROR.search, faults), None)

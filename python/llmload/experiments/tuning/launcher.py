@@ -8,7 +8,7 @@ from llmload.base import limits
 from llmload.base.environment import users_environment
 from llmload.base.errors import LlmloadError
 from llmload.base.secrets import Secrets
-from llmload.experiments.tuning.failures import LaunchFailed, with_cause_from_log
+from llmload.experiments.tuning.failures import LaunchFailed, cause_in_log
 from llmload.experiments.tuning.grid import Configuration
 from llmload.experiments.tuning.loading import Measure, put_under_load
 from llmload.experiments.tuning.shown import shown_command
@@ -149,8 +149,8 @@ class Launcher:
         lines = log.last_lines(log_path)
         if failed.failure != "not_stopped":
             lines = log.before_the_stop(lines)
-        failed = with_cause_from_log(failed, lines)
-        launch.failure, launch.reason = failed.failure, self._secrets.scrub(failed.reason)
+        launch.failure, launch.log_cause = cause_in_log(failed.failure, lines)
+        launch.reason = self._secrets.scrub(failed.reason)
         launch.log_tail = log.tail_of(lines)
         if failed.failure == "stranger":
             self._warn(

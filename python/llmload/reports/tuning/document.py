@@ -1,12 +1,26 @@
 """The report of a tuning: the answer first, and the winning command last."""
 
+import re
+from collections import defaultdict
+
+from llmload.base.secrets import REDACTED
 from llmload.base.shell import with_home_variable
 from llmload.base.units import MISSING, show_count, show_duration, show_number
 from llmload.model.configuration_names import Names
 from llmload.model.tuning import Effect, Launch, Standing, TuneInfo
 from llmload.reports import sections
-from llmload.reports.cells import Columns, table
-from llmload.reports.document import Block, Code, Document, Facts, Log, Note, Section, Table
+from llmload.reports.cells import SUSPECT_MARK, Columns, table
+from llmload.reports.document import (
+    Block,
+    Code,
+    Details,
+    Document,
+    Facts,
+    Log,
+    Note,
+    Section,
+    Table,
+)
 from llmload.reports.tuning import charts, words
 from llmload.reports.tuning.verdict import verdict
 from llmload.reports.tuning.words import show_figure, signed
@@ -18,6 +32,7 @@ _STATES = {
     "failed": "This tuning stopped on an error. --resume continues it.",
 }
 _MOST_SERVERS_NAMED = 3
+_MOST_LAUNCHES_LISTED = 5
 
 
 def _spoilt_launch(info: TuneInfo, row: Standing) -> Launch | None:
@@ -33,6 +48,13 @@ def _status(info: TuneInfo, row: Standing) -> str:
     if failed := _spoilt_launch(info, row):
         return words.launch_status(failed)
     return row.status.replace("_", " ")
+
+
+def _launch_numbers(info: TuneInfo, row: Standing) -> str:
+    own = [one for one in info.launches if one.configuration == row.configuration and one.status]
+    if len(own) > _MOST_LAUNCHES_LISTED:
+        return f"{len(own)} in all"
+    return " ".join(f"{one.number}{SUSPECT_MARK if one.status == 'suspect' else ''}" for one in own)
 
 
 def _ranking(info: TuneInfo, names: Names) -> Section:
@@ -51,21 +73,24 @@ def _ranking(info: TuneInfo, names: Names) -> Section:
             show_figure(row.figure),
             words.show_interval(row),
             behind(row),
-            str(row.launches),
+            _launch_numbers(info, row),
             _status(info, row),
         ]
         for row in info.ranking
     ]
     figures = [info.unit or "Figure", "95% interval", "To best", "Launches"]
     headers = ["#", *names.varied, *figures, "Status"]
-    in_words = (*range(1, len(names.varied) + 1), len(headers) - 1)
+    in_words = (*range(1, len(names.varied) + 1), len(headers) - 2, len(headers) - 1)
     reasons = [
         Note(f"{names.of(row.values)}: {row.reason}")
         for row in info.ranking
         if row.reason and row.status != "failed"
     ]
     blocks: list[Block] = [Table(headers, rows, in_words), *reasons]
-    return Section("Ranking", blocks, f"By {words.goal_in_words(info)}.")
+    caption = f"By {words.goal_in_words(info)}. Each launch has its number's folder in launches/"
+    has_suspects = any(launch.status == "suspect" for launch in info.launches)
+    marks = f", and {SUSPECT_MARK} marks a suspect one." if has_suspects else "."
+    return Section("Ranking", blocks, caption + marks)
 
 
 def _frontier(info: TuneInfo, names: Names) -> Section:
@@ -111,16 +136,18 @@ def _effects(info: TuneInfo, names: Names) -> Section:
 
 
 def _failures(info: TuneInfo, names: Names) -> Section:
-    blocks: list[Block] = []
-    shown_tails: dict[tuple[str, ...], int] = {}
+    """Launches that failed alike, but for times and sizes, share one log."""
+    alike: dict[str, list[tuple[Standing, Launch]]] = defaultdict(list)
     for row in info.ranking:
         if launch := _spoilt_launch(info, row):
-            blocks.append(Note(f"{names.of(row.values)}, launch {launch.number}: {row.reason}"))
-            first = shown_tails.setdefault(tuple(launch.log_tail), launch.number)
-            if launch.log_tail and first == launch.number:
-                blocks.append(Log(f"The end of {log_of(launch)}", launch.log_tail))
-            elif launch.log_tail:
-                blocks.append(Note(f"Its log ends as that of launch {first} does."))
+            cause = launch.log_cause or "".join(launch.log_tail)
+            alike[re.sub(r"\d+", "", f"{row.reason}{cause}")].append((row, launch))
+    blocks: list[Block] = []
+    for (row, launch), *others in alike.values():
+        blocks.append(Note(f"{names.of(row.values)}: {words.with_cause(row.reason, launch)}"))
+        blocks += [Note(f"Likewise {names.of(other.values)}.") for other, _ in others]
+        if launch.log_tail:
+            blocks.append(Log(f"The end of {log_of(launch)}", launch.log_tail))
     return Section("Failures", blocks)
 
 
@@ -138,7 +165,8 @@ def _launches(info: TuneInfo, names: Names) -> Section:
         "In all": lambda launch: time(launch.length_s),
         "Status": words.launch_status,
     }
-    return Section("Launches", [table(info.launches, columns, (0, 1, 5))] if info.launches else [])
+    listed = Details("launches", "In their order", [table(info.launches, columns, (0, 1, 5))])
+    return Section("Each launch", [listed] if info.launches else [])
 
 
 def _noise_in_words(info: TuneInfo) -> str | None:
@@ -180,10 +208,15 @@ def _warnings(info: TuneInfo) -> list[str]:
 
 
 def _winning_command(info: TuneInfo) -> Section:
-    if info.command is None:
+    winner = info.winner
+    if winner is None:
         return Section("Winning command", [])
-    caption = "Put its secrets back in place of <redacted>." if "<redacted>" in info.command else ""
-    return Section("Winning command", [Code(info.command)], caption)
+    ties = sum(row.tied for row in info.ranking)
+    tied = f", tied with {show_count(ties, 'other')}" if ties else ""
+    caption = f"{words.with_unit(winner.figure, info.unit)}{tied}."
+    if REDACTED in winner.command:
+        caption += f" Put its secrets back in place of {REDACTED}."
+    return Section("Winning command", [Code(winner.command)], caption)
 
 
 def tuning_document(info: TuneInfo) -> Document:

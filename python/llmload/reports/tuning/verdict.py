@@ -48,6 +48,8 @@ def _cautions(info: TuneInfo, winner: Standing, names: Names) -> Iterator[str]:
             f"{names.of(row.values)} showed {with_unit(row.figure, info.unit)}, but "
             f"{_WHY_NOT[row.status]}, so it cannot win."
         )
+    if winner.counted < winner.launches:
+        yield f"Its figure rests on {winner.counted} of its {winner.launches} launches."
     if winner.lacks:
         yield (
             f"The best could not run {show_count(len(winner.lacks), 'cell')} that another could, "
@@ -77,6 +79,8 @@ def verdict(info: TuneInfo, names: Names) -> list[str]:
             *_cautions(info, winner, names),
         ]
     sentences.append(_tally(info))
+    if any("imprecise" in (row.reason or "") for row in info.ranking):
+        sentences.append("Some launches were too short to be precise. Raise --duration.")
     if info.budget_ran_out:
         sentences.append("The budget ran out with launches still due. --resume makes them.")
     return list(filter(None, sentences))

@@ -59,10 +59,15 @@ def launch_status(launch: Launch) -> str:
     return launch.status or launch.state
 
 
+def with_cause(reason: str | None, launch: Launch) -> str:
+    return f"{reason} Its log says: {launch.log_cause}" if launch.log_cause else reason or ""
+
+
 def launch_line(launch: Launch, unit: str) -> str:
     """For progress."""
     if launch.figure is None:
-        return f"Launch {launch.number}, {launch_status(launch)}. {launch.reason or ''}".strip()
+        why = with_cause(launch.reason, launch)
+        return f"Launch {launch.number}, {launch_status(launch)}. {why}".strip()
     took = f", in {show_duration(launch.length_s)}" if launch.length_s else ""
     return f"Launch {launch.number}: {with_unit(launch.figure, unit)}, {launch.status}{took}."
 
