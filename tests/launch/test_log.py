@@ -54,5 +54,6 @@ def test_a_secret_is_blanked_however_it_arrives(writes, expected):
 )
 def test_the_first_error_in_a_log_is_the_cause(line, failure):
     harmless = ["INFO If you run out of memory, lower it", "WARNING ImportError: no triton"]
+    harmless += ["warning: failed to mlock: Cannot allocate memory", "0.00.1 W failed to allocate"]
     lines = [*harmless, line, "RuntimeError: the engine failed"]
     assert cause_in_log("start", lines) == (failure, line)

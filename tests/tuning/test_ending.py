@@ -11,7 +11,7 @@ from pathlib import Path
 import llmload
 import psutil
 import pytest
-from llmload.experiments.tuning import launcher
+from llmload.experiments.tuning import launcher, leftovers
 from support import PLAIN_ROUTES, FakeServer, accepts, cli, started, wait_for
 from support.tunings import SHORT_RUN, STAND_IN, starts, states, still_running, tune
 
@@ -141,11 +141,33 @@ def test_stop_spares_an_older_container_that_has_the_name(daemon):
 
 
 def test_a_stop_that_ends_nothing_ends_the_tuning(daemon, monkeypatch):
-    monkeypatch.setattr(launcher, "_PORT_CLOSING_S", 0.2)
+    monkeypatch.setattr(leftovers, "_PORT_CLOSING_S", 0.2)
     with pytest.raises(llmload.LlmloadError, match=r"still answers.*--stop exited with status 1"):
         tune("./docker run -d {port}", stop="false", repeat=2)
     assert states(llmload.Tuning("tuned")) == [(0, "failed")]
     assert daemon.server.poll() is None
+
+
+def test_a_container_that_outlives_ctrl_c_is_told(daemon, monkeypatch):
+    def interrupt(event):
+        if event.kind == "tick":
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(leftovers, "_PORT_CLOSING_S", 0.2)
+    with pytest.raises(KeyboardInterrupt):
+        tune("./docker run -d {port}", LONG_RUN, stop="false", progress=interrupt)
+    assert "still answers" in llmload.Tuning("tuned").info["warnings"][0]
+    assert "--stop exited with status 1" in Path("tuned/launches/001/server.log").read_text()
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [({}, "left no process"), ({"stop": "false", "wait": 0.3}, "may still be starting")],
+)
+def test_servers_that_nobody_could_end_do_not_pile_up(settings, words):
+    with pytest.raises(llmload.LlmloadError, match=words):
+        tune("true {port} {n}", vary="n=1,2,3", **settings)
+    assert len(states(llmload.Tuning("tuned"))) == 2
 
 
 @pytest.mark.parametrize("stop", [None, "true"])

@@ -17,7 +17,7 @@ TOKEN = "a-token-from-the-environment"
 
 
 def test_a_grid_is_launched_in_rounds_and_leaves_no_secret_and_no_process():
-    serve = f"GREETING='a b' {STAND_IN} plain --pace {{pace}} --api-key {KEY} {{extra}}"
+    serve = f"GREETING='a b' {STAND_IN} plain --pace {{pace}} --api-key {KEY} --send-log {TOKEN} {{extra}}"
     done = cli(
         *("tune", "--serve", serve, "--vary", "pace=40,2", "--vary", "extra=--seed 1"),
         *("--repeat", 2, "--out", "tuned", "--label", "paces", "--", *SHORT_RUN, "--api-key", KEY),
@@ -33,12 +33,17 @@ def test_a_grid_is_launched_in_rounds_and_leaves_no_secret_and_no_process():
     assert slow["figure"] < fast["figure"]
     assert fast["values"] == {"pace": "2", "extra": "--seed 1"}
     assert fast["runs"] == ["launches/002", "launches/004"]
-    assert fast["command"].endswith("8000 plain --pace 2 --api-key <redacted> --seed 1")
+    assert fast["command"].endswith(
+        "8000 plain --pace 2 --api-key '<redacted>' --send-log '<redacted>' --seed 1"
+    )
     assert fast["command"].startswith("GREETING='a b' ")
     assert llmload.load("tuned/launches/002").info["label"] == "paces: pace=2, extra=--seed 1"
 
     log = Path("tuned/launches/001/server.log").read_text()
-    assert "starting with --pace 40 --api-key <redacted> --seed 1 <redacted>" in log
+    assert (
+        "starting with --pace 40 --api-key <redacted> --send-log <redacted> --seed 1 <redacted>"
+        in log
+    )
     everything = stored_bytes("tuned").decode(errors="replace") + done.stdout + done.stderr
     assert KEY not in everything
     assert TOKEN not in everything
@@ -51,11 +56,12 @@ def test_a_grid_is_launched_in_rounds_and_leaves_no_secret_and_no_process():
 def test_each_failure_is_a_result_with_its_log_and_the_rest_go_on():
     tuning = tune(
         f"{STAND_IN} {{habit}} --pace 2",
-        [*SHORT_RUN, "--timeout", 1, "--concurrency", "1,6"],
-        vary={"habit": ["crash", "oom", "echo", "freezes", "background"]},
+        vary={"habit": ["crash", "oom", "echo", "background"]},
     )
+    impatient = [*SHORT_RUN, "--timeout", 1, "--concurrency", "1,6"]
+    (freezes,) = tune(f"{STAND_IN} freezes --pace 2", impatient, out="frozen").info["launches"]
     hangs = tune(f"{STAND_IN} {{habit}}", vary="habit=silent,loading", wait=1.5, out="hangs")
-    crash, oom, echo, freezes, background = tuning.info["launches"]
+    crash, oom, echo, background = tuning.info["launches"]
     assert crash["failure"] == "start"
     assert crash["reason"] == "The server exited with status 1 before it was ready."
     assert crash["log_tail"] == ["starting with --pace 2", "ValueError: no such kernel"]
@@ -96,7 +102,7 @@ def test_nothing_measured_exits_1_and_a_resume_tries_all_again():
     Path("elsewhere").mkdir()
     done = cli("tune", "--out", "../tuned", "--resume", cwd="elsewhere")
     assert done.returncode == 0, done.stderr
-    assert states(llmload.Tuning("tuned")) == [(0, "interrupted"), (0, "measured")]
+    assert states(llmload.Tuning("tuned")) == [(0, "superseded"), (0, "measured")]
 
 
 def test_no_shell_reads_a_value_and_the_command_pastes_back_to_the_same_words():
@@ -129,12 +135,19 @@ def test_a_whole_tuning_is_a_config_file_whose_commands_run_beside_it():
     assert len(list(Path("plans/started").iterdir())) == 2
 
 
-def test_a_budget_cuts_the_wait_for_a_server_and_holds_it_against_nobody():
-    tuning = tune(f"{STAND_IN} silent {{n}}", vary={"n": [1, 2]}, budget=0.5)
-    assert states(tuning) == [(0, "interrupted")]
+def test_under_a_budget_a_server_that_does_not_start_makes_way_and_is_not_blamed():
+    tuning = tune(f"{STAND_IN} {{habit}}", vary="habit=silent,crash", budget=3)
+    assert states(tuning)[:2] == [(0, "cut"), (1, "failed")]
     assert tuning.info["budget_ran_out"]
-    assert [row["status"] for row in tuning.ranking] == ["not_run", "not_run"]
+    assert [row["status"] for row in tuning.ranking] == ["failed", "not_run"]
+    assert "The budget let it have" in tuning.ranking[1]["reason"]
     assert not still_running()
+
+
+def test_a_load_that_varies_with_the_server_is_ranked_all_the_same():
+    tuning = tune(f"{STAND_IN} plain --pace 20", [*SHORT_RUN, "--concurrency", "{n}"], vary="n=1,6")
+    slow, fast = sorted(tuning.ranking, key=lambda row: row["configuration"])
+    assert slow["figure"] < fast["figure"]
 
 
 def test_a_figure_that_the_run_lacks_stops_the_tuning_and_another_ranks_the_same_launches():

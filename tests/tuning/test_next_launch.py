@@ -6,7 +6,7 @@ from statistics import fmean
 
 import numpy as np
 import pytest
-from llmload.analysis.search import bracket
+from llmload.analysis.search import bracket, load_of
 from llmload.experiments.next_load import Ladder
 from llmload.experiments.tuning.next_launch import Schedule
 from llmload.model.objectives import parse_objective
@@ -37,6 +37,22 @@ def test_a_failure_is_not_repeated():
 
 def test_under_a_budget_a_clear_loser_gets_no_repeat():
     assert Counter(order_of([0.7, 1, 0.998, 0.8], budget=100)) == {0: 1, 1: 3, 2: 3, 3: 1}
+
+
+def test_a_clear_loser_gets_no_repeat_though_only_the_leader_shows_the_noise():
+    randoms = map(np.random.default_rng, range(100))
+    orders = [tune_virtually([0.7, 1, 0.8], random, budget=100).order for random in randoms]
+    assert fmean(len(order) == 5 for order in orders) >= 0.95
+
+
+def test_one_that_was_cut_comes_after_all_else():
+    schedule, grid = Schedule(GRID[:3], repeat=2), results_of([], [5], []).grid
+    grid[0].was_cut = True
+    assert schedule.next_in_budget(grid, 100) == 2
+    grid[2].launches, grid[2].status = 1, "failed"
+    assert schedule.next_in_budget(grid, 100) == 1
+    grid[1].launches = 2
+    assert schedule.next_in_budget(grid, 100) == 0
 
 
 def test_a_short_budget_sees_every_value_and_still_repeats_its_leaders():
@@ -71,5 +87,7 @@ def test_a_search_from_any_neighbour_s_answer_finds_its_own(near, whole):
 
     cells = search(near)
     assert 57.5 <= bracket(cells)[0] < 60.5
+    if near == 900:
+        assert sum(load_of(cell) > 200 for cell in cells) == 1
     if near == 60:
         assert len(cells) == 2 < len(search(None))

@@ -91,6 +91,24 @@ def test_skipping_the_slow_cells_gains_nothing():
     assert third.status == "failed"
 
 
+@pytest.mark.parametrize("small", [[{"8K": 20}, None], [{"8K": Part(20, SILENT)}]])
+def test_a_configuration_that_cannot_win_does_not_change_who_does(small):
+    ranking = ranking_of([{"8K": 100, "64K": 50}], [{"8K": 105, "64K": 10}], small)
+    assert [row.configuration for row in ranking] == [0, 1, 2]
+
+
+def test_a_doubt_counts_also_in_a_cell_that_the_others_lack():
+    ranking = ranking_of([{"8K": 200, "64K": Part(10, SILENT)}], [{"8K": 100}])
+    assert summary(ranking) == [(1, "valid"), (0, "suspect")]
+
+
+def test_the_effect_on_searches_that_found_no_limit_is_unknown():
+    bounded = [Reading({"cell": Part(9)}, slack=math.inf)] * 2
+    results = results_of(bounded, bounded)
+    _, effect = effects([{"n": "0"}, {"n": "1"}], results.grid, results.noise, TOK_S)
+    assert effect.interval == (None, None)
+
+
 def test_a_latency_is_minimised():
     best, worst = ranking_of([20, 20], [10, 10], goal=Goal("ttft_ms", is_minimised=True))
     assert (best.figure, worst.figure, worst.tied) == (10, 20, False)
@@ -155,4 +173,4 @@ def test_a_search_s_figure_is_its_answer_and_a_faulty_run_has_its_doubts():
     run, reading = stored("pinned/search", "answer")
     assert reading.parts["answer"].value == run.info["search"]["best"]
     _, silent = stored("pinned/silent", "tok_s")
-    assert "silent_streams" in silent.doubts(silent.parts)
+    assert "silent_streams" in silent.doubts

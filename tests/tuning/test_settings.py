@@ -27,6 +27,7 @@ def prepared(measure="run", **settings):
         ("e {x}", '{"n": 3, "m": "a b"}', ["e", '{"n": 3, "m": "a b"}']),
         ("""e '{"n": {x}, "m": {"k": {y}}}'""", "3", ["e", '{"n": 3, "m": {"k": {y}}}']),
         ("e \\\r\n  -p {port}:80 #1 $A", "", ["e", "-p", "7:80", "#1", "$A"]),
+        ("A=~/hf e a~/b", "", [f"A={Path.home()}/hf", "e", "a~/b"]),
         ("e {x}", "~/m.gguf", ["e", f"{Path.home()}/m.gguf"]),
     ],
 )
@@ -74,6 +75,9 @@ def test_a_name_multiplies_only_the_commands_that_have_it():
         ({"serve": "A={port} B={batch}"}, "names no program"),
         ({"serve": [SERVE, SERVE]}, "given twice"),
         ({"serve": "sudo docker run -p {port}:80 image {batch}"}, "add --stop"),
+        ({"serve": "env A={batch} sh -c 'docker run -d -p {port}:80 image'"}, "add --stop"),
+        ({"stop": "dokcer rm"}, "no program dokcer"),
+        ({"measure": "run --concurrency {c}", "vary": {"batch": 1, "c": ["1", "2,4"]}}, "as many"),
         ({"vary": "batch"}, "like batch=2048,8192"),
         ({"vary": "port=1,2"}, "uses the name port"),
         ({"vary": ["batch=1", "batch=2"]}, "given twice"),
@@ -131,6 +135,14 @@ def test_no_secret_is_in_what_is_stored_and_each_is_known_for_the_log(settings):
     assert "<redacted>" in stored
     assert "2x" not in stored.replace(Path.cwd().name, "")
     assert any("hunter2x" in secret for secret in ready.secrets.values)
+
+
+def test_what_only_stands_near_a_secret_stays_in_the_winning_command():
+    serve = "engine --ms-per-token 4096 --api-key hunter2x {batch} --port {port}"
+    ready = prepared(serve=serve, vary="batch=llama-8b,qwen-7b")
+    assert ready.shown_values == [{"batch": "llama-8b"}, {"batch": "qwen-7b"}]
+    pasted = "engine --ms-per-token 4096 --api-key '<redacted>' qwen-7b --port 8000"
+    assert ready.shown_commands[1] == pasted
 
 
 def test_a_dry_run_lists_the_trials_and_their_time_and_makes_nothing():

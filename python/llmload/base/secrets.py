@@ -15,9 +15,8 @@ _SHORTEST_SECRET = 4
 _WORD_LENGTH = 8
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
-_SECRET_WORDS = (
-    "api-?keys?|key|token|secret|password|passwd|pass|credentials?|auth|authorization|cookie"
-)
+_SECRET_WORDS = "api-?keys?|key|(?<!per[-_])token|secret|password|passwd|pass|credentials?|"
+    "auth|authorization|cookie"
 _NAME = rf"(?:[\w.-]*[-_.])?(?:{_SECRET_WORDS})"
 #: Fields of a request body that only sound like secrets.
 _HARMLESS_NAME = re.compile(r"(?:stop|eos|bos|pad)_token|\w*cache_key", re.I)
@@ -40,6 +39,10 @@ def is_secret_name(name: str) -> bool:
     return re.fullmatch(_NAME, name, re.I) is not None and not _HARMLESS_NAME.fullmatch(name)
 
 
+def is_secret_flag(word: str) -> bool:
+    return _SECRET_FLAG.fullmatch(word) is not None
+
+
 def printable(text: str) -> str:
     return _CONTROL.sub(" ", text)
 
@@ -55,7 +58,7 @@ def secrets_in_command(words: Sequence[str]) -> list[str]:
     """Whatever is named or shaped like a secret in it."""
     assignments = (word.partition("=") for word in words)
     found = [value for name, _, value in assignments if is_secret_name(name.lstrip("-"))]
-    found += [value for flag, value in pairwise(words) if _SECRET_FLAG.fullmatch(flag)]
+    found += [value for flag, value in pairwise(words) if is_secret_flag(flag)]
     for look in _LOOKS:
         for match in look.finditer(shlex.join(words)):
             found += re.findall(r"""[^\s"']+""", match[0].removeprefix(match[1]))

@@ -84,9 +84,18 @@ class Ladder:
             if failed and ends[failed] == "likely_fail":
                 return failed
             return passed if passed and ends[passed] else None
+        if self._was_near_far_too_high(cells):
+            return self.start
         if not cells or self._poor_guesses(cells) >= _SPARE_GUESSES:
             return plain
         return self._guess(cells) or plain
+
+    def _was_near_far_too_high(self, cells: Sequence[Cell]) -> bool:
+        """Each step down from there would overload the server again."""
+        if not (self.near and len(cells) == 1 and what_broke(cells[0])):
+            return False
+        worst = max(_Point.of(cells[0]).shares.values(), default=math.inf)
+        return worst > _PAST_A_CLIFF and self.start < load_of(cells[0])
 
     def may_pass_early(self, cells: Sequence[Cell], load: float) -> bool:
         """Only on the way up. A rate needs all of its time to show a queue that grows."""

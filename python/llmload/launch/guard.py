@@ -87,25 +87,29 @@ class _Guard:
         self._reap()
         return family.family(psutil.Process(), self._news.pid)
 
+    def _log(self, line: str) -> None:
+        os.write(self._output, f"\n{line}\n".encode())
+
     def _run_stop_command(self) -> str | None:
-        order, status = self._order, self._news.exit_status
-        # What it names may then be someone else's, such as an older container of that name.
-        started_nothing = status is not None and status == order.nothing_started_status
-        if order.stop is None or self._server is None or started_nothing:
-            return None
-        return family.run_stop_command(order.stop, self._output)
+        task = self._order.stop_for(self._news)
+        return family.run_stop_command(task, self._output) if task else None
 
     def stop(self) -> None:
-        os.write(self._output, f"\n{STOP_LINE}\n".encode())
-        problem = self._run_stop_command()
-        survivors = family.end_all(self._members)
-        if problem:
+        news = self._news
+        news.left_nothing = not self._members() and news.exit_status == 0
+        news.status_before_stop = news.exit_status
+        self._log(STOP_LINE)
+        news.stop_problem = self._run_stop_command()
+        news.survivors = family.end_all(self._members)
+        if news.stop_problem:
             # A container that was still being made had nothing to stop yet.
-            problem = self._run_stop_command()
-            survivors = family.end_all(self._members)
-        self._reap()
-        self._news.stop_problem = problem
-        self._news.survivors = survivors
+            news.stop_problem = self._run_stop_command()
+            news.survivors = family.end_all(self._members)
+        # If llmload was killed, only the log can tell these.
+        if news.stop_problem:
+            self._log(f"[llmload] --stop {news.stop_problem}.")
+        if news.survivors:
+            self._log(f"[llmload] These processes could not be ended: {news.survivors}.")
 
     def finish(self) -> None:
         self._news.has_finished = True

@@ -68,7 +68,7 @@ class Guarded:
         self._listener.join()
         self._guard.wait()
         if self.has_lost_its_guard:
-            if self._order.stop and self.news.pid:
-                problem = family.run_stop_command(self._order.stop, subprocess.DEVNULL)
-                self.news.stop_problem = problem
+            self.news.status_before_stop = self.news.exit_status
+            if task := self._order.stop_for(self.news):
+                self.news.stop_problem = family.run_stop_command(task, subprocess.DEVNULL)
             self.news.survivors = family.end_all(self._orphans)

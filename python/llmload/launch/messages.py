@@ -24,6 +24,12 @@ class Order(Struct, frozen=True):
     log: str
     secrets: list[str]
 
+    def stop_for(self, news: "News") -> Task | None:
+        """After a command that started nothing, it could only end someone else's server."""
+        status = news.status_before_stop
+        started_nothing = status is not None and status == self.nothing_started_status
+        return None if news.pid is None or started_nothing else self.stop
+
 
 class News(Struct):
     """All that the guard knows so far. It is sent again at each change."""
@@ -33,6 +39,10 @@ class News(Struct):
     error: str | None = None
     #: Negative for a signal.
     exit_status: int | None = None
+    #: The same, if it ended by itself.
+    status_before_stop: int | None = None
+    #: Whether it ended by itself with status 0, and no process of its was left to end.
+    left_nothing: bool = False
     has_finished: bool = False
     #: What went wrong with the stop command.
     stop_problem: str | None = None

@@ -1,10 +1,10 @@
 """A command with places, such as `vllm serve --port {port}`. No shell ever reads it."""
 
 import json
-import os
 import re
 import shlex
 from collections.abc import Mapping, Sequence
+from itertools import dropwhile
 from pathlib import Path
 
 from msgspec import Struct
@@ -50,7 +50,8 @@ def _as_words(value: str) -> list[str]:
 
 
 def _with_home(word: str) -> str:
-    return os.path.expanduser(word) if word.startswith("~/") else word  # noqa: PTH111
+    """Where a shell would put it: at the start of a word, or of a variable's value."""
+    return re.sub(rf"^((?:{_ASSIGNMENT.pattern})?)~(?=/)", lambda at: f"{at[1]}{Path.home()}", word)
 
 
 class Command(Struct, frozen=True):
@@ -95,8 +96,7 @@ def split_environment(words: Sequence[str]) -> tuple[dict[str, str], list[str]]:
 
 
 def starts_a_container(words: Sequence[str]) -> bool:
-    _, argv = split_environment(words)
-    if argv[:1] == ["sudo"]:
-        argv = [word for word in argv[1:] if not word.startswith("-")]
-    is_by_a_tool = bool(argv) and Path(argv[0]).name in _CONTAINER_TOOLS
-    return is_by_a_tool and not _STARTS_A_CONTAINER.isdisjoint(argv)
+    """Also behind sudo, env, ssh or a shell."""
+    pieces = " ".join(words).split()
+    from_the_tool = dropwhile(lambda piece: Path(piece).name not in _CONTAINER_TOOLS, pieces)
+    return not _STARTS_A_CONTAINER.isdisjoint(from_the_tool)

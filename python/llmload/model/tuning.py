@@ -29,7 +29,8 @@ class Launch(Struct, kw_only=True):
     configuration: int
     #: Relative to the tuning's folder. It holds the server's log, and the run if one began.
     folder: str
-    #: `running`, `measured`, `failed` or `interrupted`.
+    #: `running`, `measured` or `failed`. These are made again: `interrupted`, `cut` (by the budget,
+    #: before it was ready) and `superseded` (a failure that `--resume` gave another try).
     state: str = "running"
     started: str = msgspec.field(default_factory=timestamp)
     port: int | None = None
@@ -109,7 +110,7 @@ class Effect(Struct, kw_only=True):
     pairs: int = 0
     #: As shares: the mean change, its 95% interval, and the changes of the two furthest pairs.
     change: float | None = None
-    interval: tuple[float, float] | None = None
+    interval: tuple[float | None, float | None] | None = None
     extremes: tuple[float, float] | None = None
     #: Of the configurations that have this value.
     best_figure: float | None = None
@@ -154,6 +155,8 @@ class TuneInfo(Struct, kw_only=True):
     simulated: bool = False
     #: By their Python names, in a form that each setting can read again, but for secrets.
     settings: JsonObject
+    #: The settings that the measuring command came to, with its config file and its workload.
+    measuring: JsonObject = {}
     notes: list[str] = []
     #: What may have disturbed the launches.
     warnings: list[str] = []
@@ -165,16 +168,3 @@ class TuneInfo(Struct, kw_only=True):
     @property
     def stated(self) -> Stated:
         return msgspec.convert(self.settings, Stated)
-
-
-class Outlook(Struct, frozen=True, kw_only=True):
-    """What a tuning would do."""
-
-    #: Of each configuration.
-    values: list[Values]
-    commands: list[str]
-    fewest_launches: int
-    most_launches: int
-    #: Of one launch. None if only the server's speed sets it.
-    measuring_s: float | None
-    missing_programs: list[str]

@@ -65,6 +65,7 @@ class Client:
                 *self.address.secrets(),
                 *(self.proxy.secrets() if self.proxy else []),
                 *secret_values(settings.extra_body),
+                *settings.more_secrets,
             ]
         )
         try:

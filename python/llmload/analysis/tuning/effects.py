@@ -30,7 +30,14 @@ def _set_change(
     reach = margin(noise, *(one for pair in pairs for one in pair)) / len(pairs)
     effect.pairs = len(pairs)
     effect.change = math.expm1(mean)
-    effect.interval = (math.expm1(mean - reach), math.expm1(mean + reach))
+    # A search's truth may lie beyond its answer, on either side of a pair.
+    own_slack, others_slack = (
+        fmean(one.slack for one in side) for side in zip(*pairs, strict=True)
+    )
+    under, over = (others_slack, own_slack) if goal.sign > 0 else (own_slack, others_slack)
+    ends = (mean - reach - under, mean + reach + over)
+    low, high = (math.expm1(end) if math.isfinite(end) else None for end in ends)
+    effect.interval = (low, high)
     effect.extremes = (math.expm1(min(changes)), math.expm1(max(changes)))
 
 

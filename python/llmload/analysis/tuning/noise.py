@@ -46,18 +46,22 @@ def _shortfall(leader: Samples, rival: Samples) -> float:
     return leader.score - rival.score - rival.slack
 
 
-def is_tied(leader: Samples, rival: Samples, noise: Noise, rivals: int) -> bool:
-    """The true best is the leader or is tied with it, 19 times in 20.
-
-    Each rival is another chance that luck puts a worse one in front, so they share the 1 in 20.
-    """
-    tail = min(_TAIL, 2 * _TAIL / rivals)
-    return _shortfall(leader, rival) <= margin(noise, leader, rival, tail=tail)
-
-
-def may_catch_up(leader: Samples, rival: Samples, noise: Noise) -> bool:
-    """For the choice of launches. After one or two repeats, `is_tied` rules out almost nobody."""
+def may_catch_up(leader: Samples, rival: Samples, noise: Noise, leeway: float = 1) -> bool:
+    """For the choice of launches. After one or two repeats, Student's t rules out almost nobody."""
     squares = noise.degrees * noise.spread**2 + _ASSUMED_DEGREES * ASSUMED_SPREAD**2
     spread = math.sqrt(squares / (noise.degrees + _ASSUMED_DEGREES))
     margins = (_margin_of_one(one, spread, _Z_95) for one in (leader, rival))
-    return _shortfall(leader, rival) <= math.hypot(*margins)
+    return _shortfall(leader, rival) <= leeway * math.hypot(*margins)
+
+
+def ties_of(leader: Samples, field: Sequence[Samples], noise: Noise) -> list[Samples]:
+    """The true best is the leader or one of these, 19 times in 20.
+
+    Each near rival is another chance that luck put a worse one in front, so they share the 1 in 20.
+    """
+    rivals = [one for one in field if one is not leader]
+    near = sum(may_catch_up(leader, one, noise) for one in rivals)
+    tail = min(_TAIL, 2 * _TAIL / max(near, 1))
+    return [
+        one for one in rivals if _shortfall(leader, one) <= margin(noise, leader, one, tail=tail)
+    ]

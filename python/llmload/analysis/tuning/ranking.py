@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from typing import get_args
 
 from llmload.analysis.tuning.frontier import mark_frontier, points_of
-from llmload.analysis.tuning.noise import is_tied, margin, pooled_noise
+from llmload.analysis.tuning.noise import margin, pooled_noise, ties_of
+from llmload.analysis.tuning.readings import Reading
 from llmload.analysis.tuning.samples import (
     Readings,
     Samples,
@@ -35,7 +36,7 @@ class Results:
         self._launches: dict[int, list[Launch]] = defaultdict(list)
         for launch in launches:
             self._launches[launch.configuration].append(launch)
-        self.cells = common_cells(readings)
+        self.cells = common_cells(self._readings_that_may_win() or list(readings.values()))
         #: By the launch's number, of those that ended.
         self.judged = {
             launch.number: judge_launch(launch, readings, self.cells, goal)
@@ -45,9 +46,24 @@ class Results:
         self.grid = [self._samples(configuration) for configuration in range(configurations)]
         self.noise = pooled_noise(self.grid)
 
+    def _readings_that_may_win(self) -> list[Reading]:
+        """A configuration that cannot win must not narrow what the others are ranked by."""
+        found = []
+        for launches in self._launches.values():
+            own = [self._readings[one.number] for one in launches if one.number in self._readings]
+            has_failed = any(launch.state == "failed" for launch in launches)
+            if not (has_failed or any(reading.miss for reading in own)):
+                found += [reading for reading in own if not reading.doubts]
+        return found
+
     def _samples(self, configuration: int) -> Samples:
-        ended = [launch for launch in self._launches[configuration] if launch.has_ended]
-        return samples_of(configuration, [self.judged[one.number] for one in ended], self._goal)
+        launches = self._launches[configuration]
+        judged = [self.judged[one.number] for one in launches if one.has_ended]
+        samples = samples_of(configuration, judged, self._goal)
+        if cut := [launch for launch in launches if launch.state == "cut"]:
+            samples.was_cut = True
+            samples.reason = samples.reason if judged else cut[-1].reason
+        return samples
 
     def _set_figure(self, row: Standing, samples: Samples) -> None:
         if not samples.scores:
@@ -84,8 +100,9 @@ class Results:
         ordered = best_first(self.grid)
         rows = [self._standing(one, values[one.configuration], every_cell) for one in ordered]
         valid = [samples for samples in ordered if samples.status == "valid"]
+        tied = ties_of(valid[0], valid, self.noise) if valid else []
         for rank, (row, samples) in enumerate(zip(rows, valid, strict=False), start=1):
             row.rank = rank
-            row.tied = rank > 1 and is_tied(valid[0], samples, self.noise, len(valid) - 1)
+            row.tied = samples in tied
         mark_frontier(rows)
         return rows

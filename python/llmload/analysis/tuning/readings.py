@@ -47,11 +47,13 @@ class Reading:
     def margin(self, cells: Collection[str]) -> float:
         return math.hypot(*(self.parts[cell].margin for cell in cells)) / len(cells)
 
-    def doubts(self, cells: Collection[str]) -> set[str]:
-        return {code for cell in cells for code in self.parts[cell].doubts}
+    @property
+    def doubts(self) -> set[str]:
+        return {code for part in self.parts.values() for code in part.doubts}
 
-    def miss(self, cells: Collection[str]) -> str | None:
-        return next(filter(None, (self.parts[cell].miss for cell in cells)), None)
+    @property
+    def miss(self) -> str | None:
+        return next((part.miss for part in self.parts.values() if part.miss), None)
 
 
 def _value(cell: Cell, figure: str) -> float | None:
@@ -103,15 +105,16 @@ def _of_search(info: RunInfo, search: SearchResult, cells: list[Cell], goal: Goa
     return Reading(parts, slack, search.best, cells)
 
 
-def read(info: RunInfo, cells: Sequence[Cell], goal: Goal) -> Reading:
-    """It has no parts if the run has no such figure."""
+def read(info: RunInfo, cells: Sequence[Cell], goal: Goal, by_order: bool = False) -> Reading:
+    """It has no parts if the run has no such figure. `by_order` names them by their positions."""
     measured = [cell for cell in cells if cell.status in MEASURED and not cell.earlier_try]
     if info.search:
         return _of_search(info, info.search, measured, goal)
     parts = {}
-    for cell in measured:
-        value = _value(cell, goal.figure)
+    for position, cell in enumerate(cells, start=1):
+        value = _value(cell, goal.figure) if cell.status in MEASURED else None
         if value is not None:
             doubts = frozenset(suspect_for(cell))
-            parts[cell.label] = Part(value, doubts, _miss(cell, value, goal), _margin(cell, value))
+            part = Part(value, doubts, _miss(cell, value, goal), _margin(cell, value))
+            parts[f"cell {position}" if by_order else cell.label] = part
     return Reading(parts, cells=measured)

@@ -27,6 +27,8 @@ class Samples:
     #: Of a launch, by its cells' own intervals.
     own_margin: float = 0.0
     reason: str | None = None
+    #: Whether the budget cut a launch of it short, before it was ready.
+    was_cut: bool = False
 
     @property
     def score(self) -> float:
@@ -57,13 +59,13 @@ class Judged:
     is_excused: bool = False
 
 
-def common_cells(readings: Readings) -> list[str]:
+def common_cells(readings: Sequence[Reading]) -> list[str]:
     """Those that every launch has. A mean over its own cells would reward skipping the slow ones.
 
     A launch that shares no cell with those that have more is left out.
     """
     common: list[str] = []
-    for reading in sorted(readings.values(), key=lambda one: -len(one.parts)):
+    for reading in sorted(readings, key=lambda one: -len(one.parts)):
         common = [cell for cell in common or reading.parts if cell in reading.parts] or common
     return common
 
@@ -75,16 +77,16 @@ def judge_launch(launch: Launch, readings: Readings, cells: Sequence[str], goal:
         return Judged("failed", reason=launch.reason)
     if not reading.parts:
         return Judged("failed", reason=f"No cell of its run has a {goal.figure}.")
-    if not reading.parts.keys() >= set(cells):
-        return Judged("failed", reason="It has none of the cells that the others are ranked by.")
-    figure = reading.figure(cells)
-    if miss := reading.miss(cells):
-        return Judged("missed", figure, miss)
-    valid = Judged("valid", figure, slack=reading.slack, own_margin=reading.margin(cells))
-    if doubts := reading.doubts(cells):
+    judged = Judged("failed", reason="It has none of the cells that the others are ranked by.")
+    if reading.parts.keys() >= set(cells):
+        figure, own_margin = reading.figure(cells), reading.margin(cells)
+        judged = Judged("valid", figure, slack=reading.slack, own_margin=own_margin)
+    if reading.miss:
+        return replace(judged, status="missed", reason=reading.miss)
+    if doubts := reading.doubts:
         reason, is_excused = ", ".join(sorted(doubts)), doubts <= OF_THE_MEASUREMENT
-        return replace(valid, status="suspect", reason=reason, is_excused=is_excused)
-    return valid
+        return replace(judged, status="suspect", reason=reason, is_excused=is_excused)
+    return judged
 
 
 def samples_of(configuration: int, launches: Sequence[Judged], goal: Goal) -> Samples:

@@ -25,7 +25,7 @@ _OUT_OF_MEMORY = re.compile(
 #: The last form is llama.cpp's.
 _ERROR = re.compile(r"\w(?:Error|Exception): |\b(?i:error)(?: while [^:]+)?: |^[\d.]+ E ")
 #: Engines give advice on memory, and tell of optional parts that failed, in lines like these.
-_NO_FAULT = re.compile(r"\b(?:INFO|WARNING|WARN|DEBUG)\b|Warning: ")
+_NO_FAULT = re.compile(r"\b(?:INFO|WARNING|WARN|DEBUG)\b|[Ww]arning: |^[\d.]+ [WID] ")
 #: A shell or a container tool reports a signal as this plus its number.
 _SIGNAL_BASE = 128
 
@@ -35,6 +35,11 @@ class LaunchFailed(Exception):
         super().__init__(reason)
         self.failure = failure
         self.reason = reason
+
+
+class NeverReady(LaunchFailed):
+    def __init__(self, reason: str) -> None:
+        super().__init__("hang", f"{reason} If it was only slow, raise --wait.")
 
 
 def exit_in_words(status: int) -> str:

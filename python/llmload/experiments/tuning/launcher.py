@@ -8,8 +8,10 @@ from llmload.base import limits
 from llmload.base.environment import users_environment
 from llmload.base.errors import LlmloadError
 from llmload.base.secrets import Secrets
-from llmload.experiments.tuning.failures import LaunchFailed, cause_in_log
+from llmload.base.units import show_duration
+from llmload.experiments.tuning.failures import LaunchFailed, NeverReady, cause_in_log
 from llmload.experiments.tuning.grid import Configuration
+from llmload.experiments.tuning.leftovers import may_be_elsewhere, sure_leftover
 from llmload.experiments.tuning.loading import Measure, put_under_load
 from llmload.experiments.tuning.shown import shown_command
 from llmload.experiments.tuning.watching import Watch
@@ -26,9 +28,6 @@ from llmload.store.tuning import TuningWriter, log_of
 
 #: `docker run` exits with this if it started no container, as when the name is taken.
 _NO_CONTAINER_STATUS = 125
-#: A container's port may close a moment after its stop command returns.
-_PORT_CLOSING_S = 15.0
-_POLL_S = 0.05
 #: A server that lists its model may refuse its first requests as busy for this long.
 _BUSY_S = 60.0
 
@@ -43,6 +42,8 @@ class Trial:
     #: The label of the whole tuning.
     prefix: str | None
     patience_s: float
+    #: Whether that is less than `--wait`, for the budget's sake.
+    may_be_cut: bool
     near: float | None
 
 
@@ -53,30 +54,6 @@ def _task(configuration: Configuration, command: Command, port: int) -> Task:
     return Task(argv, str(command.path), environment)
 
 
-def _stays_open(address: Address) -> bool:
-    deadline = time.monotonic() + _PORT_CLOSING_S
-    while ports.accepts(address.host, address.port):
-        if time.monotonic() >= deadline:
-            return True
-        time.sleep(_POLL_S)
-    return False
-
-
-def _left_over(news: News, address: Address, failed: LaunchFailed | None) -> LaunchFailed | None:
-    if news.survivors:
-        listed = ", ".join(map(str, news.survivors))
-        reason = f"The server's processes {listed} could not be ended. End them, and give --stop."
-        return LaunchFailed("not_stopped", reason)
-    if (failed and failed.failure == "stranger") or not _stays_open(address):
-        return None
-    problem = f", and --stop {news.stop_problem}" if news.stop_problem else ""
-    return LaunchFailed(
-        "not_stopped",
-        f"A server still answers at {address.authority} after it was stopped{problem}. "
-        "End it, and check --stop.",
-    )
-
-
 class Launcher:
     def __init__(
         self, writer: TuningWriter, measure: Measure, secrets: Secrets, listen: Listener
@@ -85,6 +62,8 @@ class Launcher:
         self._measure = measure
         self._secrets = secrets
         self._listen = listen
+        #: Whether the last launch may have left a server that nobody could see.
+        self._is_in_doubt = False
 
     def carry_out(self, trial: Trial) -> None:
         """Fills in `trial.launch`. Raises only if no further launch could be trusted."""
@@ -98,36 +77,72 @@ class Launcher:
             )
         gpu_memory = GpuMemory(settings.gpus)
         order = self._order(trial, port)
+        server = Guarded(order)
+        watch = Watch(server, settings, has_stop=order.stop is not None)
         failed = None
-        with Guarded(order) as server:
-            watch = Watch(server, settings, has_stop=order.stop is not None)
-            try:
+        try:
+            with server:
                 watch.until_ready(trial.patience_s)
                 launch.start_s = round(time.monotonic() - began, 2)
-                if not (watch.is_our_child or settings.launch_command):
-                    settings.launch_command = shown_command(
-                        trial.configuration, port, self._secrets
-                    )
-                failed = put_under_load(self._measure, settings, trial.near, launch, self._listen)
-                # A server that has gone is the deeper cause of any such failure.
-                watch.after_the_load()
-            except LaunchFailed as error:
-                failed = error
-        left_over = _left_over(server.news, address, failed)
-        self._set_outcome(launch, left_over or failed, Path(order.log))
-        if left_over:
-            raise LlmloadError(f"{left_over.reason} It would slow every later launch.")
+                self._measure_ready_server(trial, port, settings, watch)
+        except LaunchFailed as error:
+            failed = error
+        except BaseException:
+            if left_over := self._left_over(server.news, watch, trial, address):
+                self._warn(left_over)
+            raise
+        is_strangers = failed is not None and failed.failure == "stranger"
+        if left_over := self._left_over(
+            server.news, watch, trial, None if is_strangers else address
+        ):
+            self._set_failure(launch, LaunchFailed("not_stopped", left_over), Path(order.log))
+            raise LlmloadError(f"{left_over} It would slow every later launch.")
+        if failed is None:
+            launch.state = "measured"
+        elif trial.may_be_cut and isinstance(failed, NeverReady):
+            launch.state = "cut"
+            launch.reason = f"The budget let it have {show_duration(trial.patience_s)} to start."
+        else:
+            self._set_failure(launch, failed, Path(order.log))
         self._wait_for_memory(gpu_memory, launch)
         launch.length_s = round(time.monotonic() - began, 2)
 
+    def _measure_ready_server(
+        self, trial: Trial, port: int, settings: CommonSettings, watch: Watch
+    ) -> None:
+        if not (watch.is_our_child or settings.launch_command):
+            settings.launch_command = shown_command(trial.configuration, port, self._secrets)
+        failed = put_under_load(self._measure, settings, trial.near, trial.launch, self._listen)
+        # A server that has gone is the deeper cause of any such failure.
+        watch.after_the_load()
+        if failed:
+            raise failed
+
+    def _left_over(
+        self, news: News, watch: Watch, trial: Trial, address: Address | None
+    ) -> str | None:
+        """One doubt gets a warning. A second in a row means that servers may be piling up."""
+        if sure := sure_leftover(news, address):
+            return sure
+        has_stop = trial.configuration.settings.stop is not None
+        doubt = None if watch.has_listened else may_be_elsewhere(news, has_stop=has_stop)
+        was_in_doubt, self._is_in_doubt = self._is_in_doubt, doubt is not None
+        if doubt and was_in_doubt:
+            return f"Again, {doubt}"
+        if doubt:
+            self._warn(f"In launch {trial.launch.number}, {doubt}")
+        return None
+
     def _settings(self, trial: Trial, port: int) -> CommonSettings:
         label = ": ".join(filter(None, [trial.prefix, trial.name]))
-        return trial.configuration.measuring(
+        settings = trial.configuration.measuring(
             port,
             out=self._writer.path / trial.launch.folder,
             label=label[: limits.MAX_LABEL_CHARS],
             wait=_BUSY_S,
         )
+        settings.more_secrets = tuple(self._secrets.values)
+        return settings
 
     def _order(self, trial: Trial, port: int) -> Order:
         configuration, stop = trial.configuration, trial.configuration.settings.stop
@@ -142,10 +157,8 @@ class Launcher:
             secrets=self._secrets.values,
         )
 
-    def _set_outcome(self, launch: Launch, failed: LaunchFailed | None, log_path: Path) -> None:
-        launch.state = "failed" if failed else "measured"
-        if failed is None:
-            return
+    def _set_failure(self, launch: Launch, failed: LaunchFailed, log_path: Path) -> None:
+        launch.state = "failed"
         lines = log.last_lines(log_path)
         if failed.failure != "not_stopped":
             lines = log.before_the_stop(lines)

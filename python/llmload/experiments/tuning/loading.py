@@ -21,10 +21,13 @@ def _why(cell: Cell) -> str:
 class _Follower:
     """A listener that gives a run up as soon as no later cell could make up for one."""
 
-    def __init__(self, launch: Launch, listen: Listener, *, is_a_search: bool) -> None:
+    def __init__(
+        self, launch: Launch, listen: Listener, *, is_a_search: bool, starts_high: bool
+    ) -> None:
         self._launch = launch
         self._listen = listen
         self._is_a_search = is_a_search
+        self._starts_high = starts_high
         self.cells: list[Cell] = []
         #: The advice for a single run that stops, which does not hold for a launch.
         self.way_on = ""
@@ -42,6 +45,9 @@ class _Follower:
 
     def _judge_failed(self, cell: Cell) -> None:
         """A search expects loads that fail, but not one of which every request times out."""
+        if self._starts_high and len(self.cells) == 1:
+            # A neighbour's answer may swamp this server. The search then starts anew, low.
+            return
         if {error.kind for error in cell.errors or []} == {"timeout"}:
             raise LaunchFailed("hang", f"The server hung at {cell.place.phrase}: {_why(cell)}")
         if not self._is_a_search:
@@ -52,7 +58,8 @@ def put_under_load(
     measure: Measure, settings: CommonSettings, near: float | None, launch: Launch, listen: Listener
 ) -> LaunchFailed | None:
     """Raises only for a fault of llmload's own machine, which the next launch would meet too."""
-    follower = _Follower(launch, listen, is_a_search=isinstance(settings, SearchSettings))
+    is_a_search = isinstance(settings, SearchSettings)
+    follower = _Follower(launch, listen, is_a_search=is_a_search, starts_high=near is not None)
     settings.progress = follower
     try:
         measure(settings, near)

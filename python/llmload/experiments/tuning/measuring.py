@@ -1,9 +1,11 @@
 """The measuring command of a tuning: what follows `--`."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from llmload.base.errors import UsageError
+from llmload.base.jsonvalue import JsonObject
 from llmload.base.secrets import secrets_in_command
 from llmload.experiments import curve, injections, search
 from llmload.experiments.plan import make_plan
@@ -35,6 +37,7 @@ _REFUSED = {
 }
 #: A config file that also serves for single runs may name these, and tune replaces them.
 _REPLACED_IN_A_FILE = ("url", "out")
+_PLACES_OF_CELLS = ("concurrency", "rate", "contexts", "prefill_contexts", "inject")
 _TYPICAL_SEARCH_STEPS = 7
 
 
@@ -72,6 +75,25 @@ class Measuring:
 def secrets_of(settings: CommonSettings) -> list[str]:
     addresses = [*(settings.metrics or []), settings.gpu_metrics or ""]
     return [*Client(settings).secrets.values, *secrets_in_command(addresses)]
+
+
+def as_shaping_figures(settings: CommonSettings) -> JsonObject:
+    declared = settings.declared()
+    return {
+        name: one for name, one in settings.as_stored().items() if declared[name].shapes_figures
+    }
+
+
+def do_cells_differ(measurings: Sequence[CommonSettings]) -> bool:
+    """Such cells are matched by their order, so each command needs as many."""
+    grids = [[getattr(one, name, None) or [] for name in _PLACES_OF_CELLS] for one in measurings]
+    kinds = {(type(one), *map(len, grid)) for one, grid in zip(measurings, grids, strict=True)}
+    if len(kinds) > 1:
+        raise UsageError(
+            "The measuring command must be of one kind, and have as many loads and contexts, for "
+            "every configuration. Tune the others apart."
+        )
+    return any(grid != grids[0] for grid in grids)
 
 
 def _plan(settings: SweepSettings) -> Plan:

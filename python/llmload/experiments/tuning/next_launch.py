@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from llmload.analysis.tuning.noise import is_tied, may_catch_up, pooled_noise
+from llmload.analysis.tuning.noise import may_catch_up, pooled_noise, ties_of
 from llmload.analysis.tuning.ranking import best_first
 from llmload.analysis.tuning.samples import Samples
 from llmload.model.tuning import Values
@@ -16,6 +16,8 @@ _CONTENDING_SHARE = 0.25
 _FEW_CONTENDERS = 8
 #: A budget that cannot hold the whole grid keeps this share of its launches for repeats.
 _SHARE_FOR_REPEATS = 0.25
+#: One that is behind by this many times the noise's reach is a clear loser, whatever else holds.
+_DOUBT = 2
 #: Draws the effect of a value that was seen little towards none.
 _RIDGE = 0.1
 
@@ -27,7 +29,7 @@ class Schedule:
     repeat: int
 
     def next_in_full(self, grid: Sequence[Samples]) -> int | None:
-        """Every configuration in rounds. Each round starts further on, so drift favours none."""
+        """Every configuration in rounds. Each round starts further on, to spread any drift."""
         count = len(grid)
         # A shift of one less than the grid would launch a configuration twice in a row.
         shift = min(count // self.repeat, max(count - 2, 0))
@@ -49,9 +51,12 @@ class Schedule:
 
     def next_in_budget(self, grid: Sequence[Samples], affordable: int | None) -> int | None:
         """Each configuration once, then the contenders. There is time for `affordable` more."""
-        untried = [one.configuration for one in grid if not one.launches]
+        untried = [one.configuration for one in grid if not (one.launches or one.was_cut)]
         if not untried:
-            return self._next_repeat(grid)
+            repeated = self._next_repeat(grid)
+            # One that was slow to start may never do so, and take all the time that is left.
+            slow = (one.configuration for one in grid if not one.launches)
+            return next(slow, None) if repeated is None else repeated
         if affordable is not None:
             in_all = affordable + sum(one.launches for one in grid)
             is_time_to_repeat = affordable <= min(_SHARE_FOR_REPEATS * in_all, self.most_repeats)
@@ -65,15 +70,21 @@ class Schedule:
         if sum(max(one.launches - 1, 0) for one in grid) >= self.most_repeats:
             return None
         # A suspect launch may have been a bad spell.
-        able = [one for one in best_first(grid) if one.status in ("valid", "suspect")]
+        able = [
+            one for one in best_first(grid) if one.status in ("valid", "suspect") and one.scores
+        ]
         if not able:
             return None
         leader, noise = able[0], pooled_noise(grid)
         front = sorted(able, key=lambda one: (one is not leader, -one.score))
         front = [one for one in front[: self._most_contenders] if one.launches < self.repeat]
         contenders = [one for one in front if may_catch_up(leader, one, noise)]
-        tied = [one for one in front if is_tied(leader, one, noise, max(len(able) - 1, 1))]
-        due = contenders or tied
+        # With few repeats, the report would call these tied. One more may part them.
+        tied = ties_of(leader, able, noise)
+        in_doubt = [
+            one for one in front if one in tied and may_catch_up(leader, one, noise, _DOUBT)
+        ]
+        due = contenders or in_doubt
         return min(due, key=lambda one: one.launches).configuration if due else None
 
     def _most_promising(self, grid: Sequence[Samples], untried: Sequence[int]) -> int:

@@ -1,20 +1,29 @@
 """All that a tuning knows before its first launch. Making it checks the settings and the files."""
 
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 
 from llmload.analysis.tuning.samples import Samples
 from llmload.base.errors import UsageError
+from llmload.base.secrets import map_strings
 from llmload.experiments.tuning import resume, shown
 from llmload.experiments.tuning.grid import Configuration, make_grid
-from llmload.experiments.tuning.measuring import check_files, estimate_s, secrets_of
+from llmload.experiments.tuning.measuring import (
+    as_shaping_figures,
+    check_files,
+    do_cells_differ,
+    estimate_s,
+    secrets_of,
+)
 from llmload.experiments.tuning.next_launch import Schedule
 from llmload.model.commands import split_environment
 from llmload.model.goals import ANSWER, OF_A_SEARCH, TOK_S, Goal
+from llmload.model.outlook import Outlook
 from llmload.model.settings.common import CommonSettings
 from llmload.model.settings.load import RunSettings, SearchSettings
 from llmload.model.settings.tune import TuneSettings
-from llmload.model.tuning import Outlook, TuneInfo
+from llmload.model.tuning import TuneInfo
 from llmload.store import layout
 from llmload.store.folder import check_free
 from llmload.store.tuning import Tuning, TuningWriter, info_of
@@ -37,11 +46,15 @@ def _goal(settings: TuneSettings, measuring: CommonSettings) -> Goal:
     return goal
 
 
-def _missing_program(configuration: Configuration) -> str | None:
-    serve = configuration.serve
-    variables, argv = split_environment(configuration.words(serve, configuration.usual_port))
-    program = str(serve.path / argv[0]) if "/" in argv[0] else argv[0]
-    return None if shutil.which(program, path=variables.get("PATH")) else argv[0]
+def _missing_programs(grid: Sequence[Configuration], *, of_stop: bool) -> list[str]:
+    missing = []
+    for one in grid:
+        if command := one.settings.stop if of_stop else one.serve:
+            variables, (name, *_) = split_environment(one.words(command, one.usual_port))
+            program = str(command.path / name) if "/" in name else name
+            if name not in missing and not shutil.which(program, path=variables.get("PATH")):
+                missing.append(name)
+    return missing
 
 
 class Preparation:
@@ -51,12 +64,13 @@ class Preparation:
         one_of_each = {tuple(one.measuring_words(one.usual_port)): one for one in self.grid}
         self._measurings = [one.measuring(one.usual_port) for one in one_of_each.values()]
         self.first_measuring = self._measurings[0]
-        if len({type(measuring) for measuring in self._measurings}) > 1:
-            raise UsageError("All configurations need one kind of measuring command. Give one.")
+        #: Whether the configurations are measured at different loads or contexts.
+        self.do_cells_differ = do_cells_differ(self._measurings)
+        self._missing_stops = _missing_programs(self.grid, of_stop=True)
         self._goal = _goal(settings, self.first_measuring)
         of_measuring = [secret for one in self._measurings for secret in secrets_of(one)]
         self.secrets = shown.gather_secrets(self.grid, of_measuring)
-        self.shown_values = [shown.shown_values(one.values, self.secrets) for one in self.grid]
+        self.shown_values = shown.shown_values(self.grid, self.secrets)
         self.shown_commands = [
             shown.shown_command(one, one.usual_port, self.secrets) for one in self.grid
         ]
@@ -65,7 +79,7 @@ class Preparation:
         #: What `--resume` continues.
         self._earlier = info_of(Tuning(settings.out)) if settings.resume and settings.out else None
         if self._earlier and settings.out:
-            resume.refuse_changes(settings.out, self._earlier.settings, self._shown_settings)
+            resume.refuse_changes(settings.out, self._earlier, self.info())
         else:
             check_free(settings.out, layout.RESERVED_FOR_A_TUNING)
         for measuring in self._measurings:
@@ -81,10 +95,14 @@ class Preparation:
             label=self.settings.label,
             goal=self._goal,
             settings=self._shown_settings,
+            measuring=map_strings(as_shaping_figures(self.first_measuring), self.secrets.scrub),
             notes=self._notes(),
         )
 
     def open_folder(self) -> TuningWriter:
+        if self._missing_stops:
+            name = self.secrets.scrub(self._missing_stops[0])
+            raise UsageError(f"--stop: no program {name} was found, so no server could be ended.")
         info = self.info()
         if not (self._earlier and self.settings.out):
             return TuningWriter.create(self.settings.out, info)
@@ -110,7 +128,7 @@ class Preparation:
         if self.settings.budget:
             most = min(most, untried + self.schedule.most_repeats)
         estimates_s = [estimate_s(measuring) for measuring in self._measurings]
-        missing = dict.fromkeys(filter(None, map(_missing_program, self.grid)))
+        missing = _missing_programs(self.grid, of_stop=False) + self._missing_stops
         return Outlook(
             values=self.shown_values,
             commands=self.shown_commands,

@@ -10,6 +10,7 @@ from llmload.base.secrets import REDACTED
 from llmload.base.shell import split_command
 from llmload.model.settings.declare import Arguments
 from llmload.model.settings.tune import TuneSettings
+from llmload.model.tuning import TuneInfo
 from llmload.store.tuning import Tuning, info_of
 
 _GOALS = {"maximise", "minimise"}
@@ -53,10 +54,16 @@ def _what_is_measured(stored: JsonObject) -> JsonObject:
     }
 
 
-def refuse_changes(path: Path, then: JsonObject, now: JsonObject) -> None:
-    """Both are settings as tune.json keeps them."""
-    old, new = _what_is_measured(then), _what_is_measured(now)
-    if changed := [_flag(name) for name in old if old[name] != new[name]]:
+def refuse_changes(path: Path, then: TuneInfo, now: TuneInfo) -> None:
+    old, new = _what_is_measured(then.settings), _what_is_measured(now.settings)
+    changed = [_flag(name) for name in old if old[name] != new[name]]
+    # The same words may name an edited config file, or another folder's dataset.
+    changed = changed or [
+        f"the measuring command's {name}"
+        for name, value in now.measuring.items()
+        if then.measuring.get(name, value) != value
+    ]
+    if changed:
         raise UsageError(
             f"Cannot resume {path}: {' and '.join(changed)} changed. "
             "Undo that, or start anew with another --out."

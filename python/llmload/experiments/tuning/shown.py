@@ -2,11 +2,15 @@
 
 import os
 import shlex
+from collections import Counter
 from collections.abc import Iterable, Sequence
+from itertools import pairwise
 
 from llmload.base.jsonvalue import JsonObject
 from llmload.base.secrets import (
+    REDACTED,
     Secrets,
+    is_secret_flag,
     redact_by_look,
     secrets_in_command,
     secrets_in_environment,
@@ -18,11 +22,19 @@ from llmload.model.settings.tune import TuneSettings
 from llmload.model.tuning import Values
 
 
+def _varied_bystanders(configuration: Configuration, words: Sequence[str]) -> set[str]:
+    """A flag may take several keys, but in `--api-key KEY {model}` the model is none."""
+    values = set(configuration.values.values())
+    after_a_word = {word for before, word in pairwise(words) if not is_secret_flag(before)}
+    return {word for word in values & after_a_word if not secrets_in_command([word])}
+
+
 def gather_secrets(grid: Sequence[Configuration], of_measuring: Iterable[str]) -> Secrets:
     found = {*secrets_in_environment(os.environ), *of_measuring}
     for one in grid:
         for command in filter(None, [one.serve, one.settings.stop, one.settings.measure]):
-            found.update(secrets_in_command(one.words(command, one.usual_port)))
+            words = one.words(command, one.usual_port)
+            found.update(set(secrets_in_command(words)) - _varied_bystanders(one, words))
     return Secrets(found)
 
 
@@ -36,17 +48,29 @@ def shown_text(text: str, secrets: Secrets) -> str:
     return redact_by_look(secrets.blank(text))
 
 
-def shown_values(values: Values, secrets: Secrets) -> Values:
-    return {name: shown_text(value, secrets) for name, value in values.items()}
+def shown_values(grid: Sequence[Configuration], secrets: Secrets) -> list[Values]:
+    """Values that differ only in their secrets are numbered."""
+    shown: dict[tuple[str, str], str] = {}
+    counts: Counter[tuple[str, str]] = Counter()
+    for name, value in dict.fromkeys(pair for one in grid for pair in one.values.items()):
+        text = shown_text(value, secrets)
+        counts[name, text] += 1
+        shown[name, value] = text if counts[name, text] == 1 else f"{text} ({counts[name, text]})"
+    return [{name: shown[name, value] for name, value in one.values.items()} for one in grid]
 
 
 def shown_command(configuration: Configuration, port: int, secrets: Secrets) -> str:
     """Ready to paste, but for its secrets."""
-    words = [secrets.blank(word) for word in configuration.words(configuration.serve, port)]
+    words = [
+        REDACTED
+        if is_secret_flag(before) and not word.startswith("--")
+        else redact_by_look(secrets.blank(word))
+        for before, word in pairwise(["", *configuration.words(configuration.serve, port)])
+    ]
     variables, argv = split_environment(words)
     # A shell takes a word for a variable only if its name is outside the quotes.
     assignments = [f"{name}={join_command([value], None)}" for name, value in variables.items()]
-    return redact_by_look(" ".join([*assignments, join_command(argv, None)]))
+    return " ".join([*assignments, join_command(argv, None)])
 
 
 def shown_settings(settings: TuneSettings, secrets: Secrets) -> JsonObject:

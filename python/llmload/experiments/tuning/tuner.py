@@ -39,7 +39,8 @@ class Tuner:
     def _read_run(self, launch: Launch) -> None:
         run = Run(self._writer.path / launch.folder)
         info = info_of(run)
-        self._readings[launch.number] = read(info, cells_of(run), self._info.goal)
+        by_order = self._prepared.do_cells_differ
+        self._readings[launch.number] = read(info, cells_of(run), self._info.goal, by_order)
         self._info.unit = unit_of(self._info.goal, info.search)
         self._info.simulated |= bool(info.engine.simulated)
         server = " · ".join(what_was_measured(info))
@@ -59,8 +60,10 @@ class Tuner:
                 except LlmloadError as error:
                     self._listen(Remark(f"Launch {launch.number} is made again: {error}"))
                     launch.state, launch.has_run = "interrupted", False
-            elif launch.state == "running" or has_only_failures or launch.failure == "not_stopped":
+            elif launch.state == "running":
                 launch.state = "interrupted"
+            elif launch.has_ended and (has_only_failures or launch.failure == "not_stopped"):
+                launch.state = "superseded"
         self.rank()
         self._writer.save()
 
@@ -104,16 +107,20 @@ class Tuner:
         ]
         return min(answered)[-1] if answered else None
 
-    def _trial(self, chosen: int) -> Trial:
+    def _trial(self, chosen: int, results: Results) -> Trial:
         launch = self._writer.add_launch(chosen)
         name = self._names.of(self._prepared.shown_values[chosen])
-        wait_s = self._wait_s
+        patience_s = self._wait_s
+        if self._budget:
+            holds_up_others = len(results.grid) > 1 and not results.grid[chosen].was_cut
+            patience_s = min(patience_s, self._budget.patience_s(holds_up_others=holds_up_others))
         return Trial(
             launch=launch,
             configuration=self._prepared.grid[chosen],
             name=name,
             prefix=self._settings.label or self._prepared.first_measuring.label,
-            patience_s=self._budget.patience_s(wait_s) if self._budget else wait_s,
+            patience_s=patience_s,
+            may_be_cut=patience_s < self._wait_s,
             near=self._nearest_answer(chosen),
         )
 
@@ -140,11 +147,7 @@ class Tuner:
         try:
             self._launcher.carry_out(trial)
         finally:
-            was_cut_by_budget = launch.start_s is None and trial.patience_s < self._wait_s
-            if launch.failure == "hang" and was_cut_by_budget:
-                launch.state, launch.failure = "interrupted", None
-                launch.reason = "The budget ran out before the server was ready."
-            elif launch.state == "running":
+            if launch.state == "running":
                 launch.state = "interrupted"
             elif launch.state == "measured":
                 self._read_run(launch)
@@ -161,7 +164,7 @@ class Tuner:
         results = self.rank()
         self._refuse_missing_figure()
         while (chosen := self._next(results)) is not None:
-            trial = self._trial(chosen)
+            trial = self._trial(chosen, results)
             self._announce(trial, results)
             self._carry_out(trial)
             results = self.rank()

@@ -10,7 +10,7 @@ import psutil
 
 from llmload.base.errors import NotReady
 from llmload.base.units import show_duration
-from llmload.experiments.tuning.failures import LaunchFailed, exit_in_words
+from llmload.experiments.tuning.failures import LaunchFailed, NeverReady, exit_in_words
 from llmload.launch import ports
 from llmload.launch.guarded import Guarded
 from llmload.model.settings.common import CommonSettings
@@ -40,6 +40,7 @@ class Watch:
         self._phase: Failure = "start"
         #: Whether a process that we started listens on the port.
         self.is_our_child = False
+        self.has_listened = False
 
     def _accepts(self) -> bool:
         return ports.accepts(self._address.host, self._address.port)
@@ -57,9 +58,8 @@ class Watch:
         if news.exit_status == 0 and (may_be_elsewhere or self._server.members()):
             return
         when = "before it was ready" if self._phase == "start" else "under its load"
-        advice = f" {_NEEDS_STOP}" if news.exit_status == 0 and self._phase == "start" else ""
         ending = exit_in_words(news.exit_status)
-        raise LaunchFailed(self._phase, f"The server {ending} {when}.{advice}")
+        raise LaunchFailed(self._phase, f"The server {ending} {when}.")
 
     def _is_stranger(self, holder: psutil.Process) -> bool:
         with suppress(psutil.Error):
@@ -91,7 +91,7 @@ class Watch:
         reason = f"Nothing listened at {self._address.authority} after {waited}."
         if others := sorted(ports.ports_of(self._server.members())):
             reason += f" The server has other ports open ({', '.join(map(str, others[:5]))})."
-        return LaunchFailed("hang", f"{reason} If it was only slow, raise --wait.")
+        return NeverReady(reason)
 
     def until_ready(self, patience_s: float) -> None:
         """Nothing is sent, and so no key, before the port is known to be ours."""
@@ -102,16 +102,13 @@ class Watch:
             if time.monotonic() >= deadline:
                 raise self._never_listened(waited)
             time.sleep(_POLL_S)
+        self.has_listened = True
         self._check_ours()
         try:
             left_s = deadline - time.monotonic()
             wait_until_ready(self._settings, left_s, lambda _: self._check_alive())
         except NotReady as error:
-            raise LaunchFailed(
-                "hang",
-                f"The server was not ready after {waited}: {error.cause} "
-                "If it was only slow, raise --wait.",
-            ) from None
+            raise NeverReady(f"The server was not ready after {waited}: {error.cause}") from None
         self._check_alive()
         self._check_ours()
         self._phase = "died"

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, ClassVar
 
 from llmload.base import limits
@@ -167,6 +167,8 @@ class CommonSettings(Configurable):
         shapes_figures=False,
     )
     progress: Setting[Progress, Progress] = progress_setting()
+    #: Not a setting: those of the command that launched the server, where a tuning did.
+    more_secrets: tuple[str, ...] = field(default=(), init=False, repr=False)
 
     @property
     def api(self) -> Endpoint:

@@ -1,4 +1,7 @@
-"""Settings as the flags of a command line. Their values stay text here."""
+"""Settings as the flags of a command line. Their values stay text here.
+
+It lies under `cli` because `llmload.tune` reads a measuring command's flags too.
+"""
 
 from collections.abc import Sequence
 from typing import Any

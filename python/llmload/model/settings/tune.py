@@ -50,41 +50,34 @@ class TuneSettings(Configurable):
         kinds.count(most=limits.MAX_REPEATS),
         "The most launches of one configuration.  [default: 3]",
         default=3,
-        shapes_figures=False,
     )
     budget: Time = setting(
         kinds.time(),
         "Begin no launch that would end after this long, and repeat only the contenders.",
-        shapes_figures=False,
     )
     maximise: _Goal = setting(
         command_kinds.goal(is_minimised=False),
         "Such as goodput, decode_tok_s, per_request_tok_s or tokens_per_joule.  [default: a "
         "search's answer, else tok_s, the geometric mean over the cells]",
-        shapes_figures=False,
     )
     minimise: _Goal = setting(
         command_kinds.goal(is_minimised=True),
         "Instead, such as ttft_p99_ms, latency_p50_ms or cost_per_user_hour.",
-        shapes_figures=False,
     )
     stop: _Command = setting(
         command_kinds.COMMAND,
         "Ends a server that is not llmload's child, such as 'docker rm -f tune-{port}'.",
-        shapes_figures=False,
     )
     url: Setting[str, str] = setting(
         kinds.text("URL"),
         f"Where a server answers.  [default: {DEFAULT_URL}]",
         default=DEFAULT_URL,
-        shapes_figures=False,
     )
     wait: Time = setting(
         kinds.time(),
         "A server that is not ready after this long has hung.  [default: 15m]",
-        shapes_figures=False,
     )
-    label: Text = setting(kinds.LABEL, "The tuning's name in reports.", shapes_figures=False)
+    label: Text = setting(kinds.LABEL, "The tuning's name in reports.")
     config: File = config_setting()
     out: File = setting(
         kinds.path("DIR"),

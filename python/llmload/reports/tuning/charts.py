@@ -89,8 +89,8 @@ def effect_bars(effects: Sequence[Effect], names: Names) -> list[Chart]:
         "y": labels,
         "x": [change for _, change, _ in bars],
         "error_x": {
-            "array": [high - change for _, change, (_, high) in bars],
-            "arrayminus": [change - low for _, change, (low, _) in bars],
+            "array": [None if high is None else high - change for _, change, (_, high) in bars],
+            "arrayminus": [None if low is None else change - low for _, change, (low, _) in bars],
             "symmetric": False,
             "color": _GREY,
         },

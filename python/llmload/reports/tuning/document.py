@@ -113,8 +113,10 @@ def _frontier(info: TuneInfo, names: Names) -> Section:
 
 
 def _effects(info: TuneInfo, names: Names) -> Section:
-    def span(ends: tuple[float, float] | None) -> str:
-        return f"{signed(ends[0])} to {signed(ends[1])}" if ends else MISSING
+    def span(ends: tuple[float | None, float | None] | None) -> str:
+        if ends is None:
+            return MISSING
+        return " to ".join("unknown" if end is None else signed(end) for end in ends)
 
     columns: Columns[Effect] = {
         "Setting": lambda effect: names.of({effect.name: effect.value}),
@@ -184,6 +186,7 @@ def _method(info: TuneInfo) -> Section:
     spent_s = sum(launch.length_s or 0 for launch in info.launches)
     facts = {
         **{name: text and with_home_variable(text) for name, text in commands.items()},
+        "Run in": stated.serve[0].folder,
         "Cells": ", ".join(info.cells),
         "Launches": f"{len(info.launches)} in {show_duration(spent_s)}, "
         f"at most {stated.repeat} of a configuration",

@@ -2,7 +2,8 @@
 
 from llmload.base.units import show_count, show_duration
 from llmload.model.configuration_names import Names
-from llmload.model.tuning import Outlook, TuneInfo
+from llmload.model.outlook import Outlook
+from llmload.model.tuning import TuneInfo
 from llmload.reports.document import Block, Document, Facts, Log, Note, Section
 from llmload.reports.tuning import words
 

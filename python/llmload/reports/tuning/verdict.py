@@ -50,10 +50,12 @@ def _cautions(info: TuneInfo, winner: Standing, names: Names) -> Iterator[str]:
         )
     if winner.counted < winner.launches:
         yield f"Its figure rests on {winner.counted} of its {winner.launches} launches."
-    if winner.lacks:
+    left_out = [*dict.fromkeys(cell for row in info.ranking if row.rank for cell in row.lacks)]
+    if left_out:
+        own = f" The best is one: it lacks {len(winner.lacks)}." if winner.lacks else ""
         yield (
-            f"The best could not run {show_count(len(winner.lacks), 'cell')} that another could, "
-            f"and the ranking leaves those out: {_listed(winner.lacks, ', ')}."
+            f"The ranking leaves out {show_count(len(left_out), 'cell')} that some configurations "
+            f"could not run: {_listed(left_out, ', ')}.{own}"
         )
     if winner.interval and None in winner.interval:
         yield "Its search reached no limit of the server's, so it may carry more. Raise --max."
