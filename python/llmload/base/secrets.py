@@ -15,9 +15,15 @@ _SHORTEST_SECRET = 4
 _WORD_LENGTH = 8
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
-_SECRET_WORDS = "api-?keys?|key|(?<!per[-_])token|secret|password|passwd|pass|credentials?|"
-    "auth|authorization|cookie"
-_NAME = rf"(?:[\w.-]*[-_.])?(?:{_SECRET_WORDS})"
+_SECRET_WORDS = (
+    "api-?keys?|key|(?<!per[-_])token|secret|password|passwd|pass|credentials?|auth|authorization"
+    "|cookie"
+)
+#: A variable's name may run its words together, or end in a number.
+_VARIABLE = r"(?-i:[A-Z0-9_]*(?:(?<!PER_)TOKEN|PASSWORD|SECRET|APIKEY|_KEY|_PAT)(?:_\d+)?)"
+_NAME = rf"(?:(?:[\w.-]*[-_.])?(?:{_SECRET_WORDS})|{_VARIABLE})"
+#: No secret, under whatever name.
+_SWITCH = re.compile(r"(?:bool:)?(?:true|false|[01])", re.I)
 #: Fields of a request body that only sound like secrets.
 _HARMLESS_NAME = re.compile(r"(?:stop|eos|bos|pad)_token|\w*cache_key", re.I)
 _VALUE = r"""(?:"[^"]*"|'[^']*'|[^\s"']+)"""
