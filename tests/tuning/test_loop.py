@@ -17,7 +17,8 @@ TOKEN = "a-token-from-the-environment"
 
 
 def test_a_grid_is_launched_in_rounds_and_leaves_no_secret_and_no_process():
-    serve = f"GREETING='a b' {STAND_IN} plain --pace {{pace}} --api-key {KEY} --send-log {TOKEN} {{extra}}"
+    serve = f"GREETING='a b' {STAND_IN} plain --pace {{pace}} --api-key {KEY}"
+    serve += f" --send-log {TOKEN} {{extra}}"
     done = cli(
         *("tune", "--serve", serve, "--vary", "pace=40,2", "--vary", "extra=--seed 1"),
         *("--repeat", 2, "--out", "tuned", "--label", "paces", "--", *SHORT_RUN, "--api-key", KEY),
@@ -151,12 +152,29 @@ def test_a_load_that_varies_with_the_server_is_ranked_all_the_same():
 
 
 def test_a_figure_that_the_run_lacks_stops_the_tuning_and_another_ranks_the_same_launches():
-    with pytest.raises(llmload.LlmloadError, match=r"no tokens_per_joule.*--resume"):
+    with pytest.raises(llmload.LlmloadError, match=r"figure tokens_per_joule.*--resume"):
         tune(repeat=3, maximise="tokens_per_joule")
     again = llmload.tune(out="tuned", resume=True, repeat=1, minimise="ttft_ms", progress=False)
     assert len(starts()) == 1
     ttft_ms = llmload.load("tuned/launches/001").cells["ttft_ms"][0].as_py()
     assert again.ranking[0]["figure"] == pytest.approx(ttft_ms)
+
+    with pytest.raises(llmload.LlmloadError, match="figure watts"):
+        llmload.tune(out="tuned", resume=True, minimise="watts")
+    with pytest.raises(llmload.LlmloadError, match="measuring command changed"):
+        llmload.tune("run --requests 7", out="tuned", resume=True)
+    assert llmload.Tuning("tuned").info == again.info
+
+
+def test_a_forgotten_key_does_not_cost_the_whole_grid():
+    with pytest.raises(llmload.LlmloadError, match="wants a key"):
+        tune(f"{STAND_IN} plain --api-key {KEY} --seed {{n}}", vary="n=1,2,3")
+    assert len(starts()) == 2
+
+
+def test_a_clash_of_ports_gets_one_more_try():
+    tuning = tune("sh -c 'echo OSError: Address already in use; exit 1' {port}")
+    assert states(tuning) == [(0, "superseded"), (0, "failed")]
 
 
 @pytest.fixture

@@ -20,6 +20,12 @@ def order_of(truths, budget, noise=0.002):
     return tune_virtually(truths, np.random.default_rng(0), budget=budget, noise=noise).order
 
 
+@pytest.mark.filterwarnings("error")
+def test_one_configuration_under_a_budget_is_repeated():
+    assert Schedule([{}], repeat=2).next_in_budget(results_of([]).grid, None) == 0
+    assert order_of([1], budget=9) == [0, 0, 0]
+
+
 @pytest.mark.parametrize("size", [2, 3, 4, 7])
 def test_without_a_budget_all_are_launched_in_rounds_and_none_twice_in_a_row(size):
     order = order_of([1 / (1 + position) for position in range(size)], budget=None)
@@ -55,12 +61,16 @@ def test_one_that_was_cut_comes_after_all_else():
     assert schedule.next_in_budget(grid, 100) == 0
 
 
-def test_a_short_budget_sees_every_value_and_still_repeats_its_leaders():
+def test_a_short_budget_sees_every_value():
     for outcome in draws(additive, 5, budget=16):
         seen = {pair for position in outcome.order for pair in GRID[position].items()}
         assert len(seen) == 4 + 3 + 3
         assert len(outcome.order) == 16
-        assert max(Counter(outcome.order).values()) > 1
+
+
+def test_a_short_budget_repeats_only_where_the_lead_is_close():
+    assert max(Counter(order_of([1.0] * 36, budget=16)).values()) > 1
+    assert max(Counter(order_of([0.8**n for n in range(36)], budget=16)).values()) == 1
 
 
 def test_a_grid_of_36_takes_half_the_launches_and_names_a_good_one():

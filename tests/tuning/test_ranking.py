@@ -84,14 +84,23 @@ def test_a_rare_suspect_launch_is_left_out_of_the_figure(suspect):
 
 
 def test_skipping_the_slow_cells_gains_nothing():
-    whole, small, other = {"8K": 100, "64K": 10}, {"8K": 90}, {"1K": 999}
-    first, second, third = ranking_of([whole], [small], [other])
-    assert (first.configuration, first.figure) == (0, pytest.approx(100))
-    assert second.lacks == ["64K", "1K"]
-    assert third.status == "failed"
+    whole, small, other = {"8K": 100, "64K": 25}, {"8K": 90}, {"1K": 999}
+    ranking = ranking_of([whole], [small], [other])
+    assert summary(ranking) == [(0, "valid"), (1, "partial"), (2, "partial")]
+    assert [row.figure for row in ranking] == [pytest.approx(50), pytest.approx(45), None]
 
 
-@pytest.mark.parametrize("small", [[{"8K": 20}, None], [{"8K": Part(20, SILENT)}]])
+def test_one_that_is_clearly_faster_at_fewer_cells_wins_on_those_and_they_are_named():
+    first, second = ranking_of([{"8K": 100, "64K": 25}], [{"8K": 120}])
+    assert (first.figure, first.lacks, second.figure) == (120, ["64K"], 100)
+
+
+def test_of_equal_answers_the_faster_wins():
+    slow, fast = (Reading({"cell": Part(9)}, pace=pace) for pace in (1, 2))
+    assert summary(ranking_of([slow] * 3, [fast] * 2)) == [(1, "valid"), (0, "tied")]
+
+
+@pytest.mark.parametrize("small", [[{"8K": 20}], [{"8K": 500}, None], [{"8K": Part(500, SILENT)}]])
 def test_a_configuration_that_cannot_win_does_not_change_who_does(small):
     ranking = ranking_of([{"8K": 100, "64K": 50}], [{"8K": 105, "64K": 10}], small)
     assert [row.configuration for row in ranking] == [0, 1, 2]

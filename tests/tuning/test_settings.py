@@ -70,7 +70,7 @@ def test_a_name_multiplies_only_the_commands_that_have_it():
         ({"measure": "run --dataset missing.jsonl"}, "missing.jsonl"),
         ({"measure": "sweep --corpus missing.txt"}, "missing.txt"),
         ({"serve": "engine -b {batch}"}, "has no {port}"),
-        ({"serve": "engine --port {port} -b {bacth}"}, "batch has no place.*'bacth'"),
+        ({"serve": "engine --port {port} -b {bacth}"}, "batch has no place.*{bacth}"),
         ({"serve": "engine '{port} {batch}"}, "never closed"),
         ({"serve": "A={port} B={batch}"}, "names no program"),
         ({"serve": [SERVE, SERVE]}, "given twice"),
@@ -78,6 +78,10 @@ def test_a_name_multiplies_only_the_commands_that_have_it():
         ({"serve": "env A={batch} sh -c 'docker run -d -p {port}:80 image'"}, "add --stop"),
         ({"stop": "dokcer rm"}, "no program dokcer"),
         ({"measure": "run --concurrency {c}", "vary": {"batch": 1, "c": ["1", "2,4"]}}, "as many"),
+        ({"serve": SERVE.split()}, "whole command"),
+        ({"vary": {"batch": 1, "budget": "2h"}}, "move it above"),
+        ({"measure": "run --repeat 2"}, "Put it before the --"),
+        ({"maximise": "goodput"}, "--slo"),
         ({"vary": "batch"}, "like batch=2048,8192"),
         ({"vary": "port=1,2"}, "uses the name port"),
         ({"vary": ["batch=1", "batch=2"]}, "given twice"),
@@ -120,6 +124,7 @@ def test_what_is_likely_a_slip_gets_a_warning(settings, words):
         {"serve": f"{SERVE} '--api-key' hun\\ter\"2x\""},
         {"serve": f"{SERVE} --api-key='two hunter2x'"},
         {"serve": f"env HF_TOKEN=hunter2x {SERVE}"},
+        {"serve": f"HFTOKEN=hunter2x MY_API_KEY_2=hunter2x {SERVE}"},
         {"serve": f"sh -c '{SERVE} --api-key hunter2x'"},
         {"serve": f"{SERVE} --api-key {{k}}", "vary": {"batch": 1, "k": ["hunter2x", "other"]}},
         {"vary": {"batch": ["1 --hf-token hunter2x"]}},
@@ -143,6 +148,17 @@ def test_what_only_stands_near_a_secret_stays_in_the_winning_command():
     assert ready.shown_values == [{"batch": "llama-8b"}, {"batch": "qwen-7b"}]
     pasted = "engine --ms-per-token 4096 --api-key '<redacted>' qwen-7b --port 8000"
     assert ready.shown_commands[1] == pasted
+
+
+def test_a_switch_and_the_program_s_name_are_no_secrets(monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "engine")
+    ready = prepared(serve=f"NO_TOKEN=true {SERVE} add_bos_token=bool:false", vary="batch=true")
+    assert "<redacted>" not in repr([ready.info(), ready.shown_values, ready.shown_commands])
+
+
+def test_a_file_s_name_stays_one_word():
+    Path("my model.gguf").touch()
+    assert Command("e {m}", ".").filled({"m": "my model.gguf"}) == ["e", "my model.gguf"]
 
 
 def test_a_dry_run_lists_the_trials_and_their_time_and_makes_nothing():

@@ -36,6 +36,10 @@ class ServerUnreachable(LlmloadError):
         self.cause = cause
 
 
+class KeyRefused(LlmloadError):
+    """The server wants a key, or another one."""
+
+
 class NotReady(LlmloadError):
     """A server was waited for in vain."""
 

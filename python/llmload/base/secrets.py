@@ -33,11 +33,11 @@ _SECRET_FLAG = re.compile(rf"--{_NAME}|-hft", re.I)
 #: In each, the first group is what stands before the secret.
 _LOOKS = (
     re.compile(rf"((?<!\S)(?:{_SECRET_FLAG.pattern})[ \t]+){_VALUES}", re.I),
-    re.compile(rf"((?<![\w.-]){_NAME}=){_VALUE}", re.I),
+    re.compile(rf"((?<![\w.-]){_NAME}=)(?!{_SWITCH.pattern}(?![^\s'])){_VALUE}", re.I),
     re.compile(rf"""(\\?["']{_NAME}\\?["']\s*:\s*\\?["'])[^"'\\]*""", re.I),
     re.compile(r"(://)[^/\s@]+(?=@)"),
     re.compile(r"(\bBearer )[\w.~+/=-]{8,}"),
-    re.compile(r"()\b(?:hf_[A-Za-z0-9]{20,}|sk-[\w-]{16,})"),
+    re.compile(r"()\b(?:(?:hf|ghp)_[A-Za-z0-9]{20,}|sk-[\w-]{16,})"),
 )
 
 
@@ -68,7 +68,7 @@ def secrets_in_command(words: Sequence[str]) -> list[str]:
     for look in _LOOKS:
         for match in look.finditer(shlex.join(words)):
             found += re.findall(r"""[^\s"']+""", match[0].removeprefix(match[1]))
-    return [value for value in found if not value.startswith("--")]
+    return [value for value in found if not (value.startswith("--") or _SWITCH.fullmatch(value))]
 
 
 def secrets_in_environment(variables: Mapping[str, str]) -> list[str]:

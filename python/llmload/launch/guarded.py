@@ -65,8 +65,12 @@ class Guarded:
     def __exit__(self, *_: object) -> None:
         with suppress(BrokenPipeError), self._guard.stdin as pipe:
             pipe.write(b"stop\n")
-        self._listener.join()
-        self._guard.wait()
+        try:
+            self._guard.wait()
+        finally:
+            # It is nearly done, so it takes a second Ctrl-C to leave it to finish alone.
+            self._guard.wait()
+            self._listener.join()
         if self.has_lost_its_guard:
             self.news.status_before_stop = self.news.exit_status
             if task := self._order.stop_for(self.news):

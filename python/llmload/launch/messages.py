@@ -5,6 +5,9 @@ import json
 import msgspec
 from msgspec import Struct
 
+#: `docker run` exits with this if it started no container, as when the name is taken.
+_NO_CONTAINER_STATUS = 125
+
 
 class Task(Struct, frozen=True):
     """A program to run."""
@@ -19,16 +22,13 @@ class Order(Struct, frozen=True):
 
     server: Task
     stop: Task | None
-    #: The status with which the server's command says that it started nothing for `stop` to end.
-    nothing_started_status: int | None
     log: str
     secrets: list[str]
 
     def stop_for(self, news: "News") -> Task | None:
         """After a command that started nothing, it could only end someone else's server."""
-        status = news.status_before_stop
-        started_nothing = status is not None and status == self.nothing_started_status
-        return None if news.pid is None or started_nothing else self.stop
+        started_nothing = news.pid is None or news.status_before_stop == _NO_CONTAINER_STATUS
+        return None if started_nothing else self.stop
 
 
 class News(Struct):

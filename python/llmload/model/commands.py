@@ -1,6 +1,7 @@
 """A command with places, such as `vllm serve --port {port}`. No shell ever reads it."""
 
 import json
+import os
 import re
 import shlex
 from collections.abc import Mapping, Sequence
@@ -44,9 +45,10 @@ def _is_json_document(text: str) -> bool:
         return False
 
 
-def _as_words(value: str) -> list[str]:
-    """Splitting would take the quotes out of JSON."""
-    return [value] if _is_json_document(value) else split_words(value)
+def _as_words(value: str, folder: Path) -> list[str]:
+    """Splitting would take the quotes out of JSON, and cut a file's name at its spaces."""
+    is_one_word = _is_json_document(value) or os.path.lexists(folder / _with_home(value))
+    return [value] if value and is_one_word else split_words(value)
 
 
 def _with_home(word: str) -> str:
@@ -74,7 +76,7 @@ class Command(Struct, frozen=True):
             place = _PLACE.fullmatch(word)
             if place and place[1] in values:
                 try:
-                    words += _as_words(values[place[1]])
+                    words += _as_words(values[place[1]], self.path)
                 except ValueError as error:
                     raise ValueError(
                         f"a value of {place[1]} is split into words, and {error}"

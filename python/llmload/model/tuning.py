@@ -16,10 +16,12 @@ SERVE = "serve"
 #: A configuration: the value of each varied name.
 Values = dict[str, str]
 Failure = Literal[
-    "start", "out_of_memory", "hang", "died", "stranger", "not_stopped", "measurement"
+    "start", "out_of_memory", "hang", "died", "stranger", "not_stopped", "key", "measurement"
 ]
 #: In the order of a ranking. Only a valid configuration can win.
-Status = Literal["valid", "suspect", "missed", "failed", "not_run"]
+Status = Literal["valid", "partial", "suspect", "missed", "failed", "not_run"]
+#: Their figures can be believed.
+SOUND: tuple[Status, ...] = ("valid", "partial")
 
 
 class Launch(Struct, kw_only=True):
@@ -30,7 +32,7 @@ class Launch(Struct, kw_only=True):
     #: Relative to the tuning's folder. It holds the server's log, and the run if one began.
     folder: str
     #: `running`, `measured` or `failed`. These are made again: `interrupted`, `cut` (by the budget,
-    #: before it was ready) and `superseded` (a failure that `--resume` gave another try).
+    #: before it was ready) and `superseded` (a failure that was given another try).
     state: str = "running"
     started: str = msgspec.field(default_factory=timestamp)
     port: int | None = None
@@ -61,6 +63,8 @@ class Point(Struct, kw_only=True):
     context: int | None
     per_request_tok_s: float
     total_tok_s: float
+    ttft_ms: float | None
+    #: And within its objectives.
     is_valid: bool
     #: Whether no valid point at its context is faster both for each user and in total.
     on_frontier: bool = False

@@ -7,7 +7,7 @@ from typing import Any
 
 from llmload._core import Client as CoreClient
 from llmload._core import CoreError, TransportError
-from llmload.base.errors import LlmloadError, ServerUnreachable, UsageError
+from llmload.base.errors import KeyRefused, ServerUnreachable, UsageError
 from llmload.base.jsonvalue import JsonObject
 from llmload.base.secrets import Secrets, secret_values
 from llmload.model.settings.common import CommonSettings
@@ -146,9 +146,9 @@ class Client:
                 advice += " Proxy variables are ignored; use --proxy."
         return ServerUnreachable(kind, self.secrets.scrub(cause), advice)
 
-    def refused_key(self, status: int) -> LlmloadError:
+    def refused_key(self, status: int) -> KeyRefused:
         cause = "refused the key" if "authorization" in self._headers else "wants a key"
-        return LlmloadError(
+        return KeyRefused(
             f"{self.address.origin} {cause} (HTTP {status}). "
             "Give the right one with --api-key or LLMLOAD_API_KEY."
         )

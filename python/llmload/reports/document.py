@@ -69,6 +69,8 @@ class Chart:
     title: str
     data: list[Plot]
     layout: Plot
+    #: It takes a row of its own, and has room for a long legend.
+    is_large: bool = False
 
 
 @dataclass(frozen=True)

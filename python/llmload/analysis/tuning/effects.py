@@ -7,7 +7,7 @@ from statistics import fmean
 from llmload.analysis.tuning.noise import margin
 from llmload.analysis.tuning.samples import Samples
 from llmload.model.goals import Goal
-from llmload.model.tuning import Effect, Noise, Values
+from llmload.model.tuning import SOUND, Effect, Noise, Values
 
 _Others = frozenset[tuple[str, str]]
 
@@ -18,7 +18,7 @@ def _valid_by_others(
     return {
         frozenset(own.items()) - {(name, value)}: samples
         for own, samples in zip(values, grid, strict=True)
-        if own.get(name) == value and samples.status == "valid"
+        if own.get(name) == value and samples.status in SOUND and samples.scores
     }
 
 

@@ -2,10 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from statistics import geometric_mean
+from statistics import fmean, geometric_mean
 
 from llmload.model.cell import Cell
-from llmload.model.tuning import Point, Standing
+from llmload.model.tuning import SOUND, Point, Standing
 
 
 def points_of(cells: Iterable[Cell]) -> list[Point]:
@@ -16,7 +16,7 @@ def points_of(cells: Iterable[Cell]) -> list[Point]:
             by_label[cell.label].append(cell)
     points = []
     for label, alike in sorted(by_label.items(), key=lambda item: _position(item[1][0])):
-        valid = [cell for cell in alike if cell.status == "valid"]
+        valid = [cell for cell in alike if cell.status == "valid" and not cell.missed_objectives]
         used = valid or alike
         points.append(
             Point(
@@ -24,6 +24,7 @@ def points_of(cells: Iterable[Cell]) -> list[Point]:
                 context=used[0].context if used[0].phase == "decode" else None,
                 per_request_tok_s=geometric_mean(cell.per_request_tok_s or 0 for cell in used),
                 total_tok_s=geometric_mean(cell.total_tok_s or 0 for cell in used),
+                ttft_ms=fmean(cell.ttft_ms or 0 for cell in used) or None,
                 is_valid=bool(valid),
             )
         )
@@ -36,7 +37,7 @@ def _position(cell: Cell) -> tuple[int, float]:
 
 def mark_frontier(ranking: Sequence[Standing]) -> None:
     """One for each context. A configuration that is suspect or failed has no part in it."""
-    eligible = [row for row in ranking if row.status in ("valid", "missed")]
+    eligible = [row for row in ranking if row.status in (*SOUND, "missed")]
     points = [point for row in eligible for point in row.points if point.is_valid]
     points.sort(key=lambda point: (point.per_request_tok_s, point.total_tok_s), reverse=True)
     highest_total: dict[int | None, float] = defaultdict(float)

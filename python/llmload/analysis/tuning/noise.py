@@ -6,7 +6,7 @@ from statistics import NormalDist
 
 from llmload.analysis.student import t_beyond
 from llmload.analysis.tuning.samples import Samples
-from llmload.model.tuning import Noise
+from llmload.model.tuning import SOUND, Noise
 
 #: The spread between launches, until some configuration has been launched twice.
 ASSUMED_SPREAD = 0.02
@@ -20,7 +20,7 @@ _Z_95 = NormalDist().inv_cdf(1 - _TAIL)
 
 def pooled_noise(grid: Sequence[Samples]) -> Noise:
     """Two or three launches say little of their own spread, so all configurations share one."""
-    repeated = [one for one in grid if one.status == "valid" and one.degrees]
+    repeated = [one for one in grid if one.status in SOUND and one.degrees]
     degrees = sum(one.degrees for one in repeated)
     if not degrees:
         return Noise(ASSUMED_SPREAD, 0)

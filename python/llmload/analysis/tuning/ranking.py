@@ -5,13 +5,13 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import get_args
 
+from llmload.analysis.tuning.cells import ranked_cells
 from llmload.analysis.tuning.frontier import mark_frontier, points_of
 from llmload.analysis.tuning.noise import margin, pooled_noise, ties_of
 from llmload.analysis.tuning.readings import Reading
 from llmload.analysis.tuning.samples import (
     Readings,
     Samples,
-    common_cells,
     judge_launch,
     samples_of,
 )
@@ -19,10 +19,15 @@ from llmload.model.goals import Goal
 from llmload.model.tuning import Launch, Standing, Status, Values
 
 _ORDER: tuple[Status, ...] = get_args(Status)
+#: Equal answers must have equal scores, however many launches each is the mean of.
+_SCORE_DIGITS = 12
 
 
 def best_first(grid: Sequence[Samples]) -> list[Samples]:
-    return sorted(grid, key=lambda one: (_ORDER.index(one.status), -one.score))
+    return sorted(
+        grid,
+        key=lambda one: (_ORDER.index(one.status), -round(one.score, _SCORE_DIGITS), -one.pace),
+    )
 
 
 class Results:
@@ -36,7 +41,9 @@ class Results:
         self._launches: dict[int, list[Launch]] = defaultdict(list)
         for launch in launches:
             self._launches[launch.configuration].append(launch)
-        self.cells = common_cells(self._readings_that_may_win() or list(readings.values()))
+        self.cells = ranked_cells(
+            self._readings_that_may_win() or [[one] for one in readings.values()], goal
+        )
         #: By the launch's number, of those that ended.
         self.judged = {
             launch.number: judge_launch(launch, readings, self.cells, goal)
@@ -46,15 +53,15 @@ class Results:
         self.grid = [self._samples(configuration) for configuration in range(configurations)]
         self.noise = pooled_noise(self.grid)
 
-    def _readings_that_may_win(self) -> list[Reading]:
+    def _readings_that_may_win(self) -> list[list[Reading]]:
         """A configuration that cannot win must not narrow what the others are ranked by."""
         found = []
         for launches in self._launches.values():
             own = [self._readings[one.number] for one in launches if one.number in self._readings]
             has_failed = any(launch.state == "failed" for launch in launches)
             if not (has_failed or any(reading.miss for reading in own)):
-                found += [reading for reading in own if not reading.doubts]
-        return found
+                found.append([reading for reading in own if not reading.doubts])
+        return list(filter(None, found))
 
     def _samples(self, configuration: int) -> Samples:
         launches = self._launches[configuration]

@@ -39,13 +39,20 @@ class Reading:
     answer: float | None = None
     #: All that were measured.
     cells: list[Cell] = field(default_factory=list)
+    #: Requests a second at a search's answer. Of equal answers, the faster comes first.
+    pace: float = 0.0
+    has_skipped_cells: bool = False
+
+    def has(self, cells: Collection[str]) -> bool:
+        return all(cell in self.parts for cell in cells)
 
     def figure(self, cells: Collection[str]) -> float:
         values = [self.parts[cell].value for cell in cells]
         return geometric_mean(values) if all(values) else 0.0
 
     def margin(self, cells: Collection[str]) -> float:
-        return math.hypot(*(self.parts[cell].margin for cell in cells)) / len(cells)
+        margins = [part.margin for cell, part in self.parts.items() if cell in cells]
+        return math.hypot(*margins) / max(len(margins), 1)
 
     @property
     def doubts(self) -> set[str]:
@@ -72,7 +79,9 @@ def _value(cell: Cell, figure: str) -> float | None:
 
 def _margin(cell: Cell, value: float) -> float:
     rates = (cell.total, cell.steady, cell.at_context)
-    return next((rate.margin or 0.0 for rate in rates if rate and rate.tok_s == value), 0.0)
+    own = next((rate for rate in rates if rate and rate.tok_s == value), None)
+    # A short load's total may have no interval, where its steady rate has one.
+    return (own.margin or (cell.steady and cell.steady.margin) or 0.0) if own else 0.0
 
 
 def _miss(cell: Cell, value: float, goal: Goal) -> str | None:
@@ -102,7 +111,7 @@ def _of_search(info: RunInfo, search: SearchResult, cells: list[Cell], goal: Goa
     else:
         value, slack = _value(best, goal.figure), 0.0
     parts = {ANSWER: Part(value, frozenset(doubts))} if value else {}
-    return Reading(parts, slack, search.best, cells)
+    return Reading(parts, slack, search.best, cells, best.request_rate or 0.0)
 
 
 def read(info: RunInfo, cells: Sequence[Cell], goal: Goal, by_order: bool = False) -> Reading:
@@ -117,4 +126,4 @@ def read(info: RunInfo, cells: Sequence[Cell], goal: Goal, by_order: bool = Fals
             doubts = frozenset(suspect_for(cell))
             part = Part(value, doubts, _miss(cell, value, goal), _margin(cell, value))
             parts[f"cell {position}" if by_order else cell.label] = part
-    return Reading(parts, cells=measured)
+    return Reading(parts, cells=measured, has_skipped_cells=len(measured) < len(cells))

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from statistics import fmean
 
 from llmload.analysis.suspicion import OF_THE_MEASUREMENT
+from llmload.analysis.tuning.cells import RankedCells, scaled_figure
 from llmload.analysis.tuning.readings import Reading
 from llmload.base.units import show_count
 from llmload.model.goals import Goal
@@ -26,6 +27,7 @@ class Samples:
     slack: float = 0.0
     #: Of a launch, by its cells' own intervals.
     own_margin: float = 0.0
+    pace: float = 0.0
     reason: str | None = None
     #: Whether the budget cut a launch of it short, before it was ready.
     was_cut: bool = False
@@ -33,6 +35,11 @@ class Samples:
     @property
     def score(self) -> float:
         return sum(self.scores) / len(self.scores) if self.scores else -math.inf
+
+    @property
+    def may_win(self) -> bool:
+        """Whether further launches could yet make it the winner."""
+        return self.status not in ("failed", "missed")
 
     @property
     def degrees(self) -> int:
@@ -55,37 +62,34 @@ class Judged:
     reason: str | None = None
     slack: float = 0.0
     own_margin: float = 0.0
+    pace: float = 0.0
     #: Suspect only for what says nothing of the server.
     is_excused: bool = False
 
 
-def common_cells(readings: Sequence[Reading]) -> list[str]:
-    """Those that every launch has. A mean over its own cells would reward skipping the slow ones.
-
-    A launch that shares no cell with those that have more is left out.
-    """
-    common: list[str] = []
-    for reading in sorted(readings, key=lambda one: -len(one.parts)):
-        common = [cell for cell in common or reading.parts if cell in reading.parts] or common
-    return common
-
-
-def judge_launch(launch: Launch, readings: Readings, cells: Sequence[str], goal: Goal) -> Judged:
+def judge_launch(launch: Launch, readings: Readings, cells: RankedCells, goal: Goal) -> Judged:
     """Of one that has ended."""
     reading = readings.get(launch.number)
     if reading is None:
         return Judged("failed", reason=launch.reason)
     if not reading.parts:
         return Judged("failed", reason=f"No cell of its run has a {goal.figure}.")
-    judged = Judged("failed", reason="It has none of the cells that the others are ranked by.")
-    if reading.parts.keys() >= set(cells):
-        figure, own_margin = reading.figure(cells), reading.margin(cells)
-        judged = Judged("valid", figure, slack=reading.slack, own_margin=own_margin)
+    judged = Judged(
+        status="valid",
+        figure=scaled_figure(reading, cells),
+        slack=reading.slack,
+        own_margin=reading.margin(cells),
+        pace=reading.pace,
+    )
     if reading.miss:
         return replace(judged, status="missed", reason=reading.miss)
     if doubts := reading.doubts:
         reason, is_excused = ", ".join(sorted(doubts)), doubts <= OF_THE_MEASUREMENT
         return replace(judged, status="suspect", reason=reason, is_excused=is_excused)
+    if lacking := [cell for cell in cells if cell not in reading.parts]:
+        reason = f"It could not run {len(lacking)} of the {len(cells)} cells, such as {lacking[0]}."
+        scaled = " Its figure is scaled from the rest." if judged.figure else ""
+        return replace(judged, status="partial", reason=reason + scaled)
     return judged
 
 
@@ -98,7 +102,7 @@ def samples_of(configuration: int, launches: Sequence[Judged], goal: Goal) -> Sa
     valid, suspect = those("valid"), those("suspect")
     samples = Samples(configuration, launches=len(launches))
     counted = [launch for launch in launches if launch.figure]
-    if spoilt := those("failed") or those("missed"):
+    if spoilt := those("failed") or those("missed") or those("partial"):
         samples.status, samples.reason = spoilt[0].status, spoilt[0].reason
     elif len(valid) > sum(not launch.is_excused for launch in suspect):
         samples.status, counted = "valid", valid
@@ -111,6 +115,7 @@ def samples_of(configuration: int, launches: Sequence[Judged], goal: Goal) -> Sa
     if counted:
         samples.slack = fmean(launch.slack for launch in counted)
         samples.own_margin = fmean(launch.own_margin for launch in counted)
+        samples.pace = fmean(launch.pace for launch in counted)
     return samples
 
 

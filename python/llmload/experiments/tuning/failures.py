@@ -4,7 +4,7 @@ import re
 import signal
 from collections.abc import Sequence
 
-from llmload.model.tuning import Failure
+from llmload.model.tuning import Failure, Launch
 
 _OUT_OF_MEMORY = re.compile(
     "|".join(
@@ -42,6 +42,12 @@ class NeverReady(LaunchFailed):
         super().__init__("hang", f"{reason} If it was only slow, raise --wait.")
 
 
+def met_a_taken_port(launch: Launch) -> bool:
+    """An engine's inner ports can clash by chance, which says nothing of its configuration."""
+    log = " ".join([launch.log_cause or "", *launch.log_tail])
+    return launch.failure == "start" and "address already in use" in log.lower()
+
+
 def exit_in_words(status: int) -> str:
     if status in (-signal.SIGKILL, _SIGNAL_BASE + signal.SIGKILL):
         return "was killed (SIGKILL), as Linux does when memory runs out"
@@ -52,7 +58,7 @@ def exit_in_words(status: int) -> str:
 
 def cause_in_log(failure: Failure, lines: Sequence[str]) -> tuple[Failure, str | None]:
     """The first error is the cause. An engine's last lines only say that a part of it has gone."""
-    if failure in ("stranger", "not_stopped"):
+    if failure in ("stranger", "not_stopped", "key"):
         return failure, None
     faults = [line.strip() for line in lines if not _NO_FAULT.search(line)]
     if of_memory := next(filter(_OUT_OF_MEMORY.search, faults), None):

@@ -10,7 +10,6 @@ from itertools import product
 
 from llmload.base import limits
 from llmload.base.errors import DoubtfulSetting, UsageError
-from llmload.base.spelling import suggestion
 from llmload.experiments.tuning.measuring import Measuring
 from llmload.model.commands import (
     PORT,
@@ -74,16 +73,22 @@ def _commands(settings: TuneSettings) -> list[Command]:
     return [*settings.serve, *filter(None, [settings.measure, settings.stop])]
 
 
+def _way_to_a_place(name: str, used: list[str], settings: TuneSettings) -> str:
+    if name in TuneSettings.declared():
+        return "If it is meant for tune itself, move it above [vary] in the config file."
+    strays = ", ".join(f"{{{one}}}" for one in used if one not in (PORT, *settings.vary))
+    return f"Write {{{name}}} where its value goes." + (f" It has {strays}." if strays else "")
+
+
 def _check_places(settings: TuneSettings) -> None:
     assert settings.measure
     used = [name for one in (*settings.serve, settings.measure) for name in places_in(one.text)]
+    if any(serve.text == f"{{{PORT}}}" for serve in settings.serve):
+        raise UsageError("Each item of serve is a whole command. Write one command as one text.")
     for name in settings.vary:
         if name not in used:
-            strays = set(used) - {PORT, *settings.vary}
-            hint = f" {suggestion(name, strays)}" if len(strays) == 1 else ""
             raise UsageError(
-                f"--vary {name} has no place in --serve. Write {{{name}}} where its value goes."
-                + (hint if "nearest" in hint else "")
+                f"--vary {name} has no place in --serve. {_way_to_a_place(name, used, settings)}"
             )
     for command in _commands(settings):
         for name in places_in(command.text):

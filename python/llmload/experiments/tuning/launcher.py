@@ -11,14 +11,14 @@ from llmload.base.secrets import Secrets
 from llmload.base.units import show_duration
 from llmload.experiments.tuning.failures import LaunchFailed, NeverReady, cause_in_log
 from llmload.experiments.tuning.grid import Configuration
-from llmload.experiments.tuning.leftovers import may_be_elsewhere, sure_leftover
+from llmload.experiments.tuning.leftovers import possible_leftover, sure_leftover
 from llmload.experiments.tuning.loading import Measure, put_under_load
 from llmload.experiments.tuning.shown import shown_command
 from llmload.experiments.tuning.watching import Watch
 from llmload.launch import log, ports
 from llmload.launch.guarded import Guarded
 from llmload.launch.messages import News, Order, Task
-from llmload.model.commands import Command, split_environment, starts_a_container
+from llmload.model.commands import Command, split_environment
 from llmload.model.events import Listener, ReportNote
 from llmload.model.settings.common import CommonSettings
 from llmload.model.tuning import Launch
@@ -26,8 +26,6 @@ from llmload.net.address import Address
 from llmload.observe.gpus.memory import GpuMemory
 from llmload.store.tuning import TuningWriter, log_of
 
-#: `docker run` exits with this if it started no container, as when the name is taken.
-_NO_CONTAINER_STATUS = 125
 #: A server that lists its model may refuse its first requests as busy for this long.
 _BUSY_S = 60.0
 
@@ -85,24 +83,21 @@ class Launcher:
                 watch.until_ready(trial.patience_s)
                 launch.start_s = round(time.monotonic() - began, 2)
                 self._measure_ready_server(trial, port, settings, watch)
+                # Ctrl-C while the server is being ended does not undo that.
+                launch.state = "measured"
         except LaunchFailed as error:
             failed = error
         except BaseException:
-            if left_over := self._left_over(server.news, watch, trial, address):
+            if left_over := self._left_over(launch, server.news, watch):
                 self._warn(left_over)
             raise
-        is_strangers = failed is not None and failed.failure == "stranger"
-        if left_over := self._left_over(
-            server.news, watch, trial, None if is_strangers else address
-        ):
+        if left_over := self._left_over(launch, server.news, watch):
             self._set_failure(launch, LaunchFailed("not_stopped", left_over), Path(order.log))
             raise LlmloadError(f"{left_over} It would slow every later launch.")
-        if failed is None:
-            launch.state = "measured"
-        elif trial.may_be_cut and isinstance(failed, NeverReady):
+        if trial.may_be_cut and isinstance(failed, NeverReady):
             launch.state = "cut"
             launch.reason = f"The budget let it have {show_duration(trial.patience_s)} to start."
-        else:
+        elif failed:
             self._set_failure(launch, failed, Path(order.log))
         self._wait_for_memory(gpu_memory, launch)
         launch.length_s = round(time.monotonic() - began, 2)
@@ -118,19 +113,16 @@ class Launcher:
         if failed:
             raise failed
 
-    def _left_over(
-        self, news: News, watch: Watch, trial: Trial, address: Address | None
-    ) -> str | None:
+    def _left_over(self, launch: Launch, news: News, watch: Watch) -> str | None:
         """One doubt gets a warning. A second in a row means that servers may be piling up."""
-        if sure := sure_leftover(news, address):
+        if sure := sure_leftover(news, watch):
             return sure
-        has_stop = trial.configuration.settings.stop is not None
-        doubt = None if watch.has_listened else may_be_elsewhere(news, has_stop=has_stop)
+        doubt = possible_leftover(news, watch)
         was_in_doubt, self._is_in_doubt = self._is_in_doubt, doubt is not None
         if doubt and was_in_doubt:
             return f"Again, {doubt}"
         if doubt:
-            self._warn(f"In launch {trial.launch.number}, {doubt}")
+            self._warn(f"In launch {launch.number}, {doubt}")
         return None
 
     def _settings(self, trial: Trial, port: int) -> CommonSettings:
@@ -146,13 +138,9 @@ class Launcher:
 
     def _order(self, trial: Trial, port: int) -> Order:
         configuration, stop = trial.configuration, trial.configuration.settings.stop
-        server = _task(configuration, configuration.serve, port)
         return Order(
-            server=server,
+            server=_task(configuration, configuration.serve, port),
             stop=_task(configuration, stop, port) if stop else None,
-            nothing_started_status=_NO_CONTAINER_STATUS
-            if starts_a_container(server.argv)
-            else None,
             log=str((self._writer.path / log_of(trial.launch)).absolute()),
             secrets=self._secrets.values,
         )
@@ -165,11 +153,6 @@ class Launcher:
         launch.failure, launch.log_cause = cause_in_log(failed.failure, lines)
         launch.reason = self._secrets.scrub(failed.reason)
         launch.log_tail = log.tail_of(lines)
-        if failed.failure == "stranger":
-            self._warn(
-                f"Another server answered in launch {launch.number}. If it went on running, it may "
-                "have slowed the later ones."
-            )
 
     def _wait_for_memory(self, gpu_memory: GpuMemory, launch: Launch) -> None:
         for gpu, held in gpu_memory.wait_until_free().items():

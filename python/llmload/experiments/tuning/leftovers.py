@@ -2,45 +2,45 @@
 
 import time
 
-from llmload.launch import ports
+from llmload.experiments.tuning.watching import Watch
 from llmload.launch.messages import News
-from llmload.net.address import Address
 
 #: A container's port may close a moment after its stop command returns.
 _PORT_CLOSING_S = 15.0
 _POLL_S = 0.05
+_IF_OURS = "If the command has Docker or the like start its server, end that, and give --stop."
 
 
-def _stays_open(address: Address) -> bool:
+def _stays_open(watch: Watch) -> bool:
     deadline = time.monotonic() + _PORT_CLOSING_S
-    while ports.accepts(address.host, address.port):
+    while watch.accepts():
         if time.monotonic() >= deadline:
             return True
         time.sleep(_POLL_S)
     return False
 
 
-def sure_leftover(news: News, address: Address | None) -> str | None:
-    """`address` is None if what answers there is known to be someone else's."""
+def sure_leftover(news: News, watch: Watch) -> str | None:
     if news.survivors:
         listed = ", ".join(map(str, news.survivors))
         return f"The server's processes {listed} could not be ended. End them, and give --stop."
-    if address and _stays_open(address):
+    if not watch.has_met_a_stranger and _stays_open(watch):
         problem = f", and --stop {news.stop_problem}" if news.stop_problem else ""
         return (
-            f"A server still answers at {address.authority} after it was stopped{problem}. "
+            f"A server still answers at {watch.address.authority} after it was stopped{problem}. "
             "End it, and check --stop."
         )
     return None
 
 
-def may_be_elsewhere(news: News, *, has_stop: bool) -> str | None:
-    """For a server that never opened its port, so that a closed one proves nothing."""
-    if not news.status_before_stop and news.stop_problem:
+def possible_leftover(news: News, watch: Watch) -> str | None:
+    """The end of a sentence. A closed port proves nothing of a server that never opened it."""
+    if watch.has_met_a_stranger:
+        return f"a server that is not llmload's child answered, and was left running. {_IF_OURS}"
+    if watch.has_listened:
+        return None
+    if news.stop_problem and not news.status_before_stop:
         return f"--stop {news.stop_problem}, so the server may still be starting."
-    if news.left_nothing and not has_stop:
-        return (
-            "the command ended well and left no process. If it had something else start the "
-            "server, such as Docker, that may still run: end it, and give --stop."
-        )
+    if news.left_nothing and not watch.has_stop:
+        return f"the command ended well and left no process. {_IF_OURS}"
     return None

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from llmload.base.errors import ClientFault, LlmloadError, WriteError
+from llmload.base.errors import ClientFault, KeyRefused, LlmloadError, WriteError
 from llmload.experiments.tuning.failures import LaunchFailed
 from llmload.model.cell import MEASURED, Cell
 from llmload.model.events import CellEnded, Event, Listener, RunBegan
@@ -69,7 +69,7 @@ def put_under_load(
         error.args = (str(error).removesuffix(follower.way_on).strip(),)
         if isinstance(error, WriteError | ClientFault):
             raise
-        return LaunchFailed("measurement", str(error))
+        return LaunchFailed("key" if isinstance(error, KeyRefused) else "measurement", str(error))
     if any(cell.status in MEASURED for cell in follower.cells):
         return None
     why = _why(follower.cells[0]) if follower.cells else "the server could hold none of its cells."

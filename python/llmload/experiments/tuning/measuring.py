@@ -17,6 +17,7 @@ from llmload.model.settings.config import with_config
 from llmload.model.settings.flags import read_flags
 from llmload.model.settings.load import LoadSettings, RunSettings, SearchSettings
 from llmload.model.settings.sweep import SweepSettings
+from llmload.model.settings.tune import TuneSettings
 from llmload.net.client import Client
 from llmload.workloads.lanes import open_workload
 
@@ -55,6 +56,9 @@ class Measuring:
                 "For example: -- search --workload chat"
             )
         own = _COMMANDS[name]
+        for key in TuneSettings.declared().keys() - own.declared().keys():
+            if f"--{key}" in flags:
+                raise UsageError(f"--{key} {_ITS_OWN}.")
         try:
             given = read_flags(flags, own, own.switches)
         except ValueError as error:

@@ -37,7 +37,7 @@ class Schedule:
         def turn(samples: Samples) -> tuple[int, int]:
             return samples.launches, (samples.configuration - samples.launches * shift) % count
 
-        due = [one for one in grid if one.launches < self.repeat and one.status != "failed"]
+        due = [one for one in grid if one.launches < self.repeat and one.may_win]
         return min(due, key=turn).configuration if due else None
 
     @property
@@ -61,21 +61,21 @@ class Schedule:
             in_all = affordable + sum(one.launches for one in grid)
             is_time_to_repeat = affordable <= min(_SHARE_FOR_REPEATS * in_all, self.most_repeats)
             if is_time_to_repeat and len(untried) > affordable:
-                repeated = self._next_repeat(grid)
+                repeated = self._next_repeat(grid, only_if_close=True)
                 if repeated is not None:
                     return repeated
         return self._most_promising(grid, untried)
 
-    def _next_repeat(self, grid: Sequence[Samples]) -> int | None:
+    def _next_repeat(self, grid: Sequence[Samples], *, only_if_close: bool = False) -> int | None:
         if sum(max(one.launches - 1, 0) for one in grid) >= self.most_repeats:
             return None
         # A suspect launch may have been a bad spell.
-        able = [
-            one for one in best_first(grid) if one.status in ("valid", "suspect") and one.scores
-        ]
+        able = [one for one in best_first(grid) if one.may_win and one.scores]
         if not able:
             return None
         leader, noise = able[0], pooled_noise(grid)
+        if only_if_close and not any(may_catch_up(leader, one, noise) for one in able[1:]):
+            return None
         front = sorted(able, key=lambda one: (one is not leader, -one.score))
         front = [one for one in front[: self._most_contenders] if one.launches < self.repeat]
         contenders = [one for one in front if may_catch_up(leader, one, noise)]
@@ -97,7 +97,7 @@ class Schedule:
             likeness = (len(own & self.values[one.configuration].items()) for one in tried)
             return sum(max(2 - seen[pair], 0) ** 2 for pair in own), -max(likeness, default=0)
 
-        if any(seen[pair] < 2 for one in untried for pair in self.values[one].items()):
+        if not tried or any(seen[pair] < 2 for one in untried for pair in self.values[one].items()):
             return max(untried, key=novelty)
         predicted = self._predicted_scores(tried)
         return max(untried, key=lambda configuration: predicted[configuration])

@@ -43,6 +43,8 @@ def _goal(settings: TuneSettings, measuring: CommonSettings) -> Goal:
         raise UsageError(f"Only a search has the figure {goal.figure}. Pick another, or search.")
     if goal.figure.startswith("cost_") and not measuring.price_per_hour:
         raise UsageError(f"{goal.figure} needs --price-per-hour. Add that after the --.")
+    if goal.figure == "goodput" and not getattr(measuring, "objectives", None):
+        raise UsageError("goodput needs an objective. Use run or search, with --slo.")
     return goal
 
 
@@ -120,9 +122,9 @@ class Preparation:
         done = [Samples(position) for position in range(len(self.grid))]
         for launch in self._earlier.launches if self._earlier else []:
             done[launch.configuration].launches += launch.has_ended
-            if launch.state == "failed":
-                done[launch.configuration].status = "failed"
-        able = [samples for samples in done if samples.status != "failed"]
+            if launch.status in ("failed", "missed"):
+                done[launch.configuration].status = launch.status
+        able = [samples for samples in done if samples.may_win]
         untried = sum(not samples.launches for samples in able)
         most = sum(max(self.settings.repeat - samples.launches, 0) for samples in able)
         if self.settings.budget:

@@ -15,7 +15,7 @@ from llmload.base.secrets import (
     secrets_in_command,
     secrets_in_environment,
 )
-from llmload.base.shell import join_command, split_command
+from llmload.base.shell import join_command, program_names, split_command
 from llmload.experiments.tuning.grid import Configuration
 from llmload.model.commands import split_environment
 from llmload.model.settings.tune import TuneSettings
@@ -35,7 +35,11 @@ def gather_secrets(grid: Sequence[Configuration], of_measuring: Iterable[str]) -
         for command in filter(None, [one.serve, one.settings.stop, one.settings.measure]):
             words = one.words(command, one.usual_port)
             found.update(set(secrets_in_command(words)) - _varied_bystanders(one, words))
-    return Secrets(found)
+    # Some servers take any key, and their own name is the usual one to give.
+    programs = {
+        name for one in grid for name in program_names(split_environment(one.serve.words)[1])
+    }
+    return Secrets(found - programs)
 
 
 def shown_text(text: str, secrets: Secrets) -> str:

@@ -6,6 +6,7 @@ from llmload.analysis.tuning.readings import Reading, read
 from llmload.base.errors import LlmloadError, UsageError
 from llmload.base.units import show_duration
 from llmload.experiments.tuning.budget import Budget, typical_length_s
+from llmload.experiments.tuning.failures import met_a_taken_port
 from llmload.experiments.tuning.grid import distance
 from llmload.experiments.tuning.launcher import Launcher, Trial
 from llmload.experiments.tuning.loading import Measure
@@ -62,8 +63,11 @@ class Tuner:
                     launch.state, launch.has_run = "interrupted", False
             elif launch.state == "running":
                 launch.state = "interrupted"
-            elif launch.has_ended and (has_only_failures or launch.failure == "not_stopped"):
-                launch.state = "superseded"
+            elif launch.has_ended:
+                was_removed = not (self._writer.path / launch.folder).exists()
+                if has_only_failures or was_removed or launch.failure == "not_stopped":
+                    launch.state = "superseded"
+        self._refuse_missing_figure()
         self.rank()
         self._writer.save()
 
@@ -137,7 +141,7 @@ class Tuner:
         if self._budget:
             line += f"  [{show_duration(round(self._budget.left_s))} of the budget left]"
         elif typical_s:
-            able = [one for one in results.grid if one.status != "failed"]
+            able = [one for one in results.grid if one.may_win]
             due = sum(max(self._settings.repeat - one.launches, 0) for one in able)
             line += f"  [about {show_duration(round(due * typical_s))} left]"
         self._listen(Remark(line))
@@ -151,18 +155,28 @@ class Tuner:
                 launch.state = "interrupted"
             elif launch.state == "measured":
                 self._read_run(launch)
+        own = [one for one in self._info.launches if one.configuration == launch.configuration]
+        if met_a_taken_port(launch) and sum(map(met_a_taken_port, own)) == 1:
+            launch.state = "superseded"
+
+    def _refuse_a_missing_key(self) -> None:
+        """Once may be one configuration's doing. Twice from the start, it is the user's slip."""
+        last_failures = [launch.failure for launch in self._info.launches[-2:]]
+        if last_failures == ["key", "key"] and not self._readings:
+            raise LlmloadError(str(self._info.launches[-1].reason))
 
     def _refuse_missing_figure(self) -> None:
-        """The first run shows it, and no later one would be of any use."""
-        if self._readings and not any(reading.parts for reading in self._readings.values()):
+        """The first whole run shows it, and no later one would be of any use."""
+        readings = self._readings.values()
+        has_a_whole_run = not all(reading.has_skipped_cells for reading in readings)
+        if has_a_whole_run and not any(reading.parts for reading in readings):
             raise UsageError(
-                f"The run has no {self._info.goal.figure} to rank by. Give what that figure "
-                "needs and start anew, or pick another with --maximise or --minimise."
+                f"No cell has the figure {self._info.goal.figure}. "
+                "Resume with another for --maximise or --minimise."
             )
 
     def launch_all(self) -> None:
         results = self.rank()
-        self._refuse_missing_figure()
         while (chosen := self._next(results)) is not None:
             trial = self._trial(chosen, results)
             self._announce(trial, results)
@@ -171,3 +185,4 @@ class Tuner:
             self._writer.save()
             self._listen(LaunchEnded(trial.launch, self._info.unit))
             self._refuse_missing_figure()
+            self._refuse_a_missing_key()

@@ -1,6 +1,6 @@
 """Follows a launched server: until it is ready, and after it was measured.
 
-Each method raises `LaunchFailed` if the server is not as it should be.
+A check raises `LaunchFailed` if the server is not as it should be.
 """
 
 import time
@@ -26,24 +26,24 @@ _RECOVERY_S = 30.0
 _DYING_S = 3.0
 #: The kernel knows a process's start only to about this.
 _START_RESOLUTION_S = 2.0
-_NEEDS_STOP = "If the command has something else start the server, such as Docker, give --stop."
 
 
 class Watch:
     def __init__(self, server: Guarded, settings: CommonSettings, *, has_stop: bool) -> None:
         self._server = server
         self._settings = settings
-        self._address = Address.parse(settings.url)
+        self.address = Address.parse(settings.url)
         #: With a stop command, the server need not descend from its own.
-        self._has_stop = has_stop
+        self.has_stop = has_stop
         self._began = time.time()
         self._phase: Failure = "start"
         #: Whether a process that we started listens on the port.
         self.is_our_child = False
         self.has_listened = False
+        self.has_met_a_stranger = False
 
-    def _accepts(self) -> bool:
-        return ports.accepts(self._address.host, self._address.port)
+    def accepts(self) -> bool:
+        return ports.accepts(self.address.host, self.address.port)
 
     def _check_alive(self) -> None:
         news = self._server.news
@@ -54,7 +54,7 @@ class Watch:
         if news.exit_status is None:
             return
         # A command may leave its server in the background.
-        may_be_elsewhere = self._has_stop and not self.is_our_child
+        may_be_elsewhere = self.has_stop and not self.is_our_child
         if news.exit_status == 0 and (may_be_elsewhere or self._server.members()):
             return
         when = "before it was ready" if self._phase == "start" else "under its load"
@@ -64,31 +64,28 @@ class Watch:
     def _is_stranger(self, holder: psutil.Process) -> bool:
         with suppress(psutil.Error):
             is_new = holder.create_time() > self._began - _START_RESOLUTION_S
-            return not (self._has_stop and is_new and not self.is_our_child)
+            return not (self.has_stop and is_new and not self.is_our_child)
         return False
 
     def _check_ours(self) -> None:
         """A server that is not our child is proven ours only when `--stop` closes its port."""
-        port = self._address.port
-        holders = port_holders(self._address)
+        port = self.address.port
+        holders = port_holders(self.address)
         members = self._server.members()
         self.is_our_child = bool(set(holders) & set(members)) or port in ports.ports_of(members)
         strangers = [one for one in holders if one not in members and self._is_stranger(one)]
-        if not strangers and (self.is_our_child or self._has_stop):
+        if not strangers and (self.is_our_child or self.has_stop):
             return
-        if not self._accepts():
+        if not self.accepts():
             # It has closed its port since, and the next check will say why.
             return
+        self.has_met_a_stranger = True
         who = f"Process {strangers[0].pid}" if strangers else "A process"
-        advice = "" if self._has_stop else f" {_NEEDS_STOP}"
-        raise LaunchFailed(
-            "stranger",
-            f"{who}, which this command did not start, answers on port {port}. "
-            f"It was left running.{advice}",
-        )
+        reason = f"{who}, which this command did not start, answers on port {port}."
+        raise LaunchFailed("stranger", reason)
 
     def _never_listened(self, waited: str) -> LaunchFailed:
-        reason = f"Nothing listened at {self._address.authority} after {waited}."
+        reason = f"Nothing listened at {self.address.authority} after {waited}."
         if others := sorted(ports.ports_of(self._server.members())):
             reason += f" The server has other ports open ({', '.join(map(str, others[:5]))})."
         return NeverReady(reason)
@@ -97,7 +94,7 @@ class Watch:
         """Nothing is sent, and so no key, before the port is known to be ours."""
         deadline = time.monotonic() + patience_s
         waited = show_duration(patience_s)
-        while not self._accepts():
+        while not self.accepts():
             self._check_alive()
             if time.monotonic() >= deadline:
                 raise self._never_listened(waited)
@@ -119,7 +116,7 @@ class Watch:
 
         def check(_: str) -> None:
             self._check_alive()
-            if time.monotonic() - began > _DYING_S and not self._accepts():
+            if time.monotonic() - began > _DYING_S and not self.accepts():
                 raise LaunchFailed("died", "The server closed its port under its load.")
 
         try:

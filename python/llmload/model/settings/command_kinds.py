@@ -17,7 +17,7 @@ from llmload.model.settings.kinds import Kind, wrong_type
 from llmload.model.tuning import SERVE
 
 _VARY_EXAMPLE = "batch=2048,8192"
-_SHELL_SYNTAX = re.compile(r"^(?:[|&;]{1,2}|\d?[<>].*)$|\$[{(]?[A-Za-z_]+")
+_SHELL_SYNTAX = re.compile(r"^(?:[|&;]{1,2}|\d?[<>].*|#.*)$|\$[{(]?[A-Za-z_]+")
 _SHELLS = {"sh", "bash", "zsh", "dash", "ssh"}
 
 

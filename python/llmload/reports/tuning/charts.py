@@ -5,7 +5,8 @@ from html import escape
 
 from llmload.base.units import show_size
 from llmload.model.configuration_names import Names
-from llmload.model.tuning import Effect, Point, Standing, TuneInfo
+from llmload.model.tuning import SOUND, Effect, Point, Standing, TuneInfo
+from llmload.reports.cells import show_ttft
 from llmload.reports.charts import axis
 from llmload.reports.document import Chart, Plot
 
@@ -21,12 +22,14 @@ def _plain(text: str) -> str:
 
 
 def _curve(row: Standing, points: Sequence[Point], name: str, *, is_coloured: bool) -> Plot:
-    are_trusted = [point.is_valid and row.status in ("valid", "missed") for point in points]
+    are_trusted = [point.is_valid and row.status in (*SOUND, "missed") for point in points]
     curve: Plot = {
         "name": name if row.status == "valid" else f"{name} ({row.status})",
         "x": [point.per_request_tok_s for point in points],
         "y": [point.total_tok_s for point in points],
-        "text": [f"{name}<br>{_plain(point.cell)}" for point in points],
+        "text": [
+            f"{name}<br>{_plain(point.cell)}, {show_ttft(point.ttft_ms)} TTFT" for point in points
+        ],
         "hovertemplate": _HOVER,
         "mode": "lines+markers",
         "marker": {"symbol": ["circle" if trusted else "x" for trusted in are_trusted], "size": 8},
@@ -64,11 +67,10 @@ def speed_against_total(info: TuneInfo, names: Names) -> list[Chart]:
             "xaxis": axis("Each user's tok/s"),
             "yaxis": axis("Total tok/s"),
             "showlegend": True,
-            "height": 480,
         }
         at_context = "" if context is None else f", at {show_size(context)}"
         title = f"Each user's speed against the total{at_context}"
-        charts.append(Chart(title, [*curves, _frontier(frontier)], layout))
+        charts.append(Chart(title, [*curves, _frontier(frontier)], layout, is_large=True))
     return charts
 
 

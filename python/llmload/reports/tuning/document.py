@@ -7,9 +7,9 @@ from llmload.base.secrets import REDACTED
 from llmload.base.shell import with_home_variable
 from llmload.base.units import MISSING, show_count, show_duration, show_number
 from llmload.model.configuration_names import Names
-from llmload.model.tuning import Effect, Launch, Standing, TuneInfo
+from llmload.model.tuning import Effect, Launch, Standing, Status, TuneInfo
 from llmload.reports import sections
-from llmload.reports.cells import SUSPECT_MARK, Columns, table
+from llmload.reports.cells import SUSPECT_MARK, Columns, show_ttft, table
 from llmload.reports.document import (
     Block,
     Code,
@@ -33,6 +33,7 @@ _STATES = {
 }
 _MOST_SERVERS_NAMED = 3
 _MOST_LAUNCHES_LISTED = 5
+_MARKS: dict[Status | None, str] = {"suspect": SUSPECT_MARK, "failed": "x"}
 
 
 def _spoilt_launch(info: TuneInfo, row: Standing) -> Launch | None:
@@ -46,7 +47,7 @@ def _status(info: TuneInfo, row: Standing) -> str:
     if row.tied:
         return "tied"
     if failed := _spoilt_launch(info, row):
-        return words.launch_status(failed)
+        return words.launch_status(failed) + (" once" if row.figure else "")
     return row.status.replace("_", " ")
 
 
@@ -54,7 +55,7 @@ def _launch_numbers(info: TuneInfo, row: Standing) -> str:
     own = [one for one in info.launches if one.configuration == row.configuration and one.status]
     if len(own) > _MOST_LAUNCHES_LISTED:
         return f"{len(own)} in all"
-    return " ".join(f"{one.number}{SUSPECT_MARK if one.status == 'suspect' else ''}" for one in own)
+    return " ".join(f"{one.number}{_MARKS.get(one.status, '')}" for one in own)
 
 
 def _ranking(info: TuneInfo, names: Names) -> Section:
@@ -78,7 +79,7 @@ def _ranking(info: TuneInfo, names: Names) -> Section:
         ]
         for row in info.ranking
     ]
-    figures = [info.unit or "Figure", "95% interval", "To best", "Launches"]
+    figures = [info.unit or "Figure", "95% interval", "To best", "Launch numbers"]
     headers = ["#", *names.varied, *figures, "Status"]
     in_words = (*range(1, len(names.varied) + 1), len(headers) - 2, len(headers) - 1)
     reasons = [
@@ -88,9 +89,11 @@ def _ranking(info: TuneInfo, names: Names) -> Section:
     ]
     blocks: list[Block] = [Table(headers, rows, in_words), *reasons]
     caption = f"By {words.goal_in_words(info)}. Each launch has its number's folder in launches/"
-    has_suspects = any(launch.status == "suspect" for launch in info.launches)
-    marks = f", and {SUSPECT_MARK} marks a suspect one." if has_suspects else "."
-    return Section("Ranking", blocks, caption + marks)
+    statuses = {launch.status for launch in info.launches}
+    marks = [
+        f"; {mark} marks a {status} one" for status, mark in _MARKS.items() if status in statuses
+    ]
+    return Section("Ranking", blocks, f"{caption}{''.join(marks)}.")
 
 
 def _frontier(info: TuneInfo, names: Names) -> Section:
@@ -102,13 +105,19 @@ def _frontier(info: TuneInfo, names: Names) -> Section:
             point.cell,
             show_number(point.per_request_tok_s),
             show_number(point.total_tok_s),
+            show_ttft(point.ttft_ms),
         ]
         for point, row in points
     ]
     blocks: list[Block] = [*charts.speed_against_total(info, names)]
     if rows:
-        blocks.append(Table(["Configuration", "Cell", "Each user", "Total"], rows, words=(0, 1)))
-    caption = "The valid cells that no other beats both for each user and in total, in tok/s."
+        blocks.append(
+            Table(["Configuration", "Cell", "Each user", "Total", "TTFT"], rows, words=(0, 1))
+        )
+    caption = (
+        "The valid cells within their objectives that no other beats both for each user and in "
+        "total, in tok/s. A user's speed counts from the first token."
+    )
     return Section("Frontier", blocks, caption)
 
 
@@ -202,7 +211,7 @@ def _warnings(info: TuneInfo) -> list[str]:
     found = [sections.SIMULATED] if info.simulated else []
     if info.state in _STATES:
         found.append(_STATES[info.state])
-    if info.winner and info.noise and not info.noise.degrees:
+    if any(row.interval for row in info.ranking) and info.noise and not info.noise.degrees:
         found.append(
             "No configuration has two valid launches, so the noise between launches is not "
             f"measured. Intervals and ties assume {info.noise.spread:.0%}."

@@ -10,8 +10,14 @@ from llmload.model.tuning import Standing, Status, TuneInfo
 from llmload.reports.tuning.words import show_interval, with_unit
 
 _MOST_NAMED = 4
-_WHY_NOT = {"suspect": "is suspect", "missed": "missed an objective", "failed": "failed once"}
+_WHY_NOT = {
+    "partial": "could not run every cell",
+    "suspect": "is suspect",
+    "missed": "missed an objective",
+    "failed": "failed once",
+}
 _COUNTED: dict[Status, str] = {
+    "partial": "could not run every cell",
     "suspect": "suspect",
     "missed": "missed an objective",
     "failed": "failed",
@@ -42,7 +48,11 @@ def _margin_of_victory(info: TuneInfo, winner: Standing, names: Names) -> Iterat
 
 def _cautions(info: TuneInfo, winner: Standing, names: Names) -> Iterator[str]:
     sign, figure = info.goal.sign, winner.figure or 0
-    ahead = [row for row in info.ranking if row.figure and sign * row.figure > sign * figure]
+    ahead = [
+        row
+        for row in info.ranking
+        if not row.rank and row.figure and sign * row.figure > sign * figure
+    ]
     for row in ahead[:_MOST_NAMED]:
         yield (
             f"{names.of(row.values)} showed {with_unit(row.figure, info.unit)}, but "
@@ -50,13 +60,14 @@ def _cautions(info: TuneInfo, winner: Standing, names: Names) -> Iterator[str]:
         )
     if winner.counted < winner.launches:
         yield f"Its figure rests on {winner.counted} of its {winner.launches} launches."
-    left_out = [*dict.fromkeys(cell for row in info.ranking if row.rank for cell in row.lacks)]
-    if left_out:
-        own = f" The best is one: it lacks {len(winner.lacks)}." if winner.lacks else ""
+    if winner.lacks:
         yield (
-            f"The ranking leaves out {show_count(len(left_out), 'cell')} that some configurations "
-            f"could not run: {_listed(left_out, ', ')}.{own}"
+            f"The best could not run {show_count(len(winner.lacks), 'cell')} that another could, "
+            f"so the ranking leaves out {_listed(winner.lacks, ', ')}."
         )
+    others_lack = {cell for row in info.ranking if row.rank for cell in row.lacks}
+    if more := sorted(others_lack - set(winner.lacks)):
+        yield f"The ranking leaves out {_listed(more, ', ')}, which some others could not run."
     if winner.interval and None in winner.interval:
         yield "Its search reached no limit of the server's, so it may carry more. Raise --max."
 

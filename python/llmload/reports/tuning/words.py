@@ -12,8 +12,9 @@ FAILURES: dict[Failure | None, str] = {
     "died": "died",
     "stranger": "another server",
     "not_stopped": "not stopped",
+    "key": "wants a key",
     "measurement": "not measured",
-    None: "not comparable",
+    None: "no figure",
 }
 
 
