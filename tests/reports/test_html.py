@@ -1,9 +1,11 @@
 """report.html in a real browser."""
 
+from pathlib import Path
+
 import pytest
 from llmload.experiments.simulator import simulator
 from playwright.sync_api import sync_playwright
-from support import sweep, tool
+from support import TESTS, cli, sweep, tool
 
 pytestmark = pytest.mark.timeout(600)
 
@@ -76,3 +78,15 @@ def test_it_fits_a_phone_in_light_and_dark(browser, report):
         assert page.evaluate("document.documentElement.scrollWidth") <= 375
         backgrounds.add(page.evaluate("getComputedStyle(document.body).backgroundColor"))
     assert len(backgrounds) == 2
+
+
+def test_a_tuning_draws_its_frontier_and_its_effects_each_in_its_place(browser):
+    report = Path("tuning.html").absolute()
+    assert cli("report", TESTS / "fixtures" / "tuning-format-1", "--out", report).returncode == 0
+    page, problems = visit(browser, report)
+    assert page.locator("figure.large .legendtext").all_text_contents()[-1] == "Frontier"
+    assert page.locator("figure .barlayer .point").count() == 1
+    place = page.locator("figure.large .chart").bounding_box()
+    drawing = page.locator("figure.large svg").first.bounding_box()
+    assert drawing["height"] <= place["height"] + 1
+    assert problems == []

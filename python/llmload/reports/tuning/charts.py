@@ -88,6 +88,7 @@ def effect_bars(effects: Sequence[Effect], names: Names) -> list[Chart]:
     data: Plot = {
         "type": "bar",
         "orientation": "h",
+        "width": 0.4,
         "y": labels,
         "x": [change for _, change, _ in bars],
         "error_x": {
