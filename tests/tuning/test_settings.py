@@ -106,6 +106,7 @@ def test_a_slip_is_told_before_any_launch(settings, words):
 @pytest.mark.parametrize(
     ("settings", "words"),
     [
+        ({"serve": SERVE.replace(" ", "\u00a0")}, "no-break space"),
         ({"serve": f"{SERVE} > log"}, "no shell"),
         ({"serve": f"{SERVE} -m $MODEL"}, "no shell"),
         ({"serve": f"{SERVE} -t {{threads}}"}, "add --vary threads"),

@@ -18,6 +18,7 @@ from llmload.model.tuning import SERVE
 
 _VARY_EXAMPLE = "batch=2048,8192"
 _SHELL_SYNTAX = re.compile(r"^(?:[|&;]{1,2}|\d?[<>].*|#.*)$|\$[{(]?[A-Za-z_]+")
+_FROM_A_WEB_PAGE = re.compile("[\u00a0\u2018\u2019\u201c\u201d]")
 _SHELLS = {"sh", "bash", "zsh", "dash", "ssh"}
 
 
@@ -52,8 +53,10 @@ def _read_commands(value: object, folder: Path | None = None) -> list[Command]:
     return commands
 
 
-def _doubt_shell_syntax(value: object) -> str | None:
+def _doubt_command(value: object) -> str | None:
     for command in _read_commands(value):
+        if _FROM_A_WEB_PAGE.search(command.text):
+            return "has a no-break space or a curly quote, which is taken as text. Type it again"
         if _SHELLS.isdisjoint(Path(word).name for word in command.words):
             found = next(filter(None, map(_SHELL_SYNTAX.search, command.words)), None)
             if found:
@@ -141,7 +144,7 @@ COMMAND = Kind(_read_command, "COMMAND", from_file=_read_command, to_stored=msgs
 COMMANDS = Kind(
     _read_commands,
     "COMMAND",
-    _doubt_shell_syntax,
+    _doubt_command,
     from_file=_read_commands,
     to_stored=msgspec.to_builtins,
     is_repeatable=True,
