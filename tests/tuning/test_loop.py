@@ -137,7 +137,7 @@ def test_a_whole_tuning_is_a_config_file_whose_commands_run_beside_it():
 
 
 def test_under_a_budget_a_server_that_does_not_start_makes_way_and_is_not_blamed():
-    tuning = tune(f"{STAND_IN} {{habit}}", vary="habit=silent,crash", budget=3)
+    tuning = tune(f"{STAND_IN} {{habit}}", vary="habit=silent,crash", budget=8)
     assert states(tuning)[:2] == [(0, "cut"), (1, "failed")]
     assert tuning.info["budget_ran_out"]
     assert [row["status"] for row in tuning.ranking] == ["failed", "not_run"]

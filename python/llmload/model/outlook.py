@@ -13,4 +13,6 @@ class Outlook(Struct, frozen=True, kw_only=True):
     most_launches: int
     #: Of one launch. None if only the server's speed sets it.
     measuring_s: float | None
+    #: Its steps go on until they have enough requests.
+    is_a_search: bool
     missing_programs: list[str]

@@ -137,5 +137,6 @@ class Preparation:
             fewest_launches=untried if self.settings.budget else most,
             most_launches=most,
             measuring_s=max(filter(None, estimates_s), default=None),
+            is_a_search=isinstance(self.first_measuring, SearchSettings),
             missing_programs=[self.secrets.scrub(program) for program in missing],
         )

@@ -23,6 +23,8 @@ def _time(outlook: Outlook, budget_s: float | None) -> str:
     if outlook.measuring_s is None:
         return f"over {total}: {start}, and the time that it needs for the requests"
     text = f"about {total}: {start}, and about {show_duration(outlook.measuring_s)} to measure it"
+    if outlook.is_a_search:
+        return f"{text}. Searches take several times that if requests are slow, or users pause"
     if budget_s and budget_s < outlook.most_launches * each_s:
         text += (
             f". The budget holds about {show_count(int(budget_s / each_s), 'launch', 'launches')}"
