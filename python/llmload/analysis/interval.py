@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from llmload.analysis import thresholds
-from llmload.analysis.student import t_beyond
+from llmload.analysis.student import TAIL, t_beyond
 from llmload.model.cell import Rate
 from llmload.model.records import Floats
 
@@ -13,8 +13,6 @@ _FEWEST_DEGREES = 2
 #: More values that follow each other are not trusted to be worth more.
 _MOST_DEGREES = 9
 _JITTER_CORRELATION = -0.5
-#: The chance that an interval lies wholly on one given side of the truth.
-_TAIL = 0.025
 #: The median of a few samples varies this much more than their mean.
 _MEDIAN_OVER_MEAN = 1.2
 #: A normal distribution's standard deviation, over its median absolute deviation.
@@ -24,7 +22,7 @@ _SAMPLES_FOR_A_SPREAD = 6
 
 
 def student_t(degrees: int) -> float:
-    return round(t_beyond(_TAIL, min(degrees, _MOST_DEGREES)), 3)
+    return round(t_beyond(TAIL, min(degrees, _MOST_DEGREES)), 3)
 
 
 def relative_margin(rates: Floats, *, detrended: bool = False) -> float | None:
@@ -105,6 +103,6 @@ def _rank_of_bound(count: int) -> int:
     chance = 0.0
     for below in range(count):
         chance += math.comb(count, below) / 2**count
-        if chance > _TAIL:
+        if chance > TAIL:
             return below
     return 0

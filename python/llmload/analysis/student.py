@@ -1,8 +1,12 @@
-"""Student's t distribution, for whole degrees of freedom."""
+"""How far a 95% interval reaches: by the normal distribution, and by Student's t."""
 
 import math
 from functools import cache
+from statistics import NormalDist
 
+#: The chance that a 95% interval lies wholly on one given side of the truth.
+TAIL = 0.025
+Z_95 = NormalDist().inv_cdf(1 - TAIL)
 #: From here on it is the normal distribution, to within half a percent.
 _MANY_DEGREES = 500
 _HALVINGS = 50

@@ -81,11 +81,18 @@ def _running(
 
             write_reports(writer.path, SAVED_FORMATS if saves_html else ["md"])
 
-    try:
+    with saved_however_it_ends(save, way_on):
         save("running")
         yield
+
+
+@contextmanager
+def saved_however_it_ends(save: Callable[[str], None], way_on: str) -> Iterator[None]:
+    """`save` gets the state in which the block ended. An error gains the way to go on."""
+    try:
+        yield
     except BaseException as error:
-        # The error that stopped the run is the one to tell.
+        # The error that stopped the block is the one to tell.
         with suppress(WriteError):
             save("interrupted" if isinstance(error, KeyboardInterrupt) else "failed")
         if isinstance(error, LlmloadError):

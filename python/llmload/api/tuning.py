@@ -1,12 +1,11 @@
 """`tune`."""
 
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing
+from functools import partial
 
-from llmload.api.conduct import listener_for
+from llmload.api.conduct import listener_for, saved_however_it_ends
 from llmload.api.performing import measure_for_tuning
 from llmload.api.signatures import command
-from llmload.base.errors import LlmloadError, WriteError
 from llmload.experiments.tuning.preparation import Preparation
 from llmload.experiments.tuning.resume import with_stored_settings
 from llmload.experiments.tuning.tuner import Tuner
@@ -26,26 +25,11 @@ def _prepared(arguments: Arguments) -> Preparation:
     return Preparation(TuneSettings.read(given))
 
 
-@contextmanager
-def _running(writer: TuningWriter, tuner: Tuner, way_on: str) -> Iterator[None]:
-    """However the block ends, tune.json says how, and the reports are written."""
-
-    def end(state: str) -> None:
-        tuner.rank()
-        writer.info.state, writer.info.ended = state, timestamp()
-        writer.save()
-        write_reports(Tuning(writer.path))
-
-    try:
-        yield
-    except BaseException as error:
-        # The error that stopped the tuning is the one to tell.
-        with suppress(WriteError):
-            end("interrupted" if isinstance(error, KeyboardInterrupt) else "failed")
-        if isinstance(error, LlmloadError):
-            error.args = (f"{error} {way_on}",)
-        raise
-    end("complete")
+def _end(writer: TuningWriter, tuner: Tuner, state: str) -> None:
+    tuner.rank()
+    writer.info.state, writer.info.ended = state, timestamp()
+    writer.save()
+    write_reports(Tuning(writer.path))
 
 
 def perform_tune(arguments: Arguments) -> Tuning:
@@ -58,11 +42,11 @@ def perform_tune(arguments: Arguments) -> Tuning:
     prepared = _prepared(arguments)
     with listener_for(prepared.settings.progress) as listen, closing(prepared.open_folder()) as out:
         tuner = Tuner(prepared, out, measure_for_tuning, listen)
-        tuner.take_up_earlier_launches()
+        results = tuner.take_up_earlier_launches()
         way_on = prepared.way_on(out.path)
-        with _running(out, tuner, way_on):
+        with saved_however_it_ends(partial(_end, out, tuner), way_on):
             listen(RunBegan(out.path, way_on))
-            tuner.launch_all()
+            tuner.launch_all(results)
     return Tuning(out.path)
 
 

@@ -1,6 +1,6 @@
 """`llmload tune`."""
 
-from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
@@ -8,14 +8,16 @@ from llmload.base.errors import LlmloadError
 from llmload.cli.options import command_with, take
 from llmload.cli.terminal import tell
 
-
-def _show(path: Path) -> None:
-    from llmload.reports.tuning.formats import render
+if TYPE_CHECKING:
     from llmload.store.tuning import Tuning
 
+
+def _show(tuning: "Tuning") -> None:
+    from llmload.reports.tuning.formats import render
+
     # Said first, so that the winning command is the last thing on the screen.
-    tell(f"Saved in {path}")
-    click.echo(render(Tuning(path), "text"), nl=False)
+    tell(f"Saved in {tuning.path}")
+    click.echo(render(tuning, "text"), nl=False)
 
 
 @command_with("tune:TuneSettings", "tune:TuneSwitches")
@@ -33,11 +35,12 @@ def tune(**flags: object) -> None:
     from llmload.cli.watch import watched
     from llmload.model.settings.config import with_config
     from llmload.model.settings.tune import TuneSettings, TuneSwitches
+    from llmload.store.tuning import Tuning
 
     given = with_config(TuneSettings, flags)
     if TuneSwitches.read(take(TuneSwitches, given)).dry_run:
         click.echo(dry_run(given), nl=False)
         return
-    tuning = watched(perform_tune, given, _show)
+    tuning = watched(perform_tune, given, Tuning, _show)
     if all(row["figure"] is None for row in tuning.ranking):
         raise LlmloadError("No configuration could be measured. The report says why.")

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import click
 
@@ -21,25 +21,28 @@ if TYPE_CHECKING:
     from llmload.store.run import Run
 
 
-class _Folder(Protocol):
-    path: Path
+_Result = TypeVar("_Result")
 
 
-_Result = TypeVar("_Result", bound=_Folder)
-
-
-def _show_run(path: Path) -> None:
-    from llmload.reports.formats import render
+def _load_run(path: Path) -> "Run":
     from llmload.store.run import Run
 
-    run = Run(path)
+    return Run(path)
+
+
+def _show_run(run: "Run") -> None:
+    from llmload.reports.formats import render
+
     if run.cells.num_rows:
         click.echo(render(run, "text"), nl=False)
         tell(f"Saved in {run.path}")
 
 
 def watched(
-    perform: Callable[[Arguments], _Result], given: Arguments, show: Callable[[Path], None]
+    perform: Callable[[Arguments], _Result],
+    given: Arguments,
+    load: Callable[[Path], _Result],
+    show: Callable[[_Result], None],
 ) -> _Result:
     """Shows its progress, and then its report, however it ends."""
     progress = StderrProgress()
@@ -56,16 +59,16 @@ def watched(
             result = perform({**given, "progress": listen})
     except (KeyboardInterrupt, LlmloadError) as stop:
         if began:
-            show(began.path)
+            show(load(began.path))
         if isinstance(stop, KeyboardInterrupt):
             tell(f"Interrupted. {began.way_on}" if began else "Interrupted.")
         raise
-    show(result.path)
+    show(result)
     return result
 
 
 def watch(perform: Callable[[Arguments], "Run"], given: Arguments, *, strict: bool) -> None:
-    run = watched(perform, given, _show_run)
+    run = watched(perform, given, _load_run, _show_run)
     from llmload.cli.outcome import raise_if_bad
 
     raise_if_bad(run, strict=strict)

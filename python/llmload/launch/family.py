@@ -14,11 +14,11 @@ import psutil
 from llmload.launch.messages import Task
 
 #: From SIGTERM to SIGKILL. A benchmark's server has nothing to save.
-GRACE_S = 5.0
+_GRACE_S = 5.0
 #: After SIGKILL, a driver may take this long to let go of a process's GPU.
 _DYING_S = 60.0
 _STOP_COMMAND_S = 120.0
-POLL_S = 0.02
+_POLL_S = 0.02
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 
@@ -71,7 +71,7 @@ def family(guard: psutil.Process, server_pid: int | None) -> list[psutil.Process
 def end_all(members: Callable[[], list[psutil.Process]]) -> list[int]:
     """`members` is asked again and again, as they may start others. Returns those that remain."""
     out_of_reach: set[psutil.Process] = set()
-    for sign, patience_s in ((signal.SIGTERM, GRACE_S), (signal.SIGKILL, _DYING_S)):
+    for sign, patience_s in ((signal.SIGTERM, _GRACE_S), (signal.SIGKILL, _DYING_S)):
         deadline = time.monotonic() + patience_s
         told: set[psutil.Process] = set()
         while (left := set(members())) and time.monotonic() < deadline:
@@ -85,7 +85,7 @@ def end_all(members: Callable[[], list[psutil.Process]]) -> list[int]:
             told |= left
             if sign == signal.SIGKILL and left <= out_of_reach:
                 break
-            time.sleep(POLL_S)
+            time.sleep(_POLL_S)
     return sorted(process.pid for process in members())
 
 

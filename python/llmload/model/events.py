@@ -3,10 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from llmload.model.cell import Cell, Place
-from llmload.model.tuning import Launch
+
+if TYPE_CHECKING:
+    from llmload.model.tuning import Launch
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,7 @@ class LaunchEnded:
     """Of a tuning."""
 
     kind: ClassVar[str] = "launch"
-    launch: Launch
+    launch: "Launch"
     #: That of its figure.
     unit: str
 

@@ -22,6 +22,8 @@ Failure = Literal[
 Status = Literal["valid", "partial", "suspect", "missed", "failed", "not_run"]
 #: Their figures can be believed.
 SOUND: tuple[Status, ...] = ("valid", "partial")
+#: One that missed an objective may have kept it at other loads.
+MAY_BE_ON_THE_FRONTIER: tuple[Status, ...] = (*SOUND, "missed")
 
 
 class Launch(Struct, kw_only=True):

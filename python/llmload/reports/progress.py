@@ -10,7 +10,6 @@ from llmload.base.units import show_duration
 from llmload.model.cell import MEASURED, Cell
 from llmload.model.events import CellEnded, Event, LaunchEnded, Remark, ReportNote, Tick
 from llmload.reports.cells import show_context, show_status, show_tok_s, show_total, show_ttft
-from llmload.reports.tuning.words import launch_line
 
 if TYPE_CHECKING:
     from tqdm import tqdm
@@ -70,10 +69,7 @@ class StderrProgress:
             elif isinstance(event, CellEnded):
                 self._say_cell(event)
             elif isinstance(event, LaunchEnded):
-                # The next server's start has no ticks, and a stale bar would stand through it.
-                self.close()
-                self._began = time.monotonic()
-                self._say(launch_line(event.launch, event.unit))
+                self._say_launch(event)
             elif isinstance(event, ReportNote | Remark):
                 self._say(event.text)
 
@@ -88,6 +84,15 @@ class StderrProgress:
         if event.left_s and self._bar is None:
             line += f"  [about {show_duration(round(event.left_s))} left]"
         self._say(line)
+
+    def _say_launch(self, event: LaunchEnded) -> None:
+        # Imported here, so that no other command's start pays for a tuning's records.
+        from llmload.reports.tuning.words import launch_line
+
+        # The next server's start has no ticks, and a stale bar would stand through it.
+        self.close()
+        self._began = time.monotonic()
+        self._say(launch_line(event.launch, event.unit))
 
     def _draw(self, tick: Tick) -> None:
         now = time.monotonic()

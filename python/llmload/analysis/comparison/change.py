@@ -6,21 +6,19 @@ from statistics import NormalDist
 from typing import Literal, NamedTuple
 
 from llmload.analysis.comparison.pairing import ByRequest, paired_reach
+from llmload.analysis.student import TAIL, Z_95
 
 Outcome = Literal["better", "worse", "same", "inconclusive"]
 
 DEFAULT_THRESHOLD = 0.05
 #: Two runs of one server differ by about this much, however tight each one's interval.
 _RUN_TO_RUN_NOISE = 0.01
-#: The chance that a 95% interval lies wholly on one given side of the truth.
-_TAIL = 0.025
-Z_95 = NormalDist().inv_cdf(1 - _TAIL)
 #: A share of failed requests may move by this much, in points, and be the same.
 _ERROR_TOLERANCE = 0.01
 
 
 def _widening(found: int, cells: int) -> float:
-    return NormalDist().inv_cdf(1 - _TAIL * max(found, 1) / max(cells, found, 1)) / Z_95
+    return NormalDist().inv_cdf(1 - TAIL * max(found, 1) / max(cells, found, 1)) / Z_95
 
 
 class Rule(NamedTuple):

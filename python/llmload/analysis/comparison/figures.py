@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from llmload.analysis import thresholds
-from llmload.analysis.comparison.change import Z_95, Estimate, Failures
+from llmload.analysis.comparison.change import Estimate, Failures
 from llmload.analysis.comparison.pairing import ByRequest
 from llmload.analysis.embeddings import as_work
 from llmload.analysis.interval import relative_margin
+from llmload.analysis.student import Z_95
 from llmload.base import limits
 from llmload.model.cell import Cell
 from llmload.model.plan import LONE_SAMPLE_MARGIN, LONG_SAMPLE_S

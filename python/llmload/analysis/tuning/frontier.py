@@ -4,8 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from statistics import fmean, geometric_mean
 
+from llmload.analysis.search import load_of
 from llmload.model.cell import Cell
-from llmload.model.tuning import SOUND, Point, Standing
+from llmload.model.tuning import MAY_BE_ON_THE_FRONTIER, Point, Standing
 
 
 def points_of(cells: Iterable[Cell]) -> list[Point]:
@@ -32,12 +33,12 @@ def points_of(cells: Iterable[Cell]) -> list[Point]:
 
 
 def _position(cell: Cell) -> tuple[int, float]:
-    return cell.context or 0, cell.concurrency or cell.rate or 0
+    return cell.context or 0, load_of(cell)
 
 
 def mark_frontier(ranking: Sequence[Standing]) -> None:
     """One for each context. A configuration that is suspect or failed has no part in it."""
-    eligible = [row for row in ranking if row.status in (*SOUND, "missed")]
+    eligible = [row for row in ranking if row.status in MAY_BE_ON_THE_FRONTIER]
     points = [point for row in eligible for point in row.points if point.is_valid]
     points.sort(key=lambda point: (point.per_request_tok_s, point.total_tok_s), reverse=True)
     highest_total: dict[int | None, float] = defaultdict(float)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from statistics import NormalDist
 
-from llmload.analysis.student import t_beyond
+from llmload.analysis.student import TAIL, Z_95, t_beyond
 from llmload.analysis.tuning.samples import Samples
 from llmload.model.tuning import SOUND, Noise
 
@@ -14,8 +14,6 @@ ASSUMED_SPREAD = 0.02
 _ASSUMED_DEGREES = 2
 #: A few launches may agree by luck, so none is taken to be known better than this.
 _LEAST_MARGIN = 0.01
-_TAIL = 0.025
-_Z_95 = NormalDist().inv_cdf(1 - _TAIL)
 
 
 def pooled_noise(grid: Sequence[Samples]) -> Noise:
@@ -36,7 +34,7 @@ def _margin_of_one(samples: Samples, pooled: float, reach: float) -> float:
     return max(reach * pooled, own, _LEAST_MARGIN) / math.sqrt(len(samples.scores))
 
 
-def margin(noise: Noise, *terms: Samples, tail: float = _TAIL) -> float:
+def margin(noise: Noise, *terms: Samples, tail: float = TAIL) -> float:
     """Of a sum or a difference of their scores."""
     reach = t_beyond(tail, noise.degrees) if noise.degrees else NormalDist().inv_cdf(1 - tail)
     return math.hypot(*(_margin_of_one(one, noise.spread, reach) for one in terms))
@@ -50,7 +48,7 @@ def may_catch_up(leader: Samples, rival: Samples, noise: Noise, leeway: float = 
     """For the choice of launches. After one or two repeats, Student's t rules out almost nobody."""
     squares = noise.degrees * noise.spread**2 + _ASSUMED_DEGREES * ASSUMED_SPREAD**2
     spread = math.sqrt(squares / (noise.degrees + _ASSUMED_DEGREES))
-    margins = (_margin_of_one(one, spread, _Z_95) for one in (leader, rival))
+    margins = (_margin_of_one(one, spread, Z_95) for one in (leader, rival))
     return _shortfall(leader, rival) <= leeway * math.hypot(*margins)
 
 
@@ -61,7 +59,7 @@ def ties_of(leader: Samples, field: Sequence[Samples], noise: Noise) -> list[Sam
     """
     rivals = [one for one in field if one is not leader]
     near = sum(may_catch_up(leader, one, noise) for one in rivals)
-    tail = min(_TAIL, 2 * _TAIL / max(near, 1))
+    tail = min(TAIL, 2 * TAIL / max(near, 1))
     return [
         one for one in rivals if _shortfall(leader, one) <= margin(noise, leader, one, tail=tail)
     ]

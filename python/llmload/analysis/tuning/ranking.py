@@ -53,11 +53,14 @@ class Results:
         self.grid = [self._samples(configuration) for configuration in range(configurations)]
         self.noise = pooled_noise(self.grid)
 
+    def _readings_of(self, launches: Sequence[Launch]) -> list[Reading]:
+        return [self._readings[one.number] for one in launches if one.number in self._readings]
+
     def _readings_that_may_win(self) -> list[list[Reading]]:
         """A configuration that cannot win must not narrow what the others are ranked by."""
         found = []
         for launches in self._launches.values():
-            own = [self._readings[one.number] for one in launches if one.number in self._readings]
+            own = self._readings_of(launches)
             has_failed = any(launch.state == "failed" for launch in launches)
             if not (has_failed or any(reading.miss for reading in own)):
                 found.append([reading for reading in own if not reading.doubts])
@@ -86,7 +89,7 @@ class Results:
 
     def _standing(self, samples: Samples, values: Values, every_cell: Sequence[str]) -> Standing:
         launches = self._launches[samples.configuration]
-        readings = [self._readings[one.number] for one in launches if one.number in self._readings]
+        readings = self._readings_of(launches)
         row = Standing(
             configuration=samples.configuration,
             values=values,

@@ -10,7 +10,7 @@ from itertools import product
 
 from llmload.base import limits
 from llmload.base.errors import DoubtfulSetting, UsageError
-from llmload.experiments.tuning.measuring import Measuring
+from llmload.experiments.tuning.measuring import read_measuring
 from llmload.model.commands import (
     PORT,
     Command,
@@ -65,8 +65,8 @@ class Configuration:
 
     def measuring(self, port: int, **more: object) -> CommonSettings:
         assert self.settings.measure
-        measuring = Measuring.read(self.measuring_words(port), self.settings.measure.path)
-        return measuring.settings(self.url(port), **more)
+        words, folder = self.measuring_words(port), self.settings.measure.path
+        return read_measuring(words, folder, url=self.url(port), **more)
 
 
 def _commands(settings: TuneSettings) -> list[Command]:

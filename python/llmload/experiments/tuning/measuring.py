@@ -1,7 +1,6 @@
 """The measuring command of a tuning: what follows `--`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from llmload.base.errors import UsageError
@@ -42,38 +41,31 @@ _PLACES_OF_CELLS = ("concurrency", "rate", "contexts", "prefill_contexts", "inje
 _TYPICAL_SEARCH_STEPS = 7
 
 
-@dataclass(frozen=True)
-class Measuring:
-    cls: type[CommonSettings]
-    arguments: dict[str, object]
-
-    @classmethod
-    def read(cls, words: list[str], folder: Path) -> "Measuring":
-        name, *flags = words[1:] if words[:1] == ["llmload"] and words[1:] else words or [""]
-        if name not in _COMMANDS:
-            raise UsageError(
-                "After -- comes sweep, run or search, with its flags. "
-                "For example: -- search --workload chat"
-            )
-        own = _COMMANDS[name]
-        for key in TuneSettings.declared().keys() - own.declared().keys():
-            if f"--{key}" in flags:
-                raise UsageError(f"--{key} {_ITS_OWN}.")
-        try:
-            given = read_flags(flags, own, own.switches)
-        except ValueError as error:
-            raise UsageError(f"{name}: {error}. See `llmload {name} --help`.") from None
-        declared = own.declared() | own.switches.declared()
-        typed = {key: declared[key].kind.from_file(value, folder) for key, value in given.items()}
-        arguments = with_config(own, typed)
-        for key, why in _REFUSED.items():
-            if key in typed or (arguments.get(key) and key not in _REPLACED_IN_A_FILE):
-                raise UsageError(f"{name if key == 'url' else declared[key].flag} {why}.")
-        # --strict asks for what a tuning always does: no suspect result wins.
-        return cls(own, {key: value for key, value in arguments.items() if key in own.declared()})
-
-    def settings(self, url: str, **more: object) -> CommonSettings:
-        return self.cls.read({**self.arguments, "url": url, **more})
+def read_measuring(words: list[str], folder: Path, **ours: object) -> CommonSettings:
+    """`ours` are the settings that the tuning gives it, such as its URL."""
+    name, *flags = words[1:] if words[:1] == ["llmload"] and words[1:] else words or [""]
+    if name not in _COMMANDS:
+        raise UsageError(
+            "After -- comes sweep, run or search, with its flags. "
+            "For example: -- search --workload chat"
+        )
+    own = _COMMANDS[name]
+    for key in TuneSettings.declared().keys() - own.declared().keys():
+        if f"--{key}" in flags:
+            raise UsageError(f"--{key} {_ITS_OWN}.")
+    try:
+        given = read_flags(flags, own, own.switches)
+    except ValueError as error:
+        raise UsageError(f"{name}: {error}. See `llmload {name} --help`.") from None
+    declared = own.declared() | own.switches.declared()
+    typed = {key: declared[key].kind.from_file(value, folder) for key, value in given.items()}
+    arguments = with_config(own, typed)
+    for key, why in _REFUSED.items():
+        if key in typed or (arguments.get(key) and key not in _REPLACED_IN_A_FILE):
+            raise UsageError(f"{name if key == 'url' else declared[key].flag} {why}.")
+    # --strict asks for what a tuning always does: no suspect result wins.
+    stated = {key: value for key, value in arguments.items() if key in own.declared()}
+    return own.read(stated | ours)
 
 
 def secrets_of(settings: CommonSettings) -> list[str]:

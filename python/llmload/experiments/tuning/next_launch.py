@@ -28,6 +28,10 @@ class Schedule:
     values: Sequence[Values]
     repeat: int
 
+    def launches_due(self, grid: Sequence[Samples]) -> int:
+        """With no budget."""
+        return sum(max(self.repeat - one.launches, 0) for one in grid if one.may_win)
+
     def next_in_full(self, grid: Sequence[Samples]) -> int | None:
         """Every configuration in rounds. Each round starts further on, to spread any drift."""
         count = len(grid)

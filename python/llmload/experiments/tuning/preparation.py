@@ -124,9 +124,8 @@ class Preparation:
             done[launch.configuration].launches += launch.has_ended
             if launch.status in ("failed", "missed"):
                 done[launch.configuration].status = launch.status
-        able = [samples for samples in done if samples.may_win]
-        untried = sum(not samples.launches for samples in able)
-        most = sum(max(self.settings.repeat - samples.launches, 0) for samples in able)
+        untried = sum(not samples.launches for samples in done if samples.may_win)
+        most = self.schedule.launches_due(done)
         if self.settings.budget:
             most = min(most, untried + self.schedule.most_repeats)
         estimates_s = [estimate_s(measuring) for measuring in self._measurings]

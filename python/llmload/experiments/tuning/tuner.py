@@ -48,7 +48,7 @@ class Tuner:
         if server not in self._info.servers:
             self._info.servers.append(server)
 
-    def take_up_earlier_launches(self) -> None:
+    def take_up_earlier_launches(self) -> Results:
         """Of a resumed tuning. Any that gave no result is made again."""
         launches = self._info.launches
         # Then the cause was likely outside the commands, and has been mended.
@@ -68,8 +68,9 @@ class Tuner:
                 if has_only_failures or was_removed or launch.failure == "not_stopped":
                     launch.state = "superseded"
         self._refuse_missing_figure()
-        self.rank()
+        results = self.rank()
         self._writer.save()
+        return results
 
     def rank(self) -> Results:
         """Brings all that follows from the launches up to date."""
@@ -141,8 +142,7 @@ class Tuner:
         if self._budget:
             line += f"  [{show_duration(round(self._budget.left_s))} of the budget left]"
         elif typical_s:
-            able = [one for one in results.grid if one.may_win]
-            due = sum(max(self._settings.repeat - one.launches, 0) for one in able)
+            due = self._prepared.schedule.launches_due(results.grid)
             line += f"  [about {show_duration(round(due * typical_s))} left]"
         self._listen(Remark(line))
 
@@ -175,8 +175,7 @@ class Tuner:
                 "Resume with another for --maximise or --minimise."
             )
 
-    def launch_all(self) -> None:
-        results = self.rank()
+    def launch_all(self, results: Results) -> None:
         while (chosen := self._next(results)) is not None:
             trial = self._trial(chosen, results)
             self._announce(trial, results)

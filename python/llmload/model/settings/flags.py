@@ -1,6 +1,6 @@
 """Settings as the flags of a command line. Their values stay text here.
 
-It lies under `cli` because `llmload.tune` reads a measuring command's flags too.
+It is not part of `cli`, because `llmload.tune` reads a measuring command's flags too.
 """
 
 from collections.abc import Sequence

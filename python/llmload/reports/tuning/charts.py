@@ -5,7 +5,7 @@ from html import escape
 
 from llmload.base.units import show_size
 from llmload.model.configuration_names import Names
-from llmload.model.tuning import SOUND, Effect, Point, Standing, TuneInfo
+from llmload.model.tuning import MAY_BE_ON_THE_FRONTIER, Effect, Point, Standing, TuneInfo
 from llmload.reports.cells import show_ttft
 from llmload.reports.charts import axis
 from llmload.reports.document import Chart, Plot
@@ -22,7 +22,7 @@ def _plain(text: str) -> str:
 
 
 def _curve(row: Standing, points: Sequence[Point], name: str, *, is_coloured: bool) -> Plot:
-    are_trusted = [point.is_valid and row.status in (*SOUND, "missed") for point in points]
+    are_trusted = [point.is_valid and row.status in MAY_BE_ON_THE_FRONTIER for point in points]
     curve: Plot = {
         "name": name if row.status == "valid" else f"{name} ({row.status})",
         "x": [point.per_request_tok_s for point in points],
