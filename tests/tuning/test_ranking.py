@@ -106,6 +106,11 @@ def test_a_configuration_that_cannot_win_does_not_change_who_does(small):
     assert [row.configuration for row in ranking] == [0, 1, 2]
 
 
+def test_a_run_that_lacks_the_figure_leaves_the_others_their_cells():
+    suspect, lacking = ranking_of([{}], [Part(5, SILENT)])
+    assert (suspect.status, suspect.figure, lacking.status) == ("suspect", 5, "failed")
+
+
 def test_a_doubt_counts_also_in_a_cell_that_the_others_lack():
     ranking = ranking_of([{"8K": 200, "64K": Part(10, SILENT)}], [{"8K": 100}])
     assert summary(ranking) == [(1, "valid"), (0, "suspect")]

@@ -63,7 +63,7 @@ class Results:
             own = self._readings_of(launches)
             has_failed = any(launch.state == "failed" for launch in launches)
             if not (has_failed or any(reading.miss for reading in own)):
-                found.append([reading for reading in own if not reading.doubts])
+                found.append([reading for reading in own if reading.parts and not reading.doubts])
         return list(filter(None, found))
 
     def _samples(self, configuration: int) -> Samples:
