@@ -1,12 +1,14 @@
 """What the client's own meter says of a cell."""
 
+from msgspec import structs
+
 from llmload.analysis.checks.answers import NEVER_STORED
 from llmload.analysis.facts import ClientUse, Unknown
 from llmload.analysis.verdict import Summary
 from llmload.model.observation import Meter, MeterSpan
 
 
-def _use_between(first: Meter, last: Meter) -> ClientUse:
+def use_between(first: Meter, last: Meter) -> ClientUse:
     elapsed_ns = max(last.now_ns - first.now_ns, 1)
     stamped_reads = last.stamped_reads - first.stamped_reads
     read_wait_ns = last.read_wait_ns - first.read_wait_ns
@@ -16,6 +18,19 @@ def _use_between(first: Meter, last: Meter) -> ClientUse:
         stalled_s=(last.stalled_ns - first.stalled_ns) / 1e9,
         read_wait_ms=read_wait_ns / stamped_reads / 1e6 if stamped_reads else None,
         workers=last.workers,
+    )
+
+
+def _worst_use(meter: MeterSpan) -> ClientUse:
+    """Where several machines sent, each figure is that of the one at which it is worst."""
+    whole = use_between(meter.first, meter.last)
+    each = list(map(use_between, meter.first.machines, meter.last.machines))
+    if not each:
+        return whole
+    return structs.replace(
+        whole,
+        cpu_share=max(one.cpu_share for one in each),
+        stalled_s=max(one.stalled_s for one in each),
     )
 
 
@@ -30,7 +45,7 @@ def add_client_use(summary: Summary, meter: MeterSpan | None) -> None:
     if meter is None:
         summary.facts.append(Unknown(ClientUse, NEVER_STORED))
         return
-    use = _use_between(meter.first, meter.last)
+    use = _worst_use(meter)
     summary.facts.append(use)
     summary.cell.client_cpu = use.cpu_share
     summary.cell.client_stalled_s = use.stalled_s

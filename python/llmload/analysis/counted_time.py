@@ -7,7 +7,7 @@ import numpy as np
 
 from llmload.analysis import thresholds
 from llmload.model.observation import Window
-from llmload.model.records import Floats, Ints, Mask, Records
+from llmload.model.records import Batch, Floats, Ints, Mask, Records
 
 
 def settling_ns(step_ns: float) -> int:
@@ -81,6 +81,10 @@ class CountedTime:
 
     def holds(self, times: Ints) -> Mask:
         return np.concatenate([[False], self.counts, [False]])[np.searchsorted(self.edges, times)]
+
+    def tokens_of(self, batch: Batch) -> Floats | Ints:
+        """Of each chunk, those that came in counted time."""
+        return batch.tokens_within(self.holds, self.elapsed_ns)
 
     def has_restart(self, times: Ints) -> Mask:
         """Whether some stream was between two replies at each moment of the window."""

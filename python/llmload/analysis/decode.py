@@ -19,9 +19,10 @@ from llmload.analysis.gpus import add_gpu_figures
 from llmload.analysis.large_chunks import tokens_made_in
 from llmload.analysis.requests import RequestTally
 from llmload.analysis.silence import Pauses
+from llmload.analysis.targets import TargetTally
 from llmload.analysis.verdict import NO_TOKEN_ARRIVED, Summary
 from llmload.model.observation import Calibration, Observation, Window
-from llmload.model.records import Batch, Floats, Ints, Mask, Records, median, ratios
+from llmload.model.records import Batch, Floats, Ints, Mask, Records, median
 from llmload.model.server import Sample
 from llmload.model.spec import HoldWindow
 
@@ -54,10 +55,6 @@ def summarise_decode(observation: Observation) -> Summary:
     return summary
 
 
-def _mean_gap_ns(batch: Batch) -> Floats:
-    return ratios(batch.per_request(batch.gaps), batch.chunks - 1)
-
-
 class _DecodeWindow:
     """Adds the window's figures and facts to a summary."""
 
@@ -72,7 +69,7 @@ class _DecodeWindow:
         self._cell = summary.cell
         self._facts = summary.facts
 
-        self._step_ns = median(self._records.gather(_mean_gap_ns)) or 0.0
+        self._step_ns = median(self._records.gather(lambda batch: batch.mean_gaps_ns)) or 0.0
         self._stretch = choose_stretch(self._records, asked, self._streams, self._step_ns)
         self._window = self._stretch.window
         self._counted = self._stretch.counted
@@ -103,6 +100,7 @@ class _DecodeWindow:
         if not tally.hidden.is_guess:
             self._add_speed_of_a_request()
         self._add_first_requests()
+        self._add_targets()
         self._add_server_side(in_window, tally)
         if tally.hidden.is_guess and self._cell.token_basis == "usage":
             self._cell.token_basis = "estimate"
@@ -129,7 +127,8 @@ class _DecodeWindow:
 
     def _tokens_in_counted_time(self, chunks: Chunks) -> int:
         arrived = self._stretch.estimates.figure_tokens
-        if chunks.tokens <= thresholds.GROUPED_TOKENS * chunks.count:
+        # Merged chunks have been shared across the edges already.
+        if chunks.tokens <= thresholds.GROUPED_TOKENS * chunks.count or chunks.thinned_requests:
             return arrived
         settled_ns = settling_ns(self._step_ns)
         made = tokens_made_in(self._records, self._counted, settled_ns, self._streams)
@@ -152,12 +151,27 @@ class _DecodeWindow:
         gaps.set_columns(self._cell)
 
     def _add_speed_of_a_request(self) -> None:
-        by_request_ns = self._records.gather(
-            lambda batch: batch.token_gap_ns(among=self._counted.in_window(batch.times))
-        )
+        by_request_ns = self._records.gather(self._token_gaps_ns)
         by_request_ns = by_request_ns[by_request_ns > 0]
         self._cell.itl_ms = median(by_request_ns / 1e6)
         self._cell.per_request_tok_s = median(1e9 / by_request_ns)
+
+    def _token_gaps_ns(self, batch: Batch) -> Floats:
+        return batch.token_gap_ns(among=self._counted.in_window(batch.times))
+
+    def _add_targets(self) -> None:
+        tally = TargetTally(self._observation)
+        if not tally:
+            return
+        streams = []
+        for batch in self._records:
+            is_first = batch["conversation"] < self._streams
+            ttft_ms = np.where(is_first, batch.wait_ms("sent_ns", "first_token_ns"), np.nan)
+            tally.add_tokens(batch, batch.per_request(self._counted.tokens_of(batch)))
+            tally.add_outcomes(batch, self._counted.in_window(batch["end_ns"]))
+            tally.add_latencies(batch, {"itl": self._token_gaps_ns(batch) / 1e6, "ttft": ttft_ms})
+            streams.append(tally.sums(batch, is_first))
+        tally.add_to(self._summary, np.sum(streams, axis=0))
 
     def _is_first_request(self, batch: Batch) -> Mask:
         return (batch["conversation"] < self._streams) & batch.has("first_token_ns")
@@ -235,7 +249,9 @@ class _DecodeWindow:
         """The median between arrivals, which pauses leave alone as they do not the mean."""
         gaps = Distribution()
         for batch in self._records:
-            gaps.add(batch.gaps[batch.gaps > thresholds.BURST_GAP_NS] / 1e6)
+            for requests, weight in batch.with_every_chunk():
+                own = batch.where(requests)
+                gaps.add(own.gaps[own.gaps > thresholds.BURST_GAP_NS] / 1e6, weight)
         return (gaps.statistic("p50") or 0) * 1e6
 
 

@@ -56,9 +56,9 @@ def add_rates(
 
 
 def _spread_evenly(batch: Batch) -> Floats:
-    sizes = ratios(batch["output_tokens"] - batch["hidden_tokens"], batch.chunks)
+    sizes = ratios(batch["output_tokens"] - batch["hidden_tokens"], batch.chunks_received)
     was_spread = ~batch.equals("counted_by", "running")
-    return np.where(was_spread[batch.owners], sizes[batch.owners], batch.tokens)
+    return np.where(was_spread[batch.owners], sizes[batch.owners] * batch.counts, batch.tokens)
 
 
 def _drift(fit: PaceFit) -> float:
@@ -89,8 +89,8 @@ def _pace(
     parts = parts_for(counted.length_ns, step_ns)
     tokens, waits_ns, contexts = np.zeros((3, parts))
     for batch in records:
-        has_gap = counted.holds(batch.times) & batch.follows
-        elapsed_ns = counted.elapsed_ns(batch.times[has_gap])
+        has_gap = counted.holds(batch.moments) & batch.follows
+        elapsed_ns = counted.elapsed_ns(batch.moments[has_gap])
         places = (elapsed_ns * parts // (counted.length_ns + 1)).astype(np.int64)
         chunk_tokens = tokens_of(batch)
         tokens += np.bincount(places, chunk_tokens[has_gap], parts)

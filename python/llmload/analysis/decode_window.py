@@ -62,5 +62,5 @@ def _stretch(records: Records, window: Window, streams: int, step_ns: float) -> 
     )
     estimates = Estimates()
     for batch in records:
-        add_evidence(estimates, batch, counted.holds(batch.times))
+        add_evidence(estimates, batch, counted.tokens_of(batch))
     return Stretch(aligned or window, aligned is not None, counted, estimates)

@@ -23,24 +23,34 @@ class Distribution:
         self._values: list[Floats] = []
         self._bins: Ints | None = None
 
-    def add(self, milliseconds: Floats) -> None:
-        """NaN stands for a request that has no such value."""
+    def add(self, milliseconds: Floats, weight: int = 1) -> None:
+        """NaN stands for a request that has no such value. Each counts `weight` times."""
         values = milliseconds[~np.isnan(milliseconds)]
         if not len(values):
             return
-        self.count += len(values)
-        self._sum += float(values.sum())
-        self._max = max(self._max, float(values.max()))
-        self._values.append(values)
-        if self.count > _EXACT_UP_TO:
-            self._move_to_bins()
-
-    def _move_to_bins(self) -> None:
-        values = np.maximum(np.concatenate(self._values), _SMALLEST_MS)
-        places = (np.log(values / _SMALLEST_MS) / _LOG_BIN_WIDTH).astype(np.int64)
-        counts = np.bincount(np.minimum(places, _BINS - 1), minlength=_BINS)
-        self._bins = counts if self._bins is None else self._bins + counts
+        self.count += weight * len(values)
+        self._sum += weight * float(values.sum())
+        self.note_max(float(values.max()))
+        if self.count <= _EXACT_UP_TO:
+            self._values.append(np.repeat(values, weight))
+            return
+        for earlier in self._values:
+            self._add_to_bins(earlier, 1)
         self._values = []
+        self._add_to_bins(values, weight)
+
+    def note_max(self, milliseconds: float) -> None:
+        """Of values that others stand for."""
+        self._max = max(self._max, milliseconds)
+
+    def _add_to_bins(self, values: Floats, weight: int) -> None:
+        if self._bins is None:
+            self._bins = np.zeros(_BINS, np.int64)
+        ratios = np.maximum(values, _SMALLEST_MS) / _SMALLEST_MS
+        places = np.minimum((np.log(ratios) / _LOG_BIN_WIDTH).astype(np.int64), _BINS - 1)
+        first = int(places.min())
+        counts = np.bincount(places - first)
+        self._bins[first : first + len(counts)] += weight * counts
 
     def statistic(self, name: str, failures: int = 0) -> float | None:
         """`mean`, `max` or a percentile such as `p99.9`. Each failure is an endless value."""

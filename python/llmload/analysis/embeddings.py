@@ -86,5 +86,7 @@ def _add_inputs(summary: Summary, records: Records, tally: LoadTally) -> None:
 def _drop_token_rates(cell: Cell) -> None:
     cell.total_tok_s = cell.total_tok_s_low = cell.total_tok_s_high = cell.prompt_tok_s = None
     cell.steady_tok_s = cell.steady_tok_s_low = cell.steady_tok_s_high = None
-    for figures in cell.models or []:
-        figures.total_tok_s = None
+    for of_a_model in cell.models or []:
+        of_a_model.total_tok_s = None
+    for of_a_target in cell.targets or []:
+        of_a_target.total_tok_s = None

@@ -7,16 +7,18 @@ import numpy as np
 from llmload.analysis import thresholds
 from llmload.analysis.facts import Estimates, Replies, TokenCounts
 from llmload.model.cell import TokenBasis
-from llmload.model.records import Batch, Mask, ratios
+from llmload.model.records import Batch, Floats, Ints, Mask, ratios
 
 
-def add_evidence(estimates: Estimates, batch: Batch, in_figure: Mask | None = None) -> None:
-    """`in_figure` picks the chunks that the figure counts, if it is not all of them."""
+def add_evidence(
+    estimates: Estimates, batch: Batch, in_figure: Ints | Floats | None = None
+) -> None:
+    """`in_figure` has each chunk's tokens that the figure counts, if it is not all of them."""
     tokens = batch["output_tokens"]
-    inside = tokens if in_figure is None else batch.per_request(batch.tokens * in_figure)
+    inside = tokens if in_figure is None else batch.per_request(in_figure)
     uncounted = batch.equals("counted_by", "chunks")
     estimates.replies += int((uncounted & (inside > 0)).sum())
-    estimates.figure_tokens += int(inside.sum())
+    estimates.figure_tokens += round(inside.sum())
     estimates.uncounted_tokens += int(inside[uncounted].sum())
     estimates.tokenizer_tokens += int(inside[batch.equals("counted_by", "tokenizer")].sum())
     _add_replies(estimates.uncounted, batch, uncounted)
@@ -26,7 +28,9 @@ def add_evidence(estimates: Estimates, batch: Batch, in_figure: Mask | None = No
     # figure is then a sample of the reply, and only tokens beyond one a chunk can be misplaced.
     streamed = tokens - batch["hidden_tokens"]
     share_inside = np.nan_to_num(ratios(inside, streamed)).clip(max=1)
-    movable = np.minimum(thresholds.TOKEN_LENGTH_SPREAD**2 * streamed, streamed - batch.chunks)
+    movable = np.minimum(
+        thresholds.TOKEN_LENGTH_SPREAD**2 * streamed, streamed - batch.chunks_received
+    )
     was_spread = ~uncounted & ~batch.equals("counted_by", "running")
     variances = movable.clip(min=0) * share_inside * (1 - share_inside)
     estimates.has_uneven_chunks |= bool((movable[was_spread] > thresholds.UNSEEN_TOKENS).any())
@@ -34,7 +38,7 @@ def add_evidence(estimates: Estimates, batch: Batch, in_figure: Mask | None = No
 
 
 def _add_replies(replies: Replies, batch: Batch, among: Mask) -> None:
-    replies.chunks += int(batch.chunks[among].sum())
+    replies.chunks += int(batch.chunks_received[among].sum())
     replies.tokens += int((batch["output_tokens"] - batch["hidden_tokens"])[among].sum())
     replies.text_bytes += int(batch["text_bytes"][among].sum())
 

@@ -134,6 +134,8 @@ class Chunks(Struct):
     burst_tokens: int = 0
     #: The tokens of those bursts that were one chunk each, and not a whole reply.
     large_chunk_tokens: int = 0
+    #: Those whose chunks were merged before they were stored.
+    thinned_requests: int = 0
 
     @property
     def came_in_bursts(self) -> bool:
@@ -295,6 +297,44 @@ class IdleStreams(Struct, frozen=True):
     """In a closed loop, how long a stream stood free because the client was late, on average."""
 
     idle_s: float
+
+
+class MachineLag(Struct):
+    """As `IdleStreams` and `Sending` say of a whole load."""
+
+    machine: str
+    use: ClientUse
+    idle_s: float = 0.0
+    lag_p99_ms: float = 0.0
+
+
+class MachineLags(Struct, frozen=True):
+    each: list[MachineLag]
+
+
+class Clocks(Struct, frozen=True):
+    """Of the machine whose clock is known least well."""
+
+    machine: str
+    error_ms: float
+    window_ms: float
+
+
+class SlowTarget(Struct, frozen=True):
+    target: str
+    #: What is slow, with its median and that of the middle one of its peers.
+    figure: str
+    ms: float
+    usual_ms: float
+
+    @property
+    def ratio(self) -> float:
+        return self.ms / max(self.usual_ms, 1e-6)
+
+
+class SlowTargets(Struct, frozen=True):
+    #: The slowest first.
+    each: list[SlowTarget]
 
 
 class PartOfSending(Struct, frozen=True):

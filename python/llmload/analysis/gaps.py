@@ -14,7 +14,7 @@ def longest_gaps_ms(batch: Batch) -> Floats:
     has_chunks = batch.chunks > 0
     first_chunks = (np.cumsum(batch.chunks) - batch.chunks)[has_chunks]
     longest = np.full(len(batch), np.nan)
-    longest[has_chunks] = np.maximum.reduceat(batch.gaps, first_chunks) / 1e6
+    longest[has_chunks] = np.maximum.reduceat(batch.single_gaps, first_chunks) / 1e6
     return np.where(batch.chunks > 1, longest, np.nan)
 
 
@@ -26,13 +26,20 @@ class Gaps:
 
     def add(self, batch: Batch, among: Mask | None = None) -> None:
         has_gap = batch.follows if among is None else batch.follows & among
-        self.by_chunk.add(batch.gaps[has_gap] / 1e6)
-        has_gap = has_gap & ~batch.equals("counted_by", GUESSED)[batch.owners]
-        self._by_token.add(batch.gaps[has_gap] / batch.tokens[has_gap] / 1e6)
+        has_tokens = has_gap & ~batch.equals("counted_by", GUESSED)[batch.owners]
+        for requests, weight in batch.with_every_chunk():
+            is_own = requests[batch.owners] if batch.is_thinned else True
+            self.by_chunk.add(batch.gaps[has_gap & is_own] / 1e6, weight)
+            own = has_tokens & is_own
+            self._by_token.add(batch.gaps[own] / batch.tokens[own] / 1e6, weight)
+        if batch.is_thinned:
+            self.by_chunk.note_max(batch.single_gaps[has_gap].max(initial=0) / 1e6)
+            by_token_ns = batch.gaps[has_tokens] / batch.tokens[has_tokens]
+            self._by_token.note_max(by_token_ns.max(initial=0) / 1e6)
 
     def note_freezes(self, batch: Batch, among: Mask) -> None:
         """A freeze counts in any request, also in one that failed."""
-        self.note_wait(int(np.max(batch.gaps, initial=0, where=among)))
+        self.note_wait(int(np.max(batch.single_gaps, initial=0, where=among)))
 
     def note_wait(self, wait_ns: int) -> None:
         self._freeze_ns = max(self._freeze_ns, wait_ns)

@@ -35,10 +35,11 @@ def _unspread(batch: Batch, calibration: Calibration) -> Batch:
         usual_sizes[is_own] = own.tokens_per_chunk or 1
     if not hides.any():
         return batch
-    sizes = np.minimum(usual_sizes, ratios(batch["output_tokens"], batch.chunks))
+    sizes = np.minimum(usual_sizes, ratios(batch["output_tokens"], batch.chunks_received))
     size = sizes.clip(min=1)[batch.owners]
-    places = np.arange(len(batch.times)) - (np.cumsum(batch.chunks) - batch.chunks)[batch.owners]
-    usual = (np.floor((places + 1) * size) - np.floor(places * size)).astype(np.int64)
+    received = batch.chunks_received
+    so_far = np.cumsum(batch.counts) - (np.cumsum(received) - received)[batch.owners]
+    usual = (np.floor(so_far * size) - np.floor((so_far - batch.counts) * size)).astype(np.int64)
     streamed = np.where(hides[batch.owners], usual, batch.tokens)
     return _with_streamed(batch, streamed, is_guess=hides)
 
@@ -51,7 +52,7 @@ def _without_late_jumps(batch: Batch) -> Batch:
         return batch
     firsts = lasts - batch.chunks[rows] + 1
     between = batch["output_tokens"][rows] - batch.tokens[firsts] - batch.tokens[lasts]
-    usual = np.ceil(between / (batch.chunks[rows] - 2)).astype(np.int64)
+    usual = np.ceil(between / (batch.chunks_received[rows] - 2)).astype(np.int64)
     jumps = batch.tokens[lasts] - usual
     token_ns = ratios(batch.times[lasts - 1] - batch.times[firsts], between)
     least_wait_ns = thresholds.HIDDEN_WAIT_SHARE * jumps * token_ns
@@ -68,7 +69,7 @@ def _without_late_jumps(batch: Batch) -> Batch:
 def _hides_tokens(batch: Batch, calibration: Calibration) -> Mask:
     """Unless the probes showed that the server hides tokens unsaid, a reply must lack text."""
     tokens = batch["output_tokens"]
-    extra = tokens - batch.chunks
+    extra = tokens - batch.chunks_received
     has_extra = extra > np.maximum(thresholds.COUNT_TOLERANCE * tokens, thresholds.UNSEEN_TOKENS)
     suspected = has_extra & batch.equals("counted_by", "total") & ~batch.has("hidden_tokens")
     hid_in_the_probes = calibration.hidden_tokens and not calibration.names_hidden_tokens
@@ -76,14 +77,14 @@ def _hides_tokens(batch: Batch, calibration: Calibration) -> Mask:
         return np.asarray(suspected)
 
     streaming_ns = batch.per_request(batch.gaps)
-    chunk_gap_ns = np.nan_to_num(ratios(streaming_ns, batch.chunks - 1))
+    chunk_gap_ns = np.nan_to_num(batch.mean_gaps_ns)
     usual_size = calibration.tokens_per_chunk or 1
-    missing_chunks = tokens / usual_size - batch.chunks
+    missing_chunks = tokens / usual_size - batch.chunks_received
     silent_ns = batch["end_ns"] - batch["sent_ns"] - streaming_ns
     had_the_time = silent_ns >= thresholds.HIDDEN_WAIT_SHARE * missing_chunks * chunk_gap_ns
     usual_bytes = calibration.bytes_per_token or thresholds.USUAL_TOKEN_BYTES
     lacks_text = batch["text_bytes"] < thresholds.HIDDEN_TEXT_SHARE * usual_bytes * tokens
-    is_unusual = tokens > thresholds.HIDDEN_CHUNK_RATIO * usual_size * batch.chunks
+    is_unusual = tokens > thresholds.HIDDEN_CHUNK_RATIO * usual_size * batch.chunks_received
     # Where reasoning is known to be withheld, a summary of it may have filled the silence.
     may_have_hidden = had_the_time | calibration.names_hidden_tokens
     return np.asarray(suspected & may_have_hidden & lacks_text & is_unusual)

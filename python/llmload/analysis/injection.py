@@ -21,6 +21,7 @@ from llmload.analysis.objectives import SPEEDS, ObjectiveTally
 from llmload.analysis.prefill import warm_samples
 from llmload.analysis.requests import RequestTally
 from llmload.analysis.silence import Pauses
+from llmload.analysis.targets import add_first_tokens_by_target
 from llmload.analysis.verdict import Summary
 from llmload.model.cell import Cell, ErrorCount, Stretch
 from llmload.model.observation import Observation
@@ -268,6 +269,7 @@ def summarise_injections(observation: Observation) -> Summary:
     silences = (silence for one in injections for silence in one.silences())
     summary.facts.append(max(silences, key=lambda silence: silence.silent_streams))
     _add_counts(summary, observation, injections)
+    add_first_tokens_by_target(summary, observation)
     return summary
 
 
@@ -319,7 +321,8 @@ def _add_counts(summary: Summary, observation: Observation, injections: list[_In
     estimates = Estimates()
     for one in injections:
         times = one.background.times
-        add_evidence(estimates, one.background, (times > one.start_ns) & (times <= one.end_ns))
+        is_inside = (times > one.start_ns) & (times <= one.end_ns)
+        add_evidence(estimates, one.background, one.background.tokens * is_inside)
     # A server may go on with a reply for a moment after it is cut, so each round stands alone.
     rounds: list[list[Sample]] = [
         list(samples) for _, samples in groupby(observation.samples, lambda sample: sample.round)

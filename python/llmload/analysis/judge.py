@@ -9,10 +9,11 @@ from llmload.analysis.embeddings import summarise_embeddings
 from llmload.analysis.hidden import with_hidden_tokens_first
 from llmload.analysis.injection import lack_of_slots, summarise_injections
 from llmload.analysis.load import summarise_load
+from llmload.analysis.machines import add_machines
 from llmload.analysis.prefill import summarise_prefill
 from llmload.analysis.verdict import give_verdict
 from llmload.model.cell import Cell, Finding, Status
-from llmload.model.observation import Observation
+from llmload.model.observation import CLIENT_ENDINGS, Observation
 from llmload.protocols.errors import is_too_long
 
 _SUMMARISE = {
@@ -42,15 +43,17 @@ def judge(observation: Observation) -> Cell:
     records = with_hidden_tokens_first(records, observation.conditions.calibration)
     evidence = with_usable_counters(replace(observation, records=records))
     summarise = summarise_embeddings if observation.spec.lane.embeds else _SUMMARISE[place.phase]
-    cell = give_verdict(summarise(evidence))
+    summary = summarise(evidence)
+    add_machines(summary, observation)
+    cell = give_verdict(summary)
     if course.ending in _CUT_SHORT:
         cell.status = "interrupted"
     elif course.ending != "complete":
         cell.status = "failed"
         cell.reason = course.problem
-    if course.ending == "client_fault":
+    if course.ending in CLIENT_ENDINGS:
         others = [finding for finding in cell.findings if finding.code != "no_tokens"]
-        cell.findings = [Finding("client_fault", course.problem or ""), *others]
+        cell.findings = [Finding(course.ending, course.problem or ""), *others]
     price = observation.spec.price_per_hour
     if price and cell.total_tok_s:
         cell.cost_per_million_tokens = price / 3600 / cell.total_tok_s * 1e6

@@ -56,7 +56,7 @@ def summarise_traffic(observation: Observation) -> tuple[Summary, LoadTally]:
     if not tally.all_ends.count:
         return Summary(cell, why_unmeasured="No request was sent."), tally
 
-    summary = Summary(cell, [*tally.requests.facts(), tally.estimates])
+    summary = Summary(cell, [*tally.requests.facts(), tally.estimates, tally.by_machine])
     errors = tally.requests.errors
     cell.completed_requests = tally.completed.requests
     cell.failed_requests = errors.count
@@ -97,6 +97,7 @@ def summarise_traffic(observation: Observation) -> tuple[Summary, LoadTally]:
     _set_rates(cell, tally, steady)
     is_streamed = not observation.spec.lane.embeds
     cell.models = tally.by_model.figures(cell.measured_s or 1, is_streamed=is_streamed) or None
+    tally.by_target.add_to(summary)
     if steady:
         summary.facts.append(FullLoad(steady.tok_s, cell.total_tok_s or 0))
     return summary, tally
@@ -192,7 +193,7 @@ def _set_prompts(cell: Cell, tally: LoadTally, observation: Observation) -> None
         cell.intended_cached_share = completed.intended_cached_tokens / completed.prompt_tokens
     cell.cached_share = completed.cached_share
     hits = counters.cache_hits(observation.samples)
-    has_every_request = observation.course.ending != "unfinished"
+    has_every_request = not observation.course.lacks_open_requests
     if cell.cached_share is None and hits is not None and has_every_request:
         all_tokens = tally.all_prompt_tokens
         cell.cached_share = min(1.0, hits / all_tokens) if all_tokens else None
@@ -260,7 +261,7 @@ def _rates_if_held_back(observation: Observation, tally: LoadTally) -> tuple[flo
 
 
 def add_foreign_requests(summary: Summary, observation: Observation) -> None:
-    if observation.course.ending == "unfinished":
+    if observation.course.lacks_open_requests:
         # The server's gauges include them, so they would pass for someone else's.
         summary.facts.append(Unknown(ForeignRequests, _OPEN_REQUESTS_LOST))
     else:
@@ -270,7 +271,7 @@ def add_foreign_requests(summary: Summary, observation: Observation) -> None:
 def _add_server_side(summary: Summary, observation: Observation, tally: LoadTally) -> None:
     samples = observation.samples
     counts = None
-    if observation.course.ending == "unfinished":
+    if observation.course.lacks_open_requests:
         # The server's counters include them, so they would pass for someone else's.
         summary.facts.append(Unknown(TokenCounts, _OPEN_REQUESTS_LOST))
     else:

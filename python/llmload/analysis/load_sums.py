@@ -100,7 +100,8 @@ class Work:
         #: The sum of the contexts at which the output tokens were made.
         self.contexts = 0.0
 
-    def add(self, completed: Batch) -> None:
+    def add(self, completed: Batch) -> Floats:
+        """Returns the tokens of each request that count."""
         gaps_after = np.minimum(completed.gaps, completed.times - self._start_ns).clip(min=0)
         tokens_after = completed.per_request(self._made_after(completed))
         tokens = completed["output_tokens"]
@@ -113,6 +114,7 @@ class Work:
         self.output_tokens += int(tokens_after.sum())
         self.decoding_ns += int(gaps_after.sum())
         self.contexts += float(tokens_after @ (completed.prompt_sizes + tokens - tokens_after / 2))
+        return tokens_after
 
     def _made_after(self, completed: Batch) -> Ints:
         """Of each chunk's tokens. Some in a large one just after the warm-up were made in it."""

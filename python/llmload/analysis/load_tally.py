@@ -12,9 +12,11 @@ from llmload.analysis.facts import Estimates
 from llmload.analysis.gaps import Gaps, longest_gaps_ms
 from llmload.analysis.hidden import GUESSED
 from llmload.analysis.load_sums import Completed, Work
+from llmload.analysis.machines import SendLags
 from llmload.analysis.models import ModelTally
 from llmload.analysis.objectives import SPEEDS, ObjectiveTally
 from llmload.analysis.requests import RequestTally
+from llmload.analysis.targets import TargetTally
 from llmload.model.cell import DepthFigures
 from llmload.model.observation import Observation
 from llmload.model.records import Batch, Floats, Ints, ratios
@@ -35,7 +37,7 @@ def latencies_ms(batch: Batch) -> dict[str, Floats]:
     latencies[SPEEDS] = ratios(np.full(len(batch), 1e3), latencies["itl"])
     latencies["freeze"] = longest_gaps_ms(batch)
     for name, (start, end) in _BETWEEN.items():
-        latencies[name] = np.where(batch.has(end), (batch[end] - batch[start]) / 1e6, np.nan)
+        latencies[name] = batch.wait_ms(start, end)
     return latencies
 
 
@@ -90,6 +92,8 @@ class LoadTally:
         self._by_depth: dict[range, Completed] = defaultdict(Completed)
         self.work = Work(self.start_ns)
         self.by_model = ModelTally(spec.lane.mix, self.start_ns)
+        self.by_target = TargetTally(observation)
+        self.by_machine = SendLags(len(observation.course.machines))
         self.gaps = Gaps()
         self.completed.latencies["chunk_gap"] = self.gaps.by_chunk
         self.send_lag = Distribution()
@@ -119,7 +123,7 @@ class LoadTally:
         self.all_expected_hits += int(self._expected_hits(batch)[batch.chunks > 0].sum())
         self.last_start_ns = max(self.last_start_ns, int(batch["start_ns"].max()))
         self.all_ends.add(batch["end_ns"])
-        self.work.add(completed)
+        self.by_target.add_tokens(completed, self.work.add(completed))
         self.by_model.add_work(completed)
         add_evidence(self.estimates, completed.where(completed["end_ns"] > self.start_ns))
         self.gaps.note_freezes(batch, batch.times > self.start_ns)
@@ -137,9 +141,11 @@ class LoadTally:
     def _add_sent(self, batch: Batch) -> None:
         self.requests.add(batch)
         self.by_model.add_sent(batch)
+        self.by_target.add_outcomes(batch)
         lag_ns = batch["start_ns"] - batch["due_ns"] - batch["held_ns"]
         self.send_lag_ns += int(lag_ns.sum())
         self.send_lag.add(lag_ns / 1e6)
+        self.by_machine.add(batch, lag_ns)
         is_first_turn = (batch["turn"] == 1) & (batch["agent"] == 0)
         self.due.add(batch["due_ns"][is_first_turn])
         self.sent.add(batch["sent_ns"][is_first_turn & batch.has("sent_ns")])
@@ -149,6 +155,7 @@ class LoadTally:
         latencies = latencies_ms(batch)
         self.completed.add(batch, latencies)
         self.by_model.add_completed(batch, latencies)
+        self.by_target.add_latencies(batch, latencies)
         self.gaps.add(batch)
         self.objectives.add(batch, latencies)
 

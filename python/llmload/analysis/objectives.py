@@ -3,8 +3,6 @@
 import math
 from collections.abc import Mapping
 
-import numpy as np
-
 from llmload.analysis.distribution import Distribution
 from llmload.analysis.facts import Errors
 from llmload.model.cell import ObjectiveResult
@@ -28,11 +26,11 @@ def latency_judged(objective: Objective, spec: Spec) -> str:
 
 def _breaks_on_its_gaps(objective: Objective, completed: Batch) -> Mask:
     """Whether each request would, were it the only one."""
-    gaps = completed.chunks - 1
+    gaps = completed.chunks_received - 1
     if objective.statistic == "mean":
-        return ratios(completed.per_request(completed.gaps), gaps) >= objective.limit_ms * 1e6
-    is_long = completed.gaps >= objective.limit_ms * 1e6
-    long_share = ratios(completed.per_request(is_long.astype(np.int64)), gaps)
+        return completed.mean_gaps_ns >= objective.limit_ms * 1e6
+    is_long = completed.single_gaps >= objective.limit_ms * 1e6
+    long_share = ratios(completed.per_request(is_long * completed.counts), gaps)
     return long_share > 1 - float(objective.statistic[1:]) / 100
 
 

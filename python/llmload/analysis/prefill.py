@@ -20,6 +20,7 @@ from llmload.analysis.facts import (
 from llmload.analysis.gpus import add_gpu_figures
 from llmload.analysis.interval import median_rate
 from llmload.analysis.requests import AT_A_LIMIT, RequestTally
+from llmload.analysis.targets import add_first_tokens_by_target
 from llmload.analysis.verdict import NO_TOKEN_ARRIVED, Summary
 from llmload.model.cell import Rate
 from llmload.model.observation import Calibration, Observation
@@ -98,6 +99,7 @@ def summarise_prefill(observation: Observation) -> Summary:
     summary.facts.append(Unknown(Precision, _TOO_QUICK) if is_only_jitter else precision)
     summary.facts.append(_warm_samples(observation, cached, sizes, tally))
     summary.facts.append(_foreign_requests(observation, rounds))
+    add_first_tokens_by_target(summary, observation)
     if rounds:
         # The readings before and after a round are of an idle GPU.
         add_gpu_figures(summary, rounds[-1][1:-1], observation.conditions)

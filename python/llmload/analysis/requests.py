@@ -132,15 +132,20 @@ class RequestTally:
         self.hidden.is_guess |= bool(batch.equals("counted_by", GUESSED).any())
 
     def _add_chunks(self, batch: Batch) -> None:
-        self.chunks.count += len(batch.times)
+        self.chunks.count += int(batch.chunks_received.sum())
         self.chunks.tokens += int((batch["output_tokens"] - batch["hidden_tokens"]).sum())
         self.chunks.merged += int(batch["merged_chunks"].sum())
         self.chunks.unstamped += int(batch["unstamped_chunks"].sum())
-        if len(batch.times):
-            bursts, is_one_chunk = _bursts(batch, bool(self._conditions.engine.speculative))
-            self.chunks.bursts += len(bursts)
-            self.chunks.burst_tokens += int(bursts.sum())
-            self.chunks.large_chunk_tokens += int(bursts[is_one_chunk].sum())
+        self.chunks.thinned_requests += int((batch.chunks < batch.chunks_received).sum())
+        for requests, weight in batch.with_every_chunk():
+            whole = batch.where(requests)
+            if len(whole.times):
+                bursts, is_one_chunk = _bursts(whole, bool(self._conditions.engine.speculative))
+                self.chunks.bursts += weight * len(bursts)
+                self.chunks.burst_tokens += weight * int(bursts.sum())
+                self.chunks.large_chunk_tokens += weight * int(bursts[is_one_chunk].sum())
+        # A sample may stand for a few more tokens than there were.
+        self.chunks.burst_tokens = min(self.chunks.burst_tokens, self.chunks.tokens)
 
 
 def _add_short_replies(known: ShortReplies, batch: Batch, among: Mask) -> None:

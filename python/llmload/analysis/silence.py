@@ -33,8 +33,8 @@ class Pauses:
         self._arrivals = np.zeros(_BINS + 1)
         self._long_waits: list[_Wait] = []
         for batch in records:
-            inside = counted.in_window(batch.times)
-            bins = self._bin_of(batch.times[inside])
+            inside = counted.in_window(batch.moments)
+            bins = self._bin_of(batch.moments[inside])
             self._arrivals += np.bincount(bins, batch.tokens[inside], _BINS + 1)
             self._long_waits += self._long_waits_in(batch)
 
@@ -46,7 +46,7 @@ class Pauses:
         heard = batch.chunks > 0
         last_chunks_ns = batch.times[np.cumsum(batch.chunks)[heard] - 1]
         streams = np.concatenate([batch["stream"][batch.owners], batch["stream"][heard]])
-        since = np.concatenate([batch.times - batch.gaps, last_chunks_ns])
+        since = np.concatenate([batch.times - batch.single_gaps, last_chunks_ns])
         until = np.concatenate([batch.times, batch["end_ns"][heard]])
         since = since.clip(min=self._counted.start_ns)
         until = until.clip(max=self._counted.end_ns)

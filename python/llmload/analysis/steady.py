@@ -10,7 +10,7 @@ from llmload.analysis.load_tally import LoadTally
 from llmload.model.cell import Rate
 from llmload.model.lengths import Pause
 from llmload.model.observation import Observation
-from llmload.model.records import Batch, Ints, Mask, Records, ratios
+from llmload.model.records import Batch, Floats, Ints, Mask, Records, ratios
 from llmload.model.spec import AgentTraffic, ClosedLoop, DatasetTraffic, SyntheticTraffic
 
 _SLICES = thresholds.SLICES
@@ -31,6 +31,9 @@ class _Span:
 
     def holds(self, times: Ints) -> Mask:
         return (times > self.start_ns) & (times <= self.end_ns)
+
+    def elapsed_ns(self, times: Ints) -> Floats:
+        return (times - self.start_ns).clip(0, self.length_ns).astype(np.float64)
 
     def slice_of(self, times: Ints) -> Ints:
         return ((times - self.start_ns - 1) / self.length_ns * _SLICES).astype(np.int64)
@@ -68,7 +71,7 @@ def steady_rate(observation: Observation, tally: LoadTally) -> Rate | None:
         if margin and of_the_server <= thresholds.IMPRECISE < margin:
             # The replies were too few for their lengths to even out, by no fault of the server.
             return None
-    return rate_within(float(sums.tokens.sum()) / span.length_ns * 1e9, margin)
+    return rate_within(sums.all_tokens / span.length_ns * 1e9, margin)
 
 
 def _think_ns(observation: Observation) -> int:
@@ -144,15 +147,17 @@ class _Sums:
         self._think_ns = think_ns
         self._requests = requests
         self._requests_seen = 0
+        self.all_tokens = 0.0
         #: By slice of time: all tokens; and those after a request's first chunk, with their waits.
         self.tokens, self._paced_tokens, self._paced_ns = np.zeros((3, _SLICES))
         #: By group of requests: how many, their tokens, and the time that they did not decode.
         self._replies, self._reply_tokens, self._idle_ns = np.zeros((3, _SLICES))
 
     def add(self, batch: Batch) -> None:
-        inside = self._span.holds(batch.times)
-        slices = self._span.slice_of(batch.times[inside])
+        inside = self._span.holds(batch.moments)
+        slices = self._span.slice_of(batch.moments[inside])
         tokens = batch.tokens[inside]
+        self.all_tokens += float(batch.tokens_within(self._span.holds, self._span.elapsed_ns).sum())
         self.tokens += np.bincount(slices, tokens, _SLICES)
         self._paced_tokens += np.bincount(slices, tokens * batch.follows[inside], _SLICES)
         self._paced_ns += np.bincount(slices, batch.gaps[inside], _SLICES)

@@ -120,6 +120,17 @@ CLIENT_BUSY_S = 1.0
 #: Requests that leave this late at p99 no longer follow their schedule.
 SEND_LAG_MS = 50.0
 
+#: Machines' clocks must be known to this share of the window, as its edges move with them.
+CLOCK_ERROR = 0.005
+
+#: A server is slower than its peers from this many times their median. Like GPUs differ by less.
+SLOW_TARGET = 1.2
+#: A wait must also be this much longer, in this many requests: networks and prompts differ too.
+SLOW_TARGET_MS = 10.0
+SLOW_TARGET_REQUESTS = 8
+#: A peer counts if it has this share of a server's streams.
+AS_MANY_STREAMS = 0.9
+
 #: A reply loops if this share of its ending repeats; prose scores under 0.2.
 LOOPING_SCORE = 0.5
 #: A cell loops if this share of its replies do.

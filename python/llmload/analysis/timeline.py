@@ -57,7 +57,7 @@ def timeline(records: Records) -> Timeline | None:
     opened_less_closed = np.zeros(size)
     for batch in records:
         row_starts = batch["stream"] // streams_per_row * (columns + 1)
-        chunk_columns = ((batch.times - extent.start_ns) // column_ns).clip(0, columns - 1)
+        chunk_columns = ((batch.moments - extent.start_ns) // column_ns).clip(0, columns - 1)
         first_columns = (batch["start_ns"] - extent.start_ns) // column_ns
         last_columns = (batch["end_ns"] - extent.start_ns) // column_ns
         tokens += np.bincount(row_starts[batch.owners] + chunk_columns, batch.tokens, size)

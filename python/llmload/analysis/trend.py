@@ -27,8 +27,8 @@ def parts_of_sending(
         heard = batch.has("first_token_ns")
         waits_ns += sum_by_part(due_ns, (batch["first_token_ns"] - due_ns) * heard)
         requests += sum_by_part(due_ns, heard)
-        gaps_ns += sum_by_part(batch.times, batch.gaps)
-        tokens += sum_by_part(batch.times, batch.tokens * batch.follows)
+        gaps_ns += sum_by_part(batch.moments, batch.gaps)
+        tokens += sum_by_part(batch.moments, batch.tokens * batch.follows)
     ttfts_s = ratios(waits_ns, requests) / 1e9
     token_gaps_s = ratios(gaps_ns, tokens) / 1e9
     if not np.isfinite(token_gaps_s).all():

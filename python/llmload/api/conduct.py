@@ -54,7 +54,7 @@ def conduct(
     with listener_for(settings.progress) as listen:
         note_taker = _NoteTaker(listen)
         experiment = make(settings, note_taker)
-        with experiment.begin() as writer:
+        with experiment.rig.with_its_machines(note_taker), experiment.begin() as writer:
             add_meta(writer.info, settings.meta)
             writer.info.label = settings.label
             listen(RunBegan(writer.path, experiment.way_on(writer)))

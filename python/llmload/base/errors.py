@@ -59,5 +59,9 @@ class ClientFault(LlmloadError):
     """llmload's own core could not go on."""
 
 
+class MachineLost(ClientFault):
+    """A machine that sends load died, or stopped answering."""
+
+
 class DoubtfulSetting(UserWarning):
     """A value that can be read, but may not be what was meant."""

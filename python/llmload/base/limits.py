@@ -9,7 +9,10 @@ from pathlib import Path
 
 from llmload.base.errors import UsageError
 
+#: On one machine.
 MAX_STREAMS = 100_000
+MAX_MACHINES = 256
+MAX_TARGETS = 512
 MAX_TOKENS = 16 * 1024 * 1024
 MAX_SECONDS = 30 * 24 * 3600
 MAX_RATE = 1_000_000

@@ -39,6 +39,7 @@ def _size(flag: str, default: int | None, meaning: str, least: int = 1) -> _Deco
 
 
 @click.command(epilog=fault_list())
+@_option("--host", "IP", "The IPv4 address to listen on.", default="127.0.0.1")
 @_option("--port", "N", "0 picks a free one.", type=click.IntRange(0, 65535), default=8000)
 @_option("--model", "NAME", "The model's name.", default="simulated-model")
 @_option("--api-key", "KEY", "Require this key under /v1.")
@@ -85,7 +86,7 @@ def sim(
     until_stdin_closes: bool,
     **config: object,
 ) -> None:
-    """Run a simulated vLLM-style server on loopback. Its speeds are settings."""
+    """Run a simulated vLLM-style server. Its speeds are settings."""
     from llmload._core import start_simulator
 
     config["habits"] = read_faults("--habit", habit)
@@ -98,9 +99,9 @@ def sim(
         port, *replica_ports = start_simulator(json.dumps(config))
     except (OSError, ValueError) as error:
         raise LlmloadError(
-            f"The simulator cannot start: {error}. Check --port and any files given."
+            f"The simulator cannot start: {error}. Check --host, --port and any files given."
         ) from None
-    origin = f"{'https' if tls else 'http'}://127.0.0.1"
+    origin = f"{'https' if tls else 'http'}://{config['host']}"
     for number, replica_port in enumerate(replica_ports, 1):
         click.echo(f"Replica {number} at {origin}:{replica_port}")
     click.echo(f"Simulated server at {origin}:{port}")

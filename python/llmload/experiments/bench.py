@@ -31,6 +31,9 @@ _SOME_GPUS = (
 class Experiment(Protocol):
     """Making one checks its settings and finds the server. It sends no load."""
 
+    @property
+    def rig(self) -> Rig: ...
+
     def begin(self) -> RunWriter:
         """Calibrates, and opens the run directory."""
 
@@ -41,7 +44,10 @@ class Experiment(Protocol):
 
 
 def describe(rig: Rig, command: str) -> RunInfo:
-    return provenance.describe(rig.server, command, rig.maker.api.endpoint.name)
+    info = provenance.describe(rig.server, command, rig.maker.api.endpoint.name)
+    info.targets = list(rig.server.deployment.targets) or None
+    info.machines = rig.fleet.nodes if rig.fleet else None
+    return info
 
 
 class Bench:

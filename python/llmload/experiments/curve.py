@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from llmload.base import limits
 from llmload.base.errors import UsageError
 from llmload.base.units import show_count, show_duration
 from llmload.experiments import loads
+from llmload.measure.rig import require_room_here
 from llmload.model.events import Listener
 from llmload.model.settings.load import RunSettings
 from llmload.model.spec import ClosedLoop, Replay, Schedule, SendUntil
@@ -25,10 +25,10 @@ def duration_s_of(settings: RunSettings) -> float | None:
 class Curve:
     def __init__(self, settings: RunSettings, listen: Listener) -> None:
         self._settings = settings
-        limits.allow_open_files(
-            max(settings.concurrency or [settings.max_in_flight or 0]), settings.workers
-        )
+        self._most_streams = max(settings.concurrency or [settings.max_in_flight or 0])
+        require_room_here(settings, self._most_streams)
         self._loads = loads.Loads(settings, listen)
+        self.rig = self._loads.rig
         self._duration_s = duration_s_of(settings)
         has_users = self._loads.outline.habits is not None
         # Traces of conversations have no common clock.
@@ -38,6 +38,7 @@ class Curve:
             raise UsageError("--max-in-flight needs --rate. Add that, or give --concurrency.")
 
     def begin(self) -> "RunWriter":
+        self.rig.require_room_for(self._most_streams)
         settings = self._settings
         schedule = loads.open_loop_in_words(settings) if settings.rate else "Closed loop"
         if self._is_steady:

@@ -8,12 +8,12 @@ from msgspec import structs
 from llmload.analysis import thresholds
 from llmload.analysis.injection import background_ended, lack_of_slots
 from llmload.analysis.judge import judge, refusal
-from llmload.base import limits
 from llmload.base.units import show_duration
 from llmload.experiments import loads
 from llmload.experiments.bench import Bench
 from llmload.measure.cell import raise_if_stopped
 from llmload.measure.injection import SETTLING_S
+from llmload.measure.rig import require_room_here
 from llmload.model.cell import Cell, Place
 from llmload.model.events import CellEnded, Listener, Remark, ReportNote
 from llmload.model.lengths import Length
@@ -48,11 +48,13 @@ class Injections:
         self._settings = settings
         self._listen = listen
         self._loads_of_background = settings.concurrency or [1]
-        limits.allow_open_files(max(self._loads_of_background) + 1, settings.workers)
+        self._most_streams = max(self._loads_of_background) + 1
+        require_room_here(settings, self._most_streams)
         self._loads = loads.Loads(settings, listen)
-        self._rig = self._loads.rig
+        self.rig = self._loads.rig
 
     def begin(self) -> RunWriter:
+        self.rig.require_room_for(self._most_streams)
         method: loads.Method = {
             "Workload": f"Background: synthetic prompts of {self._background.prompt_tokens} tokens",
             "Schedule": "Closed loop, with one prompt injected",
@@ -76,8 +78,8 @@ class Injections:
     def _room(self) -> int:
         """For a reply of the background."""
         background = self._background
-        limit = self._rig.server.context_limit or _ASSUMED_ROOM + background.prompt_tokens.must_fit
-        usable = longest_prompt(limit, limit, exact=self._rig.maker.prompts.is_exact)
+        limit = self.rig.server.context_limit or _ASSUMED_ROOM + background.prompt_tokens.must_fit
+        usable = longest_prompt(limit, limit, exact=self.rig.maker.prompts.is_exact)
         return max(usable - background.prompt_tokens.must_fit, 1)
 
     @property
@@ -87,7 +89,7 @@ class Injections:
         return self._settings.duration or min(DEFAULT_DURATION_S, float(f"{fitting_s:.1g}"))
 
     def measure_all(self, writer: RunWriter) -> None:
-        bench = Bench(self._rig, writer, self._listen)
+        bench = Bench(self.rig, writer, self._listen)
         for size in self._settings.inject or []:
             for cell in self._cells_of(size, bench, writer):
                 self._listen(CellEnded(cell))
@@ -116,14 +118,14 @@ class Injections:
     def _prompt_tokens(self, size: int) -> int:
         return longest_prompt(
             size,
-            self._rig.server.context_limit,
-            exact=self._rig.maker.prompts.is_exact,
-            least_reply=self._rig.maker.api.least_tokens,
+            self.rig.server.context_limit,
+            exact=self.rig.maker.prompts.is_exact,
+            least_reply=self.rig.maker.api.least_tokens,
         )
 
     def _skipped(self, place: Place) -> Cell | None:
         size, streams = place.context or 0, place.concurrency or 1
-        limit, capacity = self._rig.server.context_limit, self._rig.server.capacity
+        limit, capacity = self.rig.server.context_limit, self.rig.server.capacity
         if limit and size > limit:
             return place.cell("too_long", f"{size:,} tokens > the model's limit of {limit:,}")
         if capacity.slots and streams >= capacity.slots:
@@ -157,7 +159,7 @@ class Injections:
         return tuple(ttfts_s)
 
     def _measure(self, place: Place, alone_s: tuple[float, ...], bench: Bench) -> Cell:
-        drains = self._rig.calibration.tokens_per_chunk is not None and not self._rig.local_counter
+        drains = self.rig.calibration.tokens_per_chunk is not None and not self.rig.local_counter
         stop = Inject(duration_s=self._duration_s, alone_ttft_s=alone_s, drains=drains)
         reply_tokens = self._reply_tokens(place, stop)
         attempt = kept = 0

@@ -15,7 +15,7 @@ from llmload.measure.cell import raise_if_stopped
 from llmload.measure.rig import Rig
 from llmload.model.cell import MEASURED, SKIPPED, Cell, Finding, Status
 from llmload.model.events import CellEnded, Listener, ReportNote
-from llmload.model.observation import Observation
+from llmload.model.observation import CLIENT_ENDINGS, Observation
 from llmload.model.plan import FEW_SAMPLES, Plan, Point
 from llmload.model.settings.sweep import SweepSettings
 from llmload.model.spec import ClosedLoop, EachOnce, HoldWindow, Lane, RowTraffic, Spec
@@ -97,6 +97,7 @@ class Matrix:
             self._row = self._next_row(point.context)
         self._warm(point, self._plan.prompts_for(point))
         if point.is_decode and point in self.pending:
+            self._warm_other_servers(point)
             self._decode(point)
         if any(other.context == point.context for other in self.pending):
             return
@@ -185,6 +186,12 @@ class Matrix:
                 # A server that fails is not asked again for this cell.
                 row.add_cold(prompts - row.warmed)
 
+    def _warm_other_servers(self, point: Point) -> None:
+        """A prompt that streams share is needed in the cache of each server that they go to."""
+        servers = min(len(self._rig.server.fronts), point.streams)
+        if self._plan.shared and servers > 1:
+            self._fill_cache(point, self._row.decode_traffic(servers, prompts=1, reply_tokens=1))
+
     def _extend(self, point: Point, prompts: int) -> None:
         traffic = self._row.extending_traffic(prompts)
         seen = self._fill_cache(point, traffic)
@@ -231,7 +238,7 @@ class Matrix:
     def _raise_if_round_stopped(self, point: Point, seen: Observation) -> None:
         course = seen.course
         if course.problem:
-            code = "client_fault" if course.ending == "client_fault" else "request_errors"
+            code = course.ending if course.ending in CLIENT_ENDINGS else "request_errors"
             self._put_failed(point, Finding(code, course.problem))
         raise_if_stopped(seen)
         if any(error.startswith("HTTP 401") for error in seen.records.errors()):
@@ -302,7 +309,7 @@ class Matrix:
         self._listen(CellEnded(refused, self._left_s()))
 
     def _stop_if_dead(self, point: Point) -> None:
-        trouble = self._rig.server.client.trouble()
+        trouble = self._rig.server.trouble()
         self._unanswered = self._unanswered + 1 if trouble else 0
         if trouble and (trouble.kind != "timeout" or self._unanswered > _MOST_UNANSWERED):
             self._put_failed(point, Finding("request_errors", str(trouble)))

@@ -33,7 +33,9 @@ def with_stored_settings(given: Arguments) -> Arguments:
         for name, value in info.settings.items()
         if name in SweepSettings.declared() and REDACTED not in json.dumps(value)
     }
-    return {**stored, "url": info.url, **given}
+    # A URL that was only the first --target is not one more server.
+    has_own_url = info.url not in stored.get("target", [])
+    return {**stored, "url": info.url if has_own_url else None, **given}
 
 
 def identity(info: RunInfo) -> dict[str, str | int | None]:
@@ -41,8 +43,9 @@ def identity(info: RunInfo) -> dict[str, str | int | None]:
     command = re.sub(r" --port[ =]\S+", "", info.launch_command or "")
     if info.engine.simulated:
         command = re.sub(r" --fault\S*( (?!--)\S+)?", "", command)
+    hosts = (urlsplit(url).hostname or "" for url in info.targets or [info.url or ""])
     return {
-        "host": urlsplit(info.url or "").hostname,
+        "host": ", ".join(hosts) or None,
         "engine": info.engine.name,
         "version": info.engine.version,
         "model": info.model.name,
@@ -86,9 +89,12 @@ def _shown(value: object) -> str:
 
 
 def how_to_resume(settings: SweepSettings, address: Address, path: Path) -> str:
-    command = shlex.join(["llmload", "sweep", address.shown, "--out", str(path), "--resume"])
+    url = [] if settings.target and settings.url is None else [address.shown]
+    command = shlex.join(["llmload", "sweep", *url, "--out", str(path), "--resume"])
+    targets = map(Address.parse, settings.target)
     never_stored = {
         "the key": settings.api_key or address.query or address.credentials,
+        "--target": any(one.query or one.credentials for one in targets),
         "--header": settings.headers,
         "--proxy": settings.proxy,
         "--extra-body": secret_values(settings.extra_body),

@@ -14,7 +14,6 @@ from llmload.analysis.search import (
     what_broke,
 )
 from llmload.analysis.users import conclude_in_users
-from llmload.base import limits
 from llmload.base.units import show_duration
 from llmload.experiments import loads, user_steps
 from llmload.experiments.next_load import Ladder
@@ -29,7 +28,7 @@ from llmload.store.writer import RunWriter
 
 DEFAULT_DURATION_S = 10.0
 _REQUESTS_PER_STREAM = 3
-#: Where the KV capacity is unknown.
+#: For each server, where the KV capacity is unknown.
 _MOST_STREAMS = 4096
 _MOST_RATE = 10_000.0
 #: An open loop has filled the server after this many lives of a conversation.
@@ -78,6 +77,7 @@ class Search:
         self._near = near
         self._listen = listen
         self._loads = loads.Loads(settings, listen)
+        self.rig = self._loads.rig
         self._by_streams = settings.by == "concurrency"
         self._duration_s = settings.duration or DEFAULT_DURATION_S
         needed = [objective.requests_needed for objective in settings.objectives]
@@ -102,7 +102,7 @@ class Search:
 
     def _fitting_the_cache(self) -> int | None:
         """Of typical requests."""
-        capacity = self._loads.rig.server.capacity
+        capacity = self.rig.server.capacity
         typical_tokens = self._loads.outline.typical_tokens
         if capacity.may_hold_more or not (capacity.tokens and typical_tokens):
             return None
@@ -110,11 +110,8 @@ class Search:
 
     def _most_streams(self) -> _Bound:
         """The most requests that can be open at once."""
-        bounds = [
-            _Bound(
-                limits.most_streams(self._settings.workers), "this machine's open-file limit allows"
-            )
-        ]
+        whose = "each machine's" if self.rig.fleet else "this machine's"
+        bounds = [_Bound(self.rig.most_streams(), f"{whose} open-file limit allows")]
         fitting = self._fitting_the_cache()
         stated = self._settings.max if self._by_streams else None
         # Users who pause can outnumber what the cache holds.
@@ -124,7 +121,9 @@ class Search:
         if stated:
             bounds.append(_Bound(int(stated), "--max allows"))
         if not (fitting or stated or has_pauses):
-            bounds.append(_Bound(_MOST_STREAMS, "is tried without --max"))
+            bounds.append(
+                _Bound(_MOST_STREAMS * len(self.rig.server.fronts), "is tried without --max")
+            )
         lowest = min(bounds)
         return _Bound(lowest.load, f"the most that {lowest.why}")
 
@@ -200,7 +199,9 @@ class Search:
 
     def measure_all(self, writer: RunWriter) -> None:
         settings = self._settings
-        top = _Bound(settings.max or _MOST_RATE, "the highest rate tried")
+        top = _Bound(
+            settings.max or _MOST_RATE * len(self.rig.server.fronts), "the highest rate tried"
+        )
         if self._by_streams:
             top = self._most_streams()
         ladder = self._ladder(top.load)

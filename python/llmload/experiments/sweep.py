@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from llmload.base import limits
 from llmload.base.secrets import map_strings
 from llmload.experiments import resume
 from llmload.experiments.bench import describe
@@ -26,19 +25,19 @@ class Sweep:
         self._earlier = Run(settings.out) if settings.resume and settings.out else None
         if self._earlier is None:
             check_free(settings.out)
-        self._rig = set_up(settings, listen)
+        self.rig = set_up(settings, listen)
         self._has_answered = False
 
     def plan(self) -> Plan:
-        server = self._rig.server
+        server = self.rig.server
         plan = make_plan(self._settings, server.context_limit, server.capacity)
         return replace(plan, notes=[*server.notes(), *plan.notes])
 
     def info(self) -> RunInfo:
-        info = describe(self._rig, "sweep")
+        info = describe(self.rig, "sweep")
         info.plan = self.plan().grid
         # As it will be stored, so that a resumed sweep compares like with like.
-        scrub = self._rig.server.client.secrets.scrub
+        scrub = self.rig.server.client.secrets.scrub
         info = RunInfo.from_json(map_strings(info.to_json(), scrub))
         info.identity = resume.identity(info)
         return info
@@ -46,15 +45,15 @@ class Sweep:
     def begin(self) -> RunWriter:
         plan = self.plan()
         most_streams = max((point.streams for point in plan.runnable), default=0)
-        limits.allow_open_files(most_streams, self._settings.workers)
+        self.rig.require_room_for(most_streams)
         # An engine that loads its model on demand knows its limit only after the first request.
         if self._earlier and plan.limit:
             resume.refuse_changes(self._earlier, self.info())
-        self._has_answered = calibrate(self._rig, self._listen)
+        self._has_answered = calibrate(self.rig, self._listen)
         for text in self.plan().notes:
             self._listen(ReportNote(text))
 
-        scrub = self._rig.server.client.secrets.scrub
+        scrub = self.rig.server.client.secrets.scrub
         if self._earlier is None:
             return RunWriter.create(self._settings.out, self.info(), scrub)
         resume.refuse_changes(self._earlier, self.info())
@@ -62,9 +61,9 @@ class Sweep:
 
     def measure_all(self, writer: RunWriter) -> None:
         plan = self.plan()
-        self._rig.next_request_id = writer.next_request_id()
-        matrix = Matrix(self._settings, plan, self._rig, writer, self._listen)
-        model = self._rig.server.engine.facts.model
+        self.rig.next_request_id = writer.next_request_id()
+        matrix = Matrix(self._settings, plan, self.rig, writer, self._listen)
+        model = self.rig.server.engine.facts.model
         skipped = len(plan.points) - len(plan.runnable)
         to_run = f"{len(matrix.pending)} cells to run, {skipped} skipped"
         self._listen(Remark(f"Sweeping {model}: {to_run}."))
@@ -82,8 +81,8 @@ class Sweep:
         for point in freed:
             writer.set_aside(point.place.cell_id)
         rest = replace(plan, points=freed)
-        matrix = Matrix(self._settings, rest, self._rig, writer, self._listen)
+        matrix = Matrix(self._settings, rest, self.rig, writer, self._listen)
         matrix.measure_all(has_answered=self._has_answered)
 
     def way_on(self, writer: RunWriter) -> str:
-        return resume.how_to_resume(self._settings, self._rig.server.client.address, writer.path)
+        return resume.how_to_resume(self._settings, self.rig.server.client.address, writer.path)

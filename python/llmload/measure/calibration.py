@@ -7,10 +7,12 @@ from msgspec import structs
 
 from llmload.analysis import thresholds
 from llmload.base.errors import LlmloadError, ServerUnreachable
+from llmload.base.threads import at_once
 from llmload.measure.chunk_sizes import with_chunk_sizes
 from llmload.measure.probe import Probe, send
 from llmload.measure.rig import Rig
 from llmload.measure.routes import NO_ROUTE_ERRORS, missing_route
+from llmload.measure.sender import prompt_counter
 from llmload.model.events import Listener, Remark, ReportNote
 from llmload.model.observation import Calibration
 from llmload.protocols.errors import is_busy
@@ -96,7 +98,29 @@ def _calibrate_model(rig: Rig, listen: Listener) -> bool:
         listen(ReportNote(_TEMPLATE_UNCOUNTED))
     if probe.counted_by == "total":
         _learn_chunk_sizes(rig, throwaway, probe, listen)
+    _try_peers(rig, throwaway, probe, listen)
     return probe.outcome == "completed"
+
+
+def _try_peers(rig: Rig, text: str, first: Probe, listen: Listener) -> None:
+    """Each further server gets the request that the first took, and so has its start-up too."""
+    peers = [rig.aimed_at(front) for front in rig.server.fronts[1:]]
+    probes = at_once(lambda peer: _send(peer, text, first.max_tokens), peers)
+    for peer, probe in zip(peers, probes, strict=True):
+        _stop_if_unusable(peer, probe)
+        name = peer.server.client.name
+        if probe.error_kind in _BAD_REQUEST and first.was_accepted:
+            raise LlmloadError(
+                f"{name} refuses a request that the first server takes ({probe.error}). "
+                "Name it first, so that requests are fitted to it, or measure the two apart."
+            )
+        if probe.outcome != "completed":
+            listen(Remark(f"The first request to {name} failed: {probe.error}"))
+        elif probe.counted_by == "total" and rig.calibration.tokens_per_chunk is None:
+            _learn_chunk_sizes(peer, text, probe, listen)
+            rig.calibration = peer.calibration
+    if peers:
+        rig.server.inspect_after_a_request()
 
 
 def _send(rig: Rig, text: str, reply_tokens: int, *, whole: bool = True) -> Probe:
@@ -162,11 +186,7 @@ def _learn_prompt_sizes(rig: Rig, text: str, size_in_usage: int | None) -> bool:
     """
     prompts = rig.maker.prompts
     limit = rig.server.context_limit or _ASSUMED_LIMIT
-
-    def count_at_server(text: str) -> int | None:
-        return rig.server.engine.count_tokens(rig.maker.api.body_to_count(text))
-
-    count_unsent = rig.local_counter or count_at_server
+    count_unsent = rig.local_counter or prompt_counter(rig.server.engine, rig.maker.api)
     counted = None
     with suppress(ServerUnreachable):
         counted = count_unsent(text)
@@ -179,13 +199,7 @@ def _learn_prompt_sizes(rig: Rig, text: str, size_in_usage: int | None) -> bool:
 
     # The count that matters is the one in the usage. A local tokenizer lacks the chat template.
     uncounted = size_in_usage - counted if size_in_usage else 0
-
-    def count(text: str) -> int | None:
-        size = count_unsent(text)
-        return size + uncounted if size else None
-
-    prompts.counter = count
-    _size_prompts(prompts, count, counted + uncounted, limit)
+    _size_prompts(prompts, prompts.count_with(count_unsent, uncounted), counted + uncounted, limit)
     return False
 
 

@@ -1,33 +1,23 @@
 """The one way to measure a cell."""
 
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 
 from msgspec import structs
 
-from llmload.base.errors import ClientFault, LlmloadError, ServerUnreachable
-from llmload.measure.core_load import core_load
-from llmload.measure.drive import Drive
-from llmload.measure.feeder import Feeding
+from llmload.base.errors import ClientFault, LlmloadError, MachineLost, ServerUnreachable
 from llmload.measure.image_cost import learn_dataset_images
 from llmload.measure.injection import follow_injection
 from llmload.measure.lookout import Lookout
-from llmload.measure.recorder import Recorder
+from llmload.measure.recorder import Keeper, Recorder
 from llmload.measure.rig import Rig
+from llmload.measure.sending import Sending, Slice
 from llmload.measure.stop_rules import follow, sampling_pace
-from llmload.measure.warming import warm
 from llmload.model.events import Listener, ReportNote, Tick
 from llmload.model.observation import Course, Log, Meter, MeterSpan, Observation
 from llmload.model.spec import Inject, Spec
 from llmload.observe.sampler import Sampler
 from llmload.store.recording import Recording
-from llmload.workloads.lanes import (
-    intruder_of,
-    open_source,
-    own_images_of,
-    scheduled_jobs,
-    starts_gradually,
-)
-from llmload.workloads.sources.population import PopulationSource
 
 _BAD_INPUT = "A row of the workload's file could not be sent."
 
@@ -35,27 +25,39 @@ _BAD_INPUT = "A row of the workload's file could not be sent."
 def measure(spec: Spec, rig: Rig, recording: Recording, listen: Listener) -> Observation:
     """Sends the spec's load, and returns all that was seen.
 
-    Ctrl-C, a dead server, a bad row of a file and a fault of the core each end the cell. The
-    caller keeps what there is, and then calls `raise_if_stopped`.
+    Ctrl-C, a dead server or machine, a bad row of a file and a fault of the core each end the cell.
+    The caller keeps what there is, and then calls `raise_if_stopped`.
     """
-    client = rig.server.client
-    source = open_source(spec, rig.makers, lambda: listen(Tick(spec.place, writing_prompts=True)))
-    course = Course()
-    if isinstance(source, PopulationSource):
-        course.warming = warm(
-            spec,
-            rig,
-            source.warming_jobs(),
-            lambda ended: listen(Tick(spec.place, warming=True, requests_ended=ended)),
-        )
-    intruder = intruder_of(spec, rig.maker)
-    rig.monitor.wait_until_idle()
-    jobs = scheduled_jobs(spec, source)
-    drive = Drive(client, core_load(spec, rig), jobs, rig.local_counter, _feeding(spec))
+    with _prepared(spec, rig, listen) as sending:
+        if sending.warming and sending.warming.failed:
+            rig.monitor.note_requests_cut()
+        rig.monitor.wait_until_idle()
+        return _measure(spec, rig, sending, recording, listen)
+
+
+def _prepared(spec: Spec, rig: Rig, listen: Listener) -> AbstractContextManager[Sending]:
+    def show(warmed: int | None) -> None:
+        if warmed is None:
+            listen(Tick(spec.place, writing_prompts=True))
+        else:
+            listen(Tick(spec.place, warming=True, requests_ended=warmed))
+
+    if rig.fleet:
+        return rig.fleet.prepared(spec, rig.sender, show)
+    (whole,) = spec.shares(machines=1)
+    return nullcontext(Slice(spec, whole, rig.sender, show, is_alone=True))
+
+
+def _measure(
+    spec: Spec, rig: Rig, sending: Sending, recording: Recording, listen: Listener
+) -> Observation:
+    course = Course(warming=sending.warming)
+    drive = sending.open_drive()
     sampler = Sampler(rig.monitor, sampling_pace(spec.stop), drive.cpu)
     lookout = Lookout(spec, rig.conditions.calibration, drive)
 
     def log(meter: Meter) -> Log:
+        course.machines = sending.machines
         return Log(spec, rig.conditions, _with_meter(course, drive.first_meter, meter))
 
     def checkpoint() -> None:
@@ -67,35 +69,32 @@ def measure(spec: Spec, rig: Rig, recording: Recording, listen: Listener) -> Obs
 
     checkpoint()
     stopped_by: BaseException | None
+    notes: list[str] = []
     try:
-        with sampler, Recorder(drive, recording, checkpoint, lookout), drive:
-            if intruder and isinstance(spec.stop, Inject):
-                follow_injection(spec.stop, intruder, drive, sampler, show)
+        with sampler, Recorder(drive, Keeper(recording, checkpoint, lookout)), drive:
+            if isinstance(spec.stop, Inject):
+                follow_injection(spec.stop, drive, sampler, show)
             else:
-                follow(spec, drive, sampler, lookout, client, course, show)
-        stopped_by = drive.feeder.source_error or _death(rig, drive.meter)
+                follow(spec, drive, sampler, lookout, rig.server, course, show)
+        notes, images = sending.finish(drive.meter.conversations)
+        stopped_by = sending.source_error or _death(rig, drive.meter)
         if not stopped_by:
             rig.monitor.look_again()
-            images = own_images_of(source, drive.meter.conversations)
             course.repeats_cold_images = images.are_repeated_though_cold
             learn_dataset_images(rig, images.bodies, listen)
-    except (KeyboardInterrupt, ClientFault) as error:
-        stopped_by = error
+    except ClientFault as fault:
+        stopped_by = fault
+    except KeyboardInterrupt as interrupt:
+        stopped_by = interrupt
+        with suppress(LlmloadError):
+            notes = sending.finish(drive.meter.conversations).notes
     _set_ending(course, stopped_by)
     rig.note_end_of_load(drive.meter)
-    rig.next_request_id += drive.meter.started
+    rig.next_request_id += sending.request_ids
 
-    for text in [*source.notes(drive.meter.conversations), *rig.monitor.notes()]:
+    for text in [*notes, *rig.monitor.notes()]:
         listen(ReportNote(text))
     return replace(recording.finish(log(drive.meter), sampler.samples), stopped_by=stopped_by)
-
-
-def _feeding(spec: Spec) -> Feeding:
-    if spec.intruder:
-        return "by_hand"
-    if starts_gradually(spec.lane):
-        return "arriving_users"
-    return "users" if spec.lane.population else "requests"
 
 
 def raise_if_stopped(seen: Observation) -> None:
@@ -106,7 +105,7 @@ def raise_if_stopped(seen: Observation) -> None:
 
 
 def _death(rig: Rig, meter: Meter) -> ServerUnreachable | None:
-    trouble = rig.server.client.trouble() if meter.failed else None
+    trouble = rig.server.trouble() if meter.failed else None
     # A server that is only slow to answer may be busy with the requests that we gave up on.
     return trouble if trouble and trouble.kind != "timeout" else None
 
@@ -117,6 +116,9 @@ def _set_ending(course: Course, stopped_by: BaseException | None) -> None:
             course.ending = "complete"
         case KeyboardInterrupt():
             course.ending = "interrupted"
+        case MachineLost():
+            course.ending = "machine_lost"
+            course.problem = str(stopped_by)
         case ClientFault():
             course.ending = "client_fault"
             course.problem = str(stopped_by)

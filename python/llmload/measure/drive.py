@@ -1,9 +1,9 @@
 """One load, running on the core's threads."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 import msgspec
 
@@ -43,27 +43,61 @@ def _as_client_fault() -> Iterator[None]:
         ) from None
 
 
+class Driving(Protocol):
+    """A load that runs inside a `with` block, here or on several machines. `Drive` explains it."""
+
+    cpu: OwnCpu
+    meter: Meter
+    has_ended: bool
+
+    @property
+    def first_meter(self) -> Meter: ...
+
+    @property
+    def load(self) -> CoreLoad:
+        """Of the whole, where several machines send."""
+
+    def __enter__(self) -> "Driving": ...
+
+    def __exit__(self, *_: object) -> None: ...
+
+    def tick(self, seconds: float | None = None) -> Meter: ...
+
+    def read_meter(self) -> Meter: ...
+
+    def take_records(self) -> list["pa.RecordBatch"]: ...
+
+    def inject(self) -> None: ...
+
+    def stop_sending(self) -> None: ...
+
+    def cancel(self) -> None: ...
+
+
 class Drive:
     """The load runs inside a `with` block. Leaving it closes every connection.
 
-    Another thread may call `read_meter`, `take_records` and `cancel`.
+    Another thread may call any method but `tick`.
     """
 
     def __init__(
         self,
-        client: Client,
+        clients: Sequence[Client],
         load: CoreLoad,
         jobs: Iterable[Job],
         tokenizer: TokenCounter | None = None,
         feeding: Feeding = "requests",
+        intruder: Job | None = None,
     ) -> None:
         """`tokenizer` counts the text of each reply that the server did not count."""
         self.load = load = msgspec.structs.replace(load, has_tokenizer=tokenizer is not None)
         self._tokenizer = tokenizer
+        self._intruder = intruder
         #: Threads that work for this load note their time here, and the meter counts it.
         self.cpu = OwnCpu()
         with _as_client_fault():
-            self._driver = Driver(client.core, msgspec.json.encode(load).decode())
+            cores = [client.core for client in clients]
+            self._driver = Driver(cores, msgspec.json.encode(load).decode())
         self.feeder = Feeder(self._driver, load, jobs, feeding)
         self._workers = load.workers
         self._records_taken = 0
@@ -143,11 +177,18 @@ class Drive:
             self._records_taken += batch.num_rows
         return batches
 
-    def send_now(self, job: Job) -> None:
-        """The last job of a load that is fed by hand. It must have a stream to spare."""
-        meter = self.read_meter()
-        self._driver.submit(job._replace(offset_ns=meter.now_ns - meter.start_ns))
-        self._driver.close()
+    def inject(self) -> None:
+        """Sends its intruder, if it has one, as the last job of a load that is fed by hand."""
+        if self._intruder:
+            meter = self.read_meter()
+            self._driver.submit(self._intruder._replace(offset_ns=meter.now_ns - meter.start_ns))
+            self._driver.close()
+
+    def start_at(self, ns: int) -> None:
+        self._driver.start_at(ns)
+
+    def waive_min_requests(self) -> None:
+        self._driver.waive_min_requests()
 
     def stop_sending(self) -> None:
         """Open requests finish."""

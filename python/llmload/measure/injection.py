@@ -2,8 +2,7 @@
 
 from collections.abc import Callable
 
-from llmload.measure.drive import TICK_S, Drive
-from llmload.model.jobs import Job
+from llmload.measure.drive import TICK_S, Driving
 from llmload.model.observation import Meter
 from llmload.model.spec import Inject
 from llmload.observe.sampler import PATIENCE_S, Sampler
@@ -15,7 +14,7 @@ _MARGIN_SHARE = 0.05
 
 
 def follow_injection(
-    stop: Inject, intruder: Job, drive: Drive, sampler: Sampler, show: Callable[[float], None]
+    stop: Inject, drive: Driving, sampler: Sampler, show: Callable[[float], None]
 ) -> None:
     """It gives up once a reply of the background has ended before the intruder was sent."""
     streams = (drive.load.streams or 1) - 1
@@ -36,7 +35,7 @@ def follow_injection(
     sampler.sample_now()
     if decode_for(SETTLING_S + stop.duration_s, 2 * stop.duration_s).ended:
         return
-    drive.send_now(intruder)
+    drive.inject()
     # Its stream is heard at its first token. If it fails, it is open no longer.
     wait_until(
         lambda meter: (

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from llmload.measure.drive import Drive
+from llmload.measure.drive import Driving
 from llmload.model.observation import Calibration, EarlyEnd
 from llmload.model.spec import Spec
 
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 class Lookout:
     """The recorder's thread calls `look`, and the load's own reads `early_end`."""
 
-    def __init__(self, spec: Spec, calibration: Calibration | None, drive: Drive) -> None:
+    def __init__(self, spec: Spec, calibration: Calibration | None, drive: Driving) -> None:
         self._drive = drive
         self._is_looking = spec.sending.ends_when_sure or bool(spec.sending.clear_pass_requests)
         self.early_end: EarlyEnd | None = None

@@ -90,7 +90,7 @@ def send_conversation(rig: Rig, job: Job, *, whole: bool = True) -> list[Probe]:
     timeout_ns = int(rig.timeout_s(job.turns[0].prompt_tokens or 0) * 1e9)
     # A scheduled load does not pause after a failure.
     load = CoreLoad(cell_id="probe", timeout_ns=timeout_ns, scheduled=True)
-    with Drive(rig.server.client, load, [job]) as drive:
+    with Drive([rig.server.client], load, [job]) as drive:
         for module in _IMPORTED_MEANWHILE:
             import_module(module)
         while not drive.has_ended and (whole or not drive.meter.tokens):

@@ -8,7 +8,9 @@ import threading
 import time
 from collections.abc import Callable
 
-from llmload.measure.drive import Drive
+import pyarrow as pa
+
+from llmload.measure.drive import Driving
 from llmload.measure.lookout import Lookout
 from llmload.model.observation import Meter
 from llmload.store.recording import Recording
@@ -30,19 +32,38 @@ def _next_wait_s(last_wait_s: float, earlier: Meter, latest: Meter) -> float:
     return max(min(piling_up_s, 2 * last_wait_s, _RECORDS_EVERY_S), _SHORTEST_WAIT_S)
 
 
-class Recorder:
-    """Leaving its block moves the last records, and raises what stopped it, if anything did."""
+class Keeper:
+    """Takes each lot of records to a recording and a lookout."""
 
     def __init__(
-        self, drive: Drive, recording: Recording, checkpoint: Callable[[], None], lookout: Lookout
+        self, recording: Recording, checkpoint: Callable[[], None], lookout: Lookout
     ) -> None:
-        self._drive = drive
         self._recording = recording
         self._checkpoint = checkpoint
         self._lookout = lookout
         self._began = time.monotonic()
         self._checkpoint_due = self._began + _CHECKPOINT_EVERY_S
         self._has_records = False
+
+    def __call__(self, batches: list[pa.RecordBatch]) -> None:
+        # Records mean nothing without the time at which the clock started, so that goes first.
+        are_the_first = bool(batches) and not self._has_records
+        now = time.monotonic()
+        if are_the_first or now >= self._checkpoint_due:
+            self._checkpoint()
+            age_s = now - self._began
+            self._checkpoint_due = now + max(_CHECKPOINT_EVERY_S, _CHECKPOINT_SHARE_OF_AGE * age_s)
+        self._recording.add(batches)
+        self._has_records |= bool(batches)
+        self._lookout.look(batches)
+
+
+class Recorder:
+    """Leaving its block moves the last records, and raises what stopped it, if anything did."""
+
+    def __init__(self, drive: Driving, keep: Callable[[list[pa.RecordBatch]], None]) -> None:
+        self._drive = drive
+        self._keep = keep
         self._stopping = threading.Event()
         self._error: Exception | None = None
         self._thread = threading.Thread(target=self._run, name="llmload-recorder", daemon=True)
@@ -77,15 +98,5 @@ class Recorder:
             self._drive.cancel()
 
     def _move_records(self) -> None:
-        batches = self._drive.take_records()
-        # Records mean nothing without the time at which the clock started, so that goes first.
-        are_the_first = bool(batches) and not self._has_records
-        now = time.monotonic()
-        if are_the_first or now >= self._checkpoint_due:
-            self._checkpoint()
-            age_s = now - self._began
-            self._checkpoint_due = now + max(_CHECKPOINT_EVERY_S, _CHECKPOINT_SHARE_OF_AGE * age_s)
-        self._recording.add(batches)
-        self._has_records |= bool(batches)
-        self._lookout.look(batches)
+        self._keep(self._drive.take_records())
         self._drive.cpu.note()

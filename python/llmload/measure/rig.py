@@ -1,30 +1,31 @@
 """A server, with what it takes to send it requests."""
 
-import os
 import time
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 from msgspec import structs
 
 from llmload.base import limits
 from llmload.base.errors import UsageError
 from llmload.base.units import show_duration
+from llmload.measure.sender import Sender, Terms, may_use_ring, own_files
 from llmload.model.events import Listener, Remark, ignore
 from llmload.model.observation import Calibration, Conditions, Meter
 from llmload.model.settings.common import CommonSettings
+from llmload.observe.engines.base import Engine
 from llmload.observe.monitor import Monitor
 from llmload.observe.readiness import wait_until_ready
 from llmload.observe.server import Server, discover
 from llmload.protocols.adapters import ADAPTERS
 from llmload.workloads.mix import Makers
-from llmload.workloads.prompts.text import Corpus, Prose
-from llmload.workloads.prompts.tokenizer import local_counter
 from llmload.workloads.prompts.writer import PromptWriter, TokenCounter
 from llmload.workloads.requests import RequestMaker
 
-#: With no --timeout, a token is awaited for this long, and a second more for each 50 prompt tokens.
-_PATIENCE_S = 300.0
-_SLOWEST_PREFILL_TOK_S = 50
+if TYPE_CHECKING:
+    from llmload.measure.cluster.fleet import Fleet
 
 
 @dataclass
@@ -40,6 +41,8 @@ class Rig:
     patient_until: float = 0.0
     calibration: Calibration = field(default_factory=Calibration)
     next_request_id: int = 0
+    #: The machines of `--ray`, inside `with_its_machines`.
+    fleet: "Fleet | None" = None
 
     @property
     def maker(self) -> RequestMaker:
@@ -66,19 +69,60 @@ class Rig:
             self.monitor.note_requests_cut()
 
     def timeout_s(self, prompt_tokens: int) -> float:
-        """The longest wait for a token."""
-        default_s = round(_PATIENCE_S + prompt_tokens / _SLOWEST_PREFILL_TOK_S)
-        return self.server.settings.timeout or default_s
+        return self.sender.terms.timeout_s(prompt_tokens)
 
-
-def _may_use_ring() -> bool:
-    chosen = os.environ.get("LLMLOAD_IO", "")
-    if chosen not in ("", "epoll"):
-        raise UsageError(
-            f"LLMLOAD_IO is {chosen!r}. Set it to epoll, or unset it to have io_uring where "
-            "the system allows that."
+    @property
+    def sender(self) -> Sender:
+        """For the next cell."""
+        settings = self.server.settings
+        terms = Terms(
+            stated_timeout_s=settings.timeout,
+            workers=settings.workers,
+            slots=self.server.capacity.slots,
+            tokens_per_chunk=self.calibration.tokens_per_chunk or 1.0,
+            first_request_id=self.next_request_id,
         )
-    return not chosen
+        return Sender(
+            self.server.clients, self.makers, self.local_counter, self.may_use_ring, terms
+        )
+
+    def aimed_at(self, front: Engine) -> "Rig":
+        """For probes of one of the servers."""
+        return replace(self, server=replace(self.server, fronts=[front]))
+
+    @contextmanager
+    def with_its_machines(self, listen: Listener) -> Iterator[None]:
+        if not self.server.settings.cluster:
+            yield
+            return
+        from llmload.measure.cluster.fleet import joined
+
+        with joined(self.server, listen) as self.fleet:
+            yield
+
+    def most_streams(self) -> int:
+        """That the open-file limits have room for."""
+        if self.fleet:
+            return self.fleet.most_streams
+        return limits.most_streams(self.server.settings.workers)
+
+    def require_room_for(self, streams: int) -> None:
+        if self.fleet:
+            self.fleet.require_room_for(streams)
+        else:
+            require_room_here(self.server.settings, streams)
+
+
+def require_room_here(settings: CommonSettings, streams: int) -> None:
+    """It needs no server, so it can come first. With `--ray`, the machines are asked later."""
+    if settings.cluster:
+        return
+    if streams > limits.MAX_STREAMS:
+        raise UsageError(
+            f"One machine holds at most {limits.MAX_STREAMS:,} streams, and {streams:,} were asked "
+            "for. Ask for fewer, or send from several with --ray."
+        )
+    limits.allow_open_files(streams, settings.workers)
 
 
 def _wait_for_server(settings: CommonSettings, patience_s: float, listen: Listener) -> None:
@@ -93,32 +137,20 @@ def _wait_for_server(settings: CommonSettings, patience_s: float, listen: Listen
     wait_until_ready(settings, patience_s, say_once)
 
 
-def own_files(settings: CommonSettings) -> tuple[Corpus | Prose, TokenCounter | None]:
-    """What prompts are made from, and what counts them."""
-    text = Corpus(settings.corpus) if settings.corpus else Prose(settings.seed)
-    return text, local_counter(settings.tokenizer) if settings.tokenizer else None
-
-
 def set_up(settings: CommonSettings, listen: Listener = ignore) -> Rig:
     """It sends no load. The user's own files are read first, as their faults need no server."""
     text, counter = own_files(settings)
-    may_use_ring = _may_use_ring()
+    has_ring = may_use_ring()
     limits.allow_open_files()
     patient_until = time.monotonic() + (settings.wait or 0)
     if settings.wait:
         _wait_for_server(settings, settings.wait, listen)
     server = discover(settings)
-    address = server.client.address
 
     def maker_for(model: str) -> RequestMaker:
-        api = ADAPTERS[settings.api.name](
-            model=model,
-            optional=server.engine.optional_fields,
-            extra_body=settings.extra_body,
-            path_of=lambda route: address.with_query(address.api + route),
-        )
+        api = ADAPTERS[settings.api.name](model, server.optional_fields, settings.extra_body)
         return RequestMaker(api, PromptWriter(text, settings.seed))
 
     mix = settings.mixed_models or {server.engine.facts.model: 1.0}
     makers = Makers([maker_for(model) for model in mix], list(mix.values()))
-    return Rig(server, Monitor(server), makers, counter, may_use_ring, patient_until)
+    return Rig(server, Monitor(server), makers, counter, has_ring, patient_until)

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 
-from llmload.measure.drive import Drive
+from llmload.measure.drive import Driving
 from llmload.measure.lookout import Lookout
 from llmload.measure.window import WindowKeeper
 from llmload.model.observation import Course, Meter
 from llmload.model.spec import EachOnce, HoldWindow, Inject, SendUntil, Spec, StopRule
-from llmload.net.client import Client
 from llmload.observe.sampler import PATIENCE_S, Sampler, SamplingPace
+from llmload.observe.server import Server
 
 #: Gets the seconds that are left, if they are known.
 Show = Callable[[float | None], None]
@@ -31,10 +31,10 @@ def sampling_pace(stop: StopRule) -> SamplingPace:
 
 def follow(
     spec: Spec,
-    drive: Drive,
+    drive: Driving,
     sampler: Sampler,
     lookout: Lookout,
-    client: Client,
+    server: Server,
     course: Course,
     show: Show,
 ) -> None:
@@ -44,13 +44,13 @@ def follow(
         WindowKeeper(stop, spec.place.context or 0, drive, sampler, show).hold(course)
         return
     if isinstance(stop, SendUntil):
-        _send_until(stop, drive, lookout, client, course, show)
+        _send_until(stop, drive, lookout, server, course, show)
     else:
         _send_each_once(drive, show)
     sampler.sample_now(PATIENCE_S)
 
 
-def _send_each_once(drive: Drive, show: Show) -> None:
+def _send_each_once(drive: Driving, show: Show) -> None:
     while not drive.has_ended:
         if drive.tick().failed:
             drive.stop_sending()
@@ -58,7 +58,7 @@ def _send_each_once(drive: Drive, show: Show) -> None:
 
 
 def _send_until(
-    stop: SendUntil, drive: Drive, lookout: Lookout, client: Client, course: Course, show: Show
+    stop: SendUntil, drive: Driving, lookout: Lookout, server: Server, course: Course, show: Show
 ) -> None:
     last_pulse = Meter()
     while not drive.has_ended:
@@ -72,7 +72,7 @@ def _send_until(
         looks_dead = meter.failed > last_pulse.failed and not meter.decoding
         if looks_dead and meter.now_ns - last_pulse.now_ns > _PULSE_EVERY_NS:
             last_pulse = meter
-            trouble = client.trouble(_PULSE_PATIENCE_S)
+            trouble = server.trouble(_PULSE_PATIENCE_S)
             if trouble and trouble.kind == "connect":
                 drive.stop_sending()
 

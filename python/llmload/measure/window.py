@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from llmload.analysis import thresholds
-from llmload.measure.drive import TICK_S, Drive
+from llmload.measure.drive import TICK_S, Driving
 from llmload.measure.precision import LivePace
 from llmload.model.observation import Course, Meter, MeterSpan, Window
 from llmload.model.spec import HoldWindow, TrialLength
@@ -55,7 +55,7 @@ class WindowKeeper:
         self,
         stop: HoldWindow,
         context: int,
-        drive: Drive,
+        drive: Driving,
         sampler: Sampler,
         show: Callable[[float], None],
     ) -> None:

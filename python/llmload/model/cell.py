@@ -204,6 +204,35 @@ class ModelFigures(Struct):
     latency_p99_ms: float | None
 
 
+class TargetFigures(Struct):
+    """Of the requests to one of several servers. Its rate is over the whole cell's time."""
+
+    target: str
+    #: Those that completed.
+    requests: int
+    failed_requests: int
+    total_tok_s: float | None
+    ttft_p50_ms: float | None
+    ttft_p99_ms: float | None
+    itl_p50_ms: float | None
+    latency_p50_ms: float | None
+    latency_p99_ms: float | None
+
+
+class MachineFigures(Struct):
+    """Of one of the machines that sent the load."""
+
+    machine: int
+    node: str
+    #: By its meter, over the same time as its CPU.
+    tokens: int
+    client_cpu: float
+    client_stalled_s: float
+    send_lag_p99_ms: float | None
+    clock_offset_ms: float
+    clock_error_ms: float
+
+
 class Stretch(Struct, frozen=True):
     """Of an injection's timeline. Its times count from the injected request's sending."""
 
@@ -316,6 +345,10 @@ class Cell(Struct, kw_only=True):
     image_tokens: float | None = None
     input_rate: float | None = None
     dimensions: int | None = None
+
+    targets: list[TargetFigures] | None = None
+    machines: list[MachineFigures] | None = None
+    clock_error_ms: float | None = None
 
     @property
     def is_of_embeddings(self) -> bool:

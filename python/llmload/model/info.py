@@ -117,6 +117,8 @@ _LEFT_OUT_IF_NONE = (
     "search",
     "meta",
     "ended",
+    "targets",
+    "machines",
 )
 
 
@@ -151,6 +153,9 @@ class RunInfo(Struct, kw_only=True):
     launch_command: str | None = None
     url: str | None = None
     proxy: str | None = None
+    #: With `--target`, every server's URL; with `--ray`, the node of each machine.
+    targets: list[str] | None = None
+    machines: list[str] | None = None
     capacity: CapacityInfo
     #: By their Python names, in a form that each setting can read again.
     settings: JsonObject

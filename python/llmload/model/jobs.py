@@ -17,7 +17,8 @@ ENDLESS = 2**62
 class Call(NamedTuple):
     """What a request calls. The core takes these fields in this order."""
 
-    path: str
+    #: Under the server's API, such as `/chat/completions`.
+    route: str
     reply_form: ReplyForm
     #: These two are only copied into its record.
     model: str
@@ -53,7 +54,8 @@ class Job(NamedTuple):
     turns: list[Turn]
     #: When it is due after the clock starts; with none, as soon as a stream is free.
     offset_ns: int | None = None
-    #: Jobs with one key ask a router for one replica. A conversation has its number by default.
+    #: Jobs with one key go to one server, and ask a router for one replica. A conversation has its
+    #: number by default.
     routing_key: int | None = None
     #: It stands for this many conversations in a row. Their blocks tell them apart.
     copies: int = 1

@@ -16,8 +16,16 @@ if TYPE_CHECKING:
 
 #: `unfinished` stays if llmload never got to say more, as after `kill -9`.
 Ending = Literal[
-    "unfinished", "complete", "interrupted", "server_died", "bad_input", "client_fault"
+    "unfinished",
+    "complete",
+    "interrupted",
+    "server_died",
+    "bad_input",
+    "client_fault",
+    "machine_lost",
 ]
+#: These are also the codes of their findings.
+CLIENT_ENDINGS: tuple[Ending, ...] = ("client_fault", "machine_lost")
 
 
 class Calibration(Struct, frozen=True, kw_only=True):
@@ -64,8 +72,10 @@ class Meter(Struct, frozen=True, kw_only=True):
 
     now_ns: int = 0
     start_ns: int = 0
+    connected: int = 0
     queued_jobs: int = 0
     queued_bytes: int = 0
+    admitted: int = 0
     conversations: int = 0
     started: int = 0
     completed: int = 0
@@ -86,6 +96,8 @@ class Meter(Struct, frozen=True, kw_only=True):
     #: Of the core's threads and of our own in Python; never of a program that called us.
     cpu_ns: int = 0
     workers: int = 1
+    #: Where several machines send: each one's own, by its index. The rest are then their sums.
+    machines: tuple["Meter", ...] = ()
 
     @property
     def ended(self) -> int:
@@ -146,6 +158,16 @@ class Warming(Struct, frozen=True, kw_only=True):
     first_error: str | None = None
 
 
+class MachineLog(Struct, frozen=True, kw_only=True):
+    """One of the machines that sent a cell. Its times are stored on the user's machine's clock."""
+
+    #: Its address in the cluster.
+    node: str
+    #: How far its own clock is ahead, and the most by which that can be wrong during the cell.
+    clock_offset_ns: int
+    clock_error_ns: int
+
+
 class Course(Struct, kw_only=True):
     """How the cell went."""
 
@@ -168,6 +190,13 @@ class Course(Struct, kw_only=True):
     warming: Warming | None = None
     #: Whether a dataset that is to be cold sent an image that this run had sent before.
     repeats_cold_images: bool = False
+    #: By their index. Empty if the user's own machine sent the load.
+    machines: list[MachineLog] = []
+
+    @property
+    def lacks_open_requests(self) -> bool:
+        """Whether some requests were sent that have no records."""
+        return self.ending in ("unfinished", "machine_lost")
 
 
 class Log(Struct, frozen=True):

@@ -75,8 +75,67 @@ class Batch:
 
     @cached_property
     def chunks(self) -> Ints:
-        """How many chunks each request has."""
+        """How many chunks each request has, as they are stored."""
         return np.asarray(self.arrow["chunk_ns"].value_lengths(), np.int64)
+
+    @cached_property
+    def is_thinned(self) -> bool:
+        """Whether a stored chunk may stand for several."""
+        return bool(self.arrow["chunk_counts"].null_count < len(self))
+
+    @cached_property
+    def counts(self) -> Ints:
+        """How many of the chunks that came each stored one stands for."""
+        counts = np.ones(len(self.times), np.int64)
+        if self.is_thinned:
+            counts[self.has("chunk_counts")[self.owners]] = self.arrow["chunk_counts"].flatten()
+        return counts
+
+    @cached_property
+    def chunks_received(self) -> Ints:
+        """How many chunks each request had."""
+        return self.per_request(self.counts).astype(np.int64) if self.is_thinned else self.chunks
+
+    @cached_property
+    def single_gaps(self) -> Ints:
+        """As `gaps`, with their mean where chunks were merged. A long one never is."""
+        return self.gaps // self.counts if self.is_thinned else self.gaps
+
+    @cached_property
+    def moments(self) -> Ints:
+        """As `times`, with their middle where chunks were merged. Count tokens in time by these."""
+        return self.times - (self.gaps - self.single_gaps) // 2 if self.is_thinned else self.times
+
+    @cached_property
+    def mean_gaps_ns(self) -> Floats:
+        """Of each request. NaN if it had no two chunks."""
+        return ratios(self.per_request(self.gaps), self.chunks_received - 1)
+
+    def tokens_within(
+        self, holds: Callable[[Ints], Mask], elapsed_ns: Callable[[Ints], Floats]
+    ) -> Floats | Ints:
+        """Of each chunk, in some time. `elapsed_ns` gives how much of that lies before a moment."""
+        inside = self.tokens * holds(self.times)
+        if not self.is_thinned:
+            return inside
+        merged = self.counts > 1
+        # Each of the merged chunks came at a moment, and stands for half a gap on either side.
+        ends_ns = self.times[merged] + self.single_gaps[merged] // 2
+        lengths_ns = self.gaps[merged]
+        shares = ratios(elapsed_ns(ends_ns) - elapsed_ns(ends_ns - lengths_ns), lengths_ns)
+        spread = inside.astype(np.float64)
+        spread[merged] = np.where(lengths_ns > 0, shares * self.tokens[merged], inside[merged])
+        return spread
+
+    def with_every_chunk(self) -> Iterator[tuple[Mask, int]]:
+        """The requests whose single gaps are known, each lot with how many one stands for."""
+        weights = np.where(self.has("gap_weight"), self["gap_weight"], 1)
+        for weight in np.unique(weights[weights > 0]).tolist() if self.is_thinned else [1]:
+            yield weights == weight, weight
+
+    def wait_ms(self, start: str, end: str) -> Floats:
+        """Between two of each request's times. NaN if it never reached the second."""
+        return np.where(self.has(end), (self[end] - self[start]) / 1e6, np.nan)
 
     @cached_property
     def owners(self) -> Ints:
@@ -101,7 +160,7 @@ class Batch:
         own_before = made_before - before_request
         return np.asarray(self.prompt_sizes[self.owners] + own_before + (self.tokens - 1) / 2)
 
-    def per_request(self, values: Ints) -> Floats:
+    def per_request(self, values: Ints | Floats) -> Floats:
         """Sums a value of each chunk."""
         has_chunks = self.chunks > 0
         first_chunks = (np.cumsum(self.chunks) - self.chunks)[has_chunks]
@@ -171,12 +230,14 @@ class Records:
         for batch in self:
             if not len(batch.times):
                 continue
-            first, last = np.searchsorted(moments[order], [batch.times.min(), batch.times.max()])
+            first, last = np.searchsorted(
+                moments[order], [batch.moments.min(), batch.moments.max()]
+            )
             if first == last:
                 # As for most batches of a long cell.
                 between_moments[first] += batch.tokens.sum()
                 continue
-            places = np.searchsorted(moments[order], batch.times)
+            places = np.searchsorted(moments[order], batch.moments)
             between_moments += np.bincount(places, batch.tokens, len(between_moments))
         arrived = np.empty(len(moments), np.int64)
         arrived[order] = np.cumsum(between_moments)[:-1]

@@ -42,7 +42,7 @@ class EngineTraits(Struct, frozen=True):
 
 
 class Deployment(Struct, frozen=True):
-    """What stands behind the one address, as far as that has been seen."""
+    """What stands behind the addresses, as far as that has been seen."""
 
     #: The server processes that answer there: at least this many.
     replicas: int = 1
@@ -55,10 +55,17 @@ class Deployment(Struct, frozen=True):
     gpus: int = 1
     #: Whether some of those are known to lie where the readings do not reach.
     has_unread_gpus: bool = False
+    #: With `--target`: every server's URL, as records have it.
+    targets: tuple[str, ...] = ()
+
+    @property
+    def addresses(self) -> int:
+        return len(self.targets) or 1
 
     @property
     def has_several_caches(self) -> bool:
-        return max(self.caches, self.replicas) > 1
+        """At one address, so that a prompt may be sent again and reach another."""
+        return max(self.caches, self.replicas) > self.addresses
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from llmload.model.cell import Place
 from llmload.model.inputs import Images
 from llmload.model.lengths import Length, Pause
 from llmload.model.objectives import AnyObjective, ErrorLimit, Objective
+from llmload.model.share import Share
 
 
 class RowTraffic(Struct, frozen=True, kw_only=True, tag="row"):
@@ -259,6 +260,13 @@ class Spec(Struct, frozen=True, kw_only=True):
             objectives=tuple(one for one in objectives if isinstance(one, Objective)),
             error_limits=tuple(one for one in objectives if isinstance(one, ErrorLimit)),
         )
+
+    def shares(self, machines: int) -> list[Share]:
+        """One for each of these machines, or for each stream if those are fewer."""
+        loop = self.lane.schedule
+        streams = loop.streams if isinstance(loop, ClosedLoop) else loop.max_in_flight
+        used = min(machines, streams or machines)
+        return [Share(machine, used, streams or used) for machine in range(used)]
 
     @property
     def sending(self) -> SendUntil:

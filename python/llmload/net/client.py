@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -54,8 +55,17 @@ def _certificate_flaw(detail: str) -> str | None:
 
 
 class Client:
-    def __init__(self, settings: CommonSettings, address: Address | None = None) -> None:
-        self.address = address or Address.parse(settings.url)
+    def __init__(
+        self,
+        settings: CommonSettings,
+        address: Address | None = None,
+        *,
+        others: Sequence[str] = (),
+        is_named: bool = False,
+    ) -> None:
+        """`others` are more secrets to blank. Records name a server that `is_named`."""
+        self.address = address or Address.parse(settings.urls[0])
+        self.name = self.address.shown if is_named else None
         self.proxy = _read_proxy(settings.proxy)
         self._stated_timeout_s = settings.timeout
         self._headers = request_headers(settings, self.address)
@@ -66,6 +76,7 @@ class Client:
                 *(self.proxy.secrets() if self.proxy else []),
                 *secret_values(settings.extra_body),
                 *settings.more_secrets,
+                *others,
             ]
         )
         try:
@@ -82,10 +93,13 @@ class Client:
             proxy = {"host": self.proxy.host, "port": self.proxy.port, "headers": login}
         lines = [f"{name.title()}: {value}\r\n" for name, value in self._headers.items()]
         return {
+            "name": self.name,
             "host": self.address.host,
             "port": self.address.port,
             "authority": self.address.authority,
             "tls": self.address.tls,
+            "before_route": self.address.api,
+            "after_route": self.address.with_query(""),
             "headers": "".join(lines),
             "routing_headers": [name.title() for name in REPLICA_KEYS if name not in self._headers],
             "ca_pem": settings.ca_cert.read_text(errors="replace") if settings.ca_cert else None,

@@ -25,11 +25,16 @@ def basic(credentials: str) -> str:
     return "Basic " + b64encode(credentials.encode()).decode()
 
 
+def key_for(settings: CommonSettings, address: Address) -> str:
+    """Empty if there is none."""
+    if settings.api_key is not None or address.credentials:
+        return settings.api_key or ""
+    variables = map(os.environ.get, ("LLMLOAD_API_KEY", *settings.api.key_variables))
+    return next(filter(None, variables), "").strip()
+
+
 def _key_headers(settings: CommonSettings, address: Address) -> dict[str, str]:
-    key, api = settings.api_key, settings.api
-    if key is None and not address.credentials:
-        variables = map(os.environ.get, ("LLMLOAD_API_KEY", *api.key_variables))
-        key = next(filter(None, variables), "").strip()
+    key, api = key_for(settings, address), settings.api
     if key:
         return {"authorization": f"Bearer {key}"} | (
             {api.key_header: key} if api.key_header else {}

@@ -1,10 +1,12 @@
-"""The engines behind a server's address, taken as one: their counters, capacity and GPUs."""
+"""The engines behind a load's addresses, taken as one: their counters, capacity and GPUs."""
 
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from llmload.base.errors import LlmloadError, ServerUnreachable
+from llmload.base.threads import at_once
 from llmload.model.server import Capacity, EngineTraits, Sample
 from llmload.observe.engines.base import Engine
 
@@ -18,24 +20,29 @@ _MOST_NAMED = 8
 _NAME_REPLICAS = "Name each replica's own address with --metrics URL"
 
 
+class Front(NamedTuple):
+    """What answers at an address of the load, which may be a gateway."""
+
+    engine: Engine
+    #: Those that it lists, if it is a router.
+    workers: list[str]
+
+
 class Backends:
     def __init__(
-        self, front: Engine, named: Sequence[Engine] | None, workers: list[str], models: int = 1
+        self, fronts: Sequence[Front], named: Sequence[Engine] | None, models: int = 1
     ) -> None:
-        """`named` holds the engines of `--metrics`, and `workers` what a router has listed.
-
-        The load goes to that many `models`.
-        """
-        self._counts_one_of_the_models = (
-            models > 1 and front.facts.runs_models_apart and named is None
-        )
+        """`named` holds the engines of `--metrics`. The load goes to that many `models`."""
+        self._fronts = [front.engine for front in fronts]
+        runs_models_apart = any(front.facts.runs_models_apart for front in self._fronts)
+        self._counts_one_of_the_models = models > 1 and runs_models_apart and named is None
         if self._counts_one_of_the_models:
             named = []
-        self._front = front
-        self._workers = workers
+        self._listed = [len(front.workers) for front in fronts]
+        self._workers = [worker for front in fronts for worker in front.workers]
         self._are_named = named is not None
         #: Those whose counters are read.
-        self.engines = [front] if named is None else list(named)
+        self.engines = list(self._fronts if named is None else named)
         self._failures = 0
         #: Why the latest read that failed did so.
         self._failure: str | None = None
@@ -51,16 +58,16 @@ class Backends:
         """Sees whether the counters work, and whether each address is one process."""
         watched = list(self.engines)
         # Several processes of a gateway say nothing of the engines that it leads to.
-        if self._are_named and self.engines and self._front.runs_the_model_itself:
-            watched.append(self._front)
-        for engine in watched:
-            engine.look(reads)
+        if self._are_named and self.engines:
+            watched += [front for front in self._fronts if front.runs_the_model_itself]
+        at_once(lambda engine: engine.look(reads), watched)
         if self._failures < _FAILURES_OF_A_BREAK:
             self.read()
 
     @property
     def _replicas_seen(self) -> int:
-        return max(self._front.watch.processes, len(self._workers))
+        seen = (front.watch.processes for front in self._fronts)
+        return sum(map(max, seen, self._listed))
 
     @property
     def replicas(self) -> int:
@@ -68,12 +75,12 @@ class Backends:
 
     @property
     def caches(self) -> int:
-        return self._over_all_replicas([one.ranks for one in self.engines] or [self._front.ranks])
+        return self._over_all_replicas([one.ranks for one in self.engines or self._fronts])
 
     @property
     def gpus(self) -> int:
         """The fewest GPUs that serve, if no two replicas share one."""
-        return self._over_all_replicas([one.gpus for one in self.engines] or [self._front.gpus])
+        return self._over_all_replicas([one.gpus for one in self.engines or self._fronts])
 
     def _over_all_replicas(self, known: list[int]) -> int:
         """A replica that is not read is taken to be like the smallest that is."""
@@ -84,6 +91,11 @@ class Backends:
         """Whether `engines` are all that answer, so that their sum is the server's."""
         return self.replicas == len(self.engines)
 
+    @property
+    def _has_several_addresses(self) -> bool:
+        """Then a message must say which it means."""
+        return self._are_named or len(self._fronts) > 1
+
     def _why_not_whole(self) -> str | None:
         if self._counts_one_of_the_models:
             return f"Each model of the mix has a process and counters of its own. {_NAME_REPLICAS}."
@@ -92,7 +104,7 @@ class Backends:
         if self.are_whole:
             return None
         mixed = [engine for engine in self.engines if engine.watch.processes > 1]
-        if self._are_named and mixed:
+        if self._has_several_addresses and mixed:
             cause = f"Several server processes answer at {mixed[0].client.address.shown}."
         elif self._are_named:
             cause = f"--metrics names {len(self.engines)} of at least {self.replicas} replicas."
@@ -116,13 +128,10 @@ class Backends:
         """The sum of all engines' counters. With a part missing there is none."""
         if not self.are_whole or self.has_given_up:
             return None
-        samples = []
-        for engine in self.engines:
-            sample = self._read_one(engine)
-            if sample is None:
-                self._failures += 1
-                return None
-            samples.append(sample)
+        samples = list(filter(None, at_once(self._read_one, self.engines)))
+        if len(samples) < len(self.engines):
+            self._failures += 1
+            return None
         self._failures = 0
         self._has_worked = True
         return _sum(samples) if self.are_whole else None
@@ -131,7 +140,7 @@ class Backends:
         try:
             sample = engine.read_counters()
         except ServerUnreachable as error:
-            self.has_given_up = error.kind == "limit"
+            self.has_given_up |= error.kind == "limit"
             self._failure = f"The counters cannot be read: {error.cause} Check that route."
             return None
         if sample is None:
@@ -144,7 +153,11 @@ class Backends:
         return sample
 
     def _why_silent(self, engine: Engine) -> str:
-        page = f"{engine.client.address.shown}/metrics" if self._are_named else "its /metrics"
+        page = (
+            f"{engine.client.address.shown}/metrics"
+            if self._has_several_addresses
+            else "its /metrics"
+        )
         problem = engine.metrics_problem or "has none that llmload can read"
         remedy = engine.way_to_counters
         if self._workers and not self._are_named:
@@ -155,7 +168,7 @@ class Backends:
     def capacity(self) -> Capacity:
         parts = [engine.capacity for engine in self.engines]
         if not self.are_whole:
-            return Capacity(shares_prefix=self._front.capacity.shares_prefix)
+            return Capacity(shares_prefix=self._fronts[0].capacity.shares_prefix)
         if len(parts) == 1:
             return parts[0]
         sources = " and ".join(dict.fromkeys(str(part.source) for part in parts))
@@ -174,10 +187,10 @@ class Backends:
 
     @property
     def traits(self) -> EngineTraits:
-        engines = self.engines or [self._front]
+        engines = self.engines or self._fronts
         each = [engine.traits for engine in engines]
         return EngineTraits(
-            speculative=any(engine.facts.speculative for engine in [self._front, *engines]),
+            speculative=any(engine.facts.speculative for engine in [*self._fronts, *engines]),
             gauges_lag=any(one.gauges_lag for one in each),
             counter_skips_first_tokens=any(one.counter_skips_first_tokens for one in each),
             preempts=any(one.preempts for one in each),
@@ -202,7 +215,8 @@ def _sum(samples: list[Sample]) -> Sample:
     counting = [one for one in samples if one.generated_tokens is not None or one.running != 0]
     return replace(
         samples[0],
-        received_ns=samples[-1].received_ns,
+        sent_ns=min(sample.sent_ns for sample in samples),
+        received_ns=max(sample.received_ns for sample in samples),
         running=total("running"),
         waiting=total("waiting"),
         kv_usage=highest("kv_usage"),

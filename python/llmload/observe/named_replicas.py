@@ -1,6 +1,5 @@
 """The engines that `--metrics` names, each at its own address."""
 
-import socket
 from dataclasses import replace
 
 from llmload.base.errors import LlmloadError, UsageError
@@ -10,6 +9,7 @@ from llmload.model.settings.common import CommonSettings
 from llmload.model.settings.kinds import NO_URL
 from llmload.net.address import Address
 from llmload.net.client import Client
+from llmload.net.servers import first_repeat
 from llmload.observe.engines.base import COUNTER_TIMEOUT_S, Engine
 from llmload.observe.engines.discovery import adapter_behind, listed_models
 from llmload.observe.engines.launch import Launch
@@ -20,17 +20,13 @@ _KEY_REFUSED = (401, 403)
 
 def addresses_of(urls: list[str]) -> list[Address]:
     """Read before any server is called, so that a slip is told at once."""
-    addresses: list[Address] = []
-    for url in urls:
-        address = Address.parse(url, "A URL of --metrics")
-        address = replace(address, path=address.path.removesuffix("/metrics"))
-        for earlier in addresses:
-            if _are_one(earlier, address):
-                raise UsageError(
-                    f"--metrics: {earlier.shown} and {address.shown} are one server, whose "
-                    "counters would be added twice. Name each replica once."
-                )
-        addresses.append(address)
+    parsed = (Address.parse(url, "A URL of --metrics") for url in urls)
+    addresses = [replace(one, path=one.path.removesuffix("/metrics")) for one in parsed]
+    if repeat := first_repeat(addresses):
+        raise UsageError(
+            f"--metrics: {repeat[0].shown} and {repeat[1].shown} are one server, whose "
+            "counters would be added twice. Name each replica once."
+        )
     return addresses
 
 
@@ -40,19 +36,6 @@ def as_stored(urls: list[str]) -> list[str]:
         return [NO_URL]
     addresses = map(Address.parse, urls)
     return [REDACTED if one.credentials or one.query else one.shown for one in addresses]
-
-
-def _are_one(first: Address, second: Address) -> bool:
-    if (first.port, first.root) != (second.port, second.root):
-        return False
-    return bool(_names_of(first.host) & _names_of(second.host))
-
-
-def _names_of(host: str) -> set[str]:
-    try:
-        return {host, *(str(info[4][0]) for info in socket.getaddrinfo(host, None))}
-    except OSError:
-        return {host}
 
 
 def find_replica(

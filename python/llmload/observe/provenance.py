@@ -70,6 +70,8 @@ def describe(server: Server, command: str, endpoint: str) -> RunInfo:
     )
     if server.settings.metrics is not None:
         info.settings["metrics"] = as_stored(server.settings.metrics)
+    if targets := server.settings.target:
+        info.settings["target"] = [client.name for client in server.clients[-len(targets) :]]
     _add_machine(info, server)
     return info
 

@@ -8,6 +8,7 @@ from llmload.base.units import show_duration
 from llmload.model.settings.common import CommonSettings
 from llmload.net.address import Address
 from llmload.net.client import Client
+from llmload.net.servers import clients_for
 from llmload.observe.engines.discovery import is_one_engine, listed_models
 from llmload.observe.named_replicas import addresses_of
 
@@ -53,15 +54,15 @@ def _keyless_client(settings: CommonSettings, address: Address) -> Client:
 def wait_until_ready(
     settings: CommonSettings, patience_s: float, after_a_miss: Callable[[str], None]
 ) -> None:
-    """Of the server, and of each replica of `--metrics`. `after_a_miss` gets each try's cause."""
+    """Of each server, and of each replica of `--metrics`. `after_a_miss` gets each try's cause."""
     deadline = time.monotonic() + patience_s
-    front = Client(settings)
+    fronts = clients_for(settings)
     replicas = [_keyless_client(settings, one) for one in addresses_of(settings.metrics or [])]
     is_model_named = bool(settings.model or settings.mixed_models)
-    for client in (front, *replicas):
+    for client in (*fronts, *replicas):
         while why := _why_not_ready(
             client,
-            needs_a_model=client is front and not is_model_named,
+            needs_a_model=client in fronts and not is_model_named,
             timeout_s=min(max(deadline - time.monotonic(), _SHORTEST_TRY_S), _LONGEST_TRY_S),
         ):
             after_a_miss(why)

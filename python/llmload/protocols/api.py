@@ -1,7 +1,7 @@
 """What every API's adapter does. Prompts reach one as chat messages, whatever its own form."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import ClassVar
 
 from llmload.base.errors import UsageError
@@ -31,14 +31,7 @@ class Api(ABC):
     #: Whether a reply's usage has its cached tokens even if the server does not count them.
     must_state_cached: ClassVar[bool] = False
 
-    def __init__(
-        self,
-        model: str,
-        optional: OptionalFields,
-        extra_body: JsonObject,
-        path_of: Callable[[str], str],
-    ) -> None:
-        """`path_of` gives the server's path for one of this API's routes."""
+    def __init__(self, model: str, optional: OptionalFields, extra_body: JsonObject) -> None:
         for name in (self.prompt_field, self.length_field):
             if name in extra_body:
                 raise UsageError(f"--extra-body: llmload sets {name!r} itself. Leave it out.")
@@ -53,8 +46,7 @@ class Api(ABC):
         self.ids_come = True
         self._optional = optional
         self._extra_body = extra_body
-        self._path_of = path_of
-        self._call = Call(path_of(self.endpoint.route), self.reply_form, self.shown_model)
+        self._call = Call(self.endpoint.route, self.reply_form, self.shown_model)
 
     @property
     def has_template(self) -> bool:

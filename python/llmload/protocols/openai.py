@@ -41,7 +41,7 @@ class _ChunksApi(Api):
         own = CHAT if "messages" in body else COMPLETIONS
         if own is self.endpoint:
             return self._call
-        return self._call._replace(path=self._path_of(own.route))
+        return self._call._replace(route=own.route)
 
     def _droppable_fields(self) -> list[str]:
         own_counts = [name for name in self._optional.counting if name != "stream_options"]

@@ -90,4 +90,4 @@ def table_of_known(rows: Sequence[Row], label: Columns[Row], columns: Columns[Ro
         if any(show(row) != MISSING for row in rows)
     }
     rows = [row for row in rows if any(show(row) != MISSING for show in known.values())]
-    return [table(rows, label | known)] if rows else []
+    return [table(rows, label | known, tuple(range(len(label))))] if rows else []

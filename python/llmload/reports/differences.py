@@ -70,6 +70,8 @@ def _facts(info: RunInfo) -> dict[str, str | int | None]:
         "Revision": info.model.revision,
         "Simulated": "yes" if info.engine.simulated else "no",
         "KV capacity": info.capacity.tokens,
+        "Servers": len(info.targets) if info.targets else None,
+        "Sending machines": len(info.machines) if info.machines else None,
         **_launch_flags(info.launch_command),
         "Benchmark tool": tool.name,
         "Tool version": tool.version,

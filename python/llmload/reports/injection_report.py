@@ -8,6 +8,7 @@ from llmload.model.info import RunInfo
 from llmload.reports import findings, sections
 from llmload.reports.cells import Columns, show_bare_status, show_context, show_ttft, table
 from llmload.reports.charts import axis
+from llmload.reports.cluster_report import cluster_sections
 from llmload.reports.document import Block, Chart, Document, Note, Plot, Section, Table
 
 _BAR_CHARS = 30
@@ -126,6 +127,7 @@ def injection_document(info: RunInfo, cells: Sequence[Cell], *, has_charts: bool
             _timeline_section(cells, has_charts=has_charts),
             findings.findings(cells),
             findings.unchecked(cells),
+            *cluster_sections(cells),
             *sections.provenance(info, cells, method),
             sections.notes(info),
         ],

@@ -21,6 +21,7 @@ from llmload.reports.cells import (
     show_whole,
     table_of_known,
 )
+from llmload.reports.cluster_report import cluster_sections
 from llmload.reports.document import Block, Document, Facts, Note, Section, Table
 from llmload.reports.models_report import model_tables
 from llmload.reports.users_report import depth_tables, users_section
@@ -247,6 +248,7 @@ def load_document(info: RunInfo, cells: Sequence[Cell]) -> Document:
             ),
             findings.findings(cells),
             findings.unchecked(cells),
+            *cluster_sections(cells),
             sections.efficiency(cells),
             sections.notes(info),
         ],

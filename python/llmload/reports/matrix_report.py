@@ -22,6 +22,7 @@ from llmload.reports.cells import (
     table_of_known,
     wide_margin,
 )
+from llmload.reports.cluster_report import cluster_sections
 from llmload.reports.document import Block, Document, Matrix, Note, Section, Tile
 
 _PHASES = {"prefill": "Prefill", "decode": "Sustained decode"}
@@ -253,6 +254,7 @@ def matrix_document(info: RunInfo, grid: Grid, cells: Sequence[Cell]) -> Documen
             everything,
             spread,
             _replies_section(cells),
+            *cluster_sections(cells),
             sections.efficiency(cells),
             sections.notes(info),
         ],

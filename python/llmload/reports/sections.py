@@ -7,6 +7,7 @@ from llmload.model.cell import Cell
 from llmload.model.descriptions import what_was_measured
 from llmload.model.info import CapacityInfo, RunInfo
 from llmload.reports.cells import Columns, show_rate, show_whole, table_of_known
+from llmload.reports.cluster_report import cluster_facts
 from llmload.reports.document import Code, Facts, Note, Section
 from llmload.reports.replies import token_basis
 
@@ -91,6 +92,7 @@ def provenance(
         "Token times": _token_times(cells),
         "Client I/O": ", ".join(sorted({cell.client_io for cell in cells if cell.client_io}))
         or None,
+        **cluster_facts(info),
         "Proxy": info.proxy,
         "Price": f"{settings.price_per_hour:g} an hour" if settings.price_per_hour else None,
         "Started": info.started,

@@ -4,10 +4,11 @@ The readers of files are imported only for a file, which spares every other run'
 """
 
 from collections.abc import Callable, Iterator
-from itertools import chain, islice, repeat
+from itertools import chain, islice, repeat, takewhile
 
 from llmload.model.jobs import Job, Turn
 from llmload.model.settings.load import LoadSettings
+from llmload.model.share import WHOLE, Share
 from llmload.model.spec import (
     AgentTraffic,
     ClosedLoop,
@@ -62,7 +63,9 @@ def open_workload(settings: LoadSettings) -> Workload:
     return SyntheticWorkload(settings)
 
 
-def open_source(spec: Spec, makers: Makers, while_writing: Callable[[], None]) -> Source:
+def open_source(
+    spec: Spec, makers: Makers, while_writing: Callable[[], None], share: Share = WHOLE
+) -> Source:
     traffic = spec.lane.traffic
     assert traffic, "a spec that lacks its traffic can only be judged"
     seed = spec.lane.seed
@@ -71,7 +74,7 @@ def open_source(spec: Spec, makers: Makers, while_writing: Callable[[], None]) -
     goes_round = not replays and bool(stop.duration_s or stop.max_requests)
     match traffic:
         case RowTraffic():
-            return RowSource(traffic, makers.first, while_writing)
+            return RowSource(traffic, makers.first, while_writing, share)
         case SyntheticTraffic():
             synthetic = SyntheticSource(traffic, makers, seed, spec.lane.population)
             return _with_any_population(spec, synthetic, WatchedSizing(synthetic), traffic.name)
@@ -128,18 +131,19 @@ def starts_gradually(lane: Lane) -> bool:
     return is_cold and isinstance(lane.traffic, AgentTraffic)
 
 
-def _spread_out(jobs: Iterator[Job], lane: Lane, streams: int) -> Iterator[Job]:
+def _spread_out(jobs: Iterator[Job], lane: Lane, streams: int, share: Share) -> Iterator[Job]:
     """Users who start from their first turn do so one after another, over one pause."""
     between_ns = _BETWEEN_AGENTS_NS if starts_gradually(lane) else 0
+    own_streams = share.count_below(streams)
     stream = 0
     for job in jobs:
         step_ns = max(job.turns[0].think_ns // streams, between_ns)
-        firsts = min(job.copies, streams - stream) if step_ns else 0
+        firsts = min(job.copies, own_streams - stream) if step_ns else 0
         for own in range(stream, stream + firsts):
-            yield job._replace(offset_ns=own * step_ns, copies=1)
+            yield job._replace(offset_ns=share.number(own) * step_ns, copies=1)
         if job.copies > firsts:
             yield job._replace(copies=job.copies - firsts) if firsts else job
-        stream = min(stream + job.copies, streams)
+        stream = min(stream + job.copies, own_streams)
 
 
 def _conversations(jobs: Iterator[Job]) -> Iterator[list[Turn]]:
@@ -147,19 +151,35 @@ def _conversations(jobs: Iterator[Job]) -> Iterator[list[Turn]]:
     return chain.from_iterable(repeat(job.turns, job.copies) for job in jobs)
 
 
-def scheduled_jobs(spec: Spec, source: Source) -> Iterator[Job]:
+def _offsets_ns(spec: Spec, loop: OpenLoop) -> Iterator[int]:
+    """Of the whole load, which has one schedule however many machines send it."""
+    turns = spec.lane.turns.mean if spec.lane.turns else 1
+    return offsets_ns(loop, spec.lane.seed, planned_arrivals(loop.rate, spec.sending, turns))
+
+
+def own_max_requests(spec: Spec, share: Share) -> int | None:
+    """A machine's part of the requests that may follow the warm-up."""
+    loop, stop = spec.lane.schedule, spec.sending
+    if stop.max_requests is None or share.machines == 1 or isinstance(loop, Replay):
+        # A trace's source ends by itself at that count, of all machines' rows.
+        return stop.max_requests
+    first = 0
+    if isinstance(loop, OpenLoop):
+        first = sum(1 for _ in takewhile(lambda ns: ns < stop.warmup_ns, _offsets_ns(spec, loop)))
+    return share.count_below(first + stop.max_requests) - share.count_below(first)
+
+
+def scheduled_jobs(spec: Spec, source: Source, share: Share) -> Iterator[Job]:
     """No more than the stop rule can use; in an open loop, each with its due time."""
-    jobs = source.jobs()
-    stop = spec.sending
-    if stop.max_requests and not stop.warmup_s:
-        jobs = islice(jobs, stop.max_requests)
+    jobs = source.jobs(share)
+    if not spec.sending.warmup_s:
+        jobs = islice(jobs, own_max_requests(spec, share))
     loop = spec.lane.schedule
     if isinstance(loop, ClosedLoop) and spec.intruder:
-        return map(Job, islice(_conversations(jobs), loop.streams))
+        return map(Job, islice(_conversations(jobs), share.count_below(loop.streams)))
     if isinstance(loop, ClosedLoop) and not loop.population:
-        return _spread_out(jobs, spec.lane, loop.streams)
+        return _spread_out(jobs, spec.lane, loop.streams, share)
     if not isinstance(loop, OpenLoop):
         return jobs
-    turns = spec.lane.turns.mean if spec.lane.turns else 1
-    offsets = offsets_ns(loop, spec.lane.seed, planned_arrivals(loop.rate, stop, turns))
-    return map(Job, _conversations(jobs), offsets)
+    own_offsets_ns = (offset_ns for _, offset_ns in share.own_of(_offsets_ns(spec, loop)))
+    return map(Job, _conversations(jobs), own_offsets_ns)

@@ -17,6 +17,7 @@ class Makers:
     def __init__(self, makers: Sequence[RequestMaker], weights: Sequence[float] = (1,)) -> None:
         self.all = list(makers)
         self.first = self.all[0]
+        self.weights = list(weights)
         self._ends = [end / sum(weights) for end in accumulate(weights)][:-1]
 
     @property

@@ -124,7 +124,7 @@ pub fn job_of(job: &Bound<PyAny>) -> PyResult<Job> {
 
 fn turn_of(fields: TurnFields, earlier: &[Turn]) -> PyResult<Turn> {
     let TurnFields(
-        CallFields(path, reply_form, model, images, inputs),
+        CallFields(route, reply_form, model, images, inputs),
         pieces,
         think_ns,
         prompt_tokens,
@@ -136,7 +136,7 @@ fn turn_of(fields: TurnFields, earlier: &[Turn]) -> PyResult<Turn> {
         branches,
     ) = fields;
     Ok(Turn {
-        path,
+        route,
         api: api_of(&reply_form, inputs)?,
         model: model.map(Arc::from),
         base: base.map(|base| base_of(base, earlier)).transpose()?,

@@ -4,6 +4,7 @@ mod jobs;
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use arrow_array::RecordBatch;
@@ -11,7 +12,7 @@ use arrow_pyarrow::PyArrowType;
 use llmload_core::driver;
 use llmload_core::failure::Failure;
 use llmload_core::panics::{self, Panic};
-use llmload_core::record::batch::to_batch;
+use llmload_core::record::batch::{Origin, to_batch};
 use llmload_core::transport::fetch::fetch;
 use llmload_core::transport::target::Target;
 use llmload_sim::pace::{Pace, Work};
@@ -75,6 +76,15 @@ impl Client {
         Ok(Self(Arc::new(target)))
     }
 
+    #[getter]
+    fn get_sends_false_counts(&self) -> bool {
+        self.0.sends_false_counts.load(Relaxed)
+    }
+
+    fn note_false_counts(&self) {
+        self.0.sends_false_counts.store(true, Relaxed);
+    }
+
     fn fetch(
         &self,
         py: Python,
@@ -102,8 +112,12 @@ struct Driver(driver::Driver);
 #[pymethods]
 impl Driver {
     #[new]
-    fn new(client: &Client, load: &str) -> PyResult<Self> {
-        let driver = driver::Driver::new(client.0.clone(), from_json(load)?)?;
+    fn new(clients: Vec<PyRef<Client>>, load: &str) -> PyResult<Self> {
+        if clients.is_empty() {
+            return Err(PyValueError::new_err("a load needs a server"));
+        }
+        let targets = clients.iter().map(|client| client.0.clone()).collect();
+        let driver = driver::Driver::new(targets, from_json(load)?)?;
         Ok(Self(driver))
     }
 
@@ -117,6 +131,14 @@ impl Driver {
 
     fn begin(&self) {
         self.0.begin();
+    }
+
+    fn start_at(&self, ns: i64) {
+        self.0.start_at(ns);
+    }
+
+    fn waive_min_requests(&self) {
+        self.0.waive_min_requests();
     }
 
     fn set_workers(&self, workers: usize) {
@@ -167,7 +189,7 @@ fn now_ns() -> i64 {
 /// An empty batch, for its schema.
 #[pyfunction]
 fn no_records() -> PyArrowType<RecordBatch> {
-    PyArrowType(to_batch("", &[]))
+    PyArrowType(to_batch(&Origin::default(), &[]))
 }
 
 #[pyfunction]

@@ -1,5 +1,7 @@
 //! One clock for the process: Unix nanoseconds at its start, monotonic from there.
 
+mod skew;
+
 use std::sync::LazyLock;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
@@ -8,6 +10,7 @@ const JUMP_NS: i64 = 200_000;
 const READING_ATTEMPTS: usize = 5;
 
 static ANCHOR: LazyLock<Reading> = LazyLock::new(read_both_clocks);
+static STAMPS_AHEAD_NS: LazyLock<i64> = LazyLock::new(|| skew::stamps_ahead_ns(wall_ns));
 
 /// The time of one read from a socket.
 #[derive(Clone, Copy, Debug, Default)]
@@ -67,6 +70,11 @@ pub fn now_ns() -> i64 {
     ns_at(Instant::now())
 }
 
+/// Does now, while files can still be opened, what the first stamp would need.
+pub fn prepare_for_stamps() {
+    LazyLock::force(&STAMPS_AHEAD_NS);
+}
+
 pub fn until(ns: i64) -> Duration {
     let left_ns = ns.saturating_sub(now_ns());
     Duration::from_nanos(left_ns.max(0) as u64)
@@ -90,7 +98,7 @@ impl StampConverter {
     }
 
     pub fn arrival(&self, stamp: Option<i64>, read_ns: i64) -> Arrival {
-        match stamp.and_then(|stamp| self.place(stamp, read_ns)) {
+        match stamp.and_then(|stamp| self.place(stamp - *STAMPS_AHEAD_NS, read_ns)) {
             Some(ns) => Arrival {
                 ns,
                 read_ns,

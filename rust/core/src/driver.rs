@@ -17,7 +17,7 @@ pub use crate::driver::runner::Error;
 use crate::driver::runner::Runner;
 use crate::load::{Job, Load};
 use crate::panics::{self, Panic};
-use crate::record::batch::to_batch;
+use crate::record::batch::{Origin, to_batch};
 use crate::schedule::shared::Shared;
 use crate::transport::target::Target;
 
@@ -30,8 +30,10 @@ pub struct Driver {
 
 impl Driver {
     /// Nothing is sent before [`Driver::begin`], so that the first jobs can be queued.
-    pub fn new(target: Arc<Target>, load: Load) -> io::Result<Self> {
-        let shared = Arc::new(Shared::new(target, load));
+    ///
+    /// There must be a target, and the first must know the secrets of them all.
+    pub fn new(targets: Vec<Arc<Target>>, load: Load) -> io::Result<Self> {
+        let shared = Arc::new(Shared::new(targets, load));
         let runner = Arc::new(Runner::new(shared.clone()));
         let (report, ended) = channel();
         let for_thread = runner.clone();
@@ -57,6 +59,17 @@ impl Driver {
 
     pub fn begin(&self) {
         self.runner.begin.notify_one();
+    }
+
+    /// For a load that starts with others, once it has begun: when its clock is to start.
+    pub fn start_at(&self, ns: i64) {
+        self.shared.start_ns.send_replace(Some(ns));
+    }
+
+    /// The load needs no more requests for its `min_requests`, as other machines have sent them.
+    pub fn waive_min_requests(&self) {
+        self.shared.dispatcher.waive_min_requests();
+        self.shared.stop_if_spent();
     }
 
     /// Puts more threads to work. They take over streams from the busy ones.
@@ -97,19 +110,27 @@ impl Driver {
         mut count_tokens: impl FnMut(&str) -> Result<i64, E>,
     ) -> Result<Result<Option<RecordBatch>, E>, Panic> {
         let Shared {
-            load, target, crew, ..
+            load,
+            targets,
+            crew,
+            ..
         } = &*self.shared;
         panics::catch(|| {
             #[cfg(test)]
             panics::panic_if_asked(load, "taker");
             let queues = crew.working().iter().map(|worker| &worker.records);
             let longest_waiting = queues.min_by_key(|one| one.oldest_end_ns().unwrap_or(i64::MAX));
-            let taken = longest_waiting.map(|records| records.take(&target.spec.secrets));
+            let taken = longest_waiting.map(|records| records.take(&targets[0].spec.secrets));
             let mut taken = taken.unwrap_or_default();
             for record in &mut taken {
                 record.seen.count_text(&mut count_tokens)?;
             }
-            Ok((!taken.is_empty()).then(|| to_batch(&load.cell_id, &taken)))
+            let origin = Origin {
+                cell_id: &load.cell_id,
+                machine: load.starts_with_others.then_some(load.share.machine as i32),
+                targets: targets.iter().map(|one| one.spec.name.as_deref()).collect(),
+            };
+            Ok((!taken.is_empty()).then(|| to_batch(&origin, &taken)))
         })
     }
 }

@@ -15,5 +15,6 @@ mod random;
 pub mod record;
 mod request;
 pub mod schedule;
+pub mod share;
 pub mod transport;
 pub mod wire;

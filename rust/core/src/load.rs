@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::album::Image;
 use crate::prose::Block;
+use crate::share::Share;
 use crate::wire::api::Api;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -14,6 +15,12 @@ pub struct Load {
     /// Copied into every record.
     pub cell_id: String,
     pub first_request_id: i64,
+    /// This machine's part. Every count below is of that part.
+    pub share: Share,
+    /// Whether it is one of several that start at one moment, by [`Driver::start_at`].
+    ///
+    /// [`Driver::start_at`]: crate::driver::Driver::start_at
+    pub starts_with_others: bool,
     /// The most jobs in flight. With none, a job never waits for another.
     pub streams: Option<usize>,
     /// Stream `i` sends job `i` again and again, instead of taking the next in the queue.
@@ -52,7 +59,8 @@ pub struct Job {
     /// When it is due after the clock starts; with none, as soon as a stream is free.
     pub offset_ns: Option<i64>,
     pub turns: Vec<Turn>,
-    /// Jobs with one key ask a router for one replica. A conversation has its number by default.
+    /// Jobs with one key go to one server, and ask a router for one replica. A conversation has
+    /// its number by default.
     pub routing_key: Option<i64>,
     /// It stands for this many conversations in a row. Their blocks tell them apart.
     pub copies: u64,
@@ -62,7 +70,8 @@ pub struct Job {
 
 #[derive(Clone, Debug)]
 pub struct Turn {
-    pub path: String,
+    /// Under the server's API, such as `/chat/completions`.
+    pub route: String,
     pub api: Api,
     /// The one that the body names. It is only copied into the record.
     pub model: Option<Arc<str>>,

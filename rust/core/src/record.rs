@@ -22,6 +22,8 @@ pub struct Ticket {
     /// 0, or the number of the sub-agent that sent it.
     pub agent: i32,
     pub stream: i32,
+    /// The index of its server.
+    pub target: usize,
     pub due_ns: i64,
     /// How long it waited past its due time for a free stream.
     pub held_ns: i64,

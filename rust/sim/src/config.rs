@@ -10,6 +10,7 @@ use crate::speculation::Speculation;
 
 #[derive(Deserialize)]
 pub struct Config {
+    pub host: std::net::Ipv4Addr,
     pub port: u16,
     pub model: String,
     pub api_key: Option<String>,

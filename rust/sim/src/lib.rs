@@ -68,7 +68,8 @@ async fn serve(config: Config, report: &Report) -> io::Result<()> {
         Some((certificate, key)) => Some(tls_config(certificate, key)?),
         None => None,
     };
-    let listener = listen(config.port)?;
+    let host = config.host;
+    let listener = listen(host, config.port)?;
     let mut ports = vec![listener.local_addr()?.port()];
     let deployment = Rc::new(Deployment::new(config)?);
     for engine in deployment.engines() {
@@ -76,7 +77,7 @@ async fn serve(config: Config, report: &Report) -> io::Result<()> {
     }
     if deployment.replicas.len() > 1 {
         for replica in 0..deployment.replicas.len() {
-            let own = listen(0)?;
+            let own = listen(host, 0)?;
             ports.push(own.local_addr()?.port());
             spawn_local(accept(own, deployment.clone(), Some(replica), tls.clone()));
         }
@@ -111,11 +112,11 @@ async fn accept(
     }
 }
 
-fn listen(port: u16) -> io::Result<TcpListener> {
+fn listen(host: Ipv4Addr, port: u16) -> io::Result<TcpListener> {
     let socket = TcpSocket::new_v4()?;
     socket.set_reuseaddr(true)?;
     enable_stamps(&socket);
-    socket.bind(SocketAddr::from((Ipv4Addr::LOCALHOST, port)))?;
+    socket.bind(SocketAddr::from((host, port)))?;
     socket.listen(LISTEN_QUEUE)
 }
 

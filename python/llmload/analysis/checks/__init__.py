@@ -24,6 +24,7 @@ CHECKS = (
     prompts.unwarmed,
     streams.background_ended,
     client.client_lag,
+    client.clock_error,
     replies.buffered,
     replies.looping_output,
     replies.early_stop,
@@ -37,5 +38,7 @@ CHECKS = (
     traffic.overloaded,
     server.throttled,
     replies.stream_interval,
+    server.slow_target,
     server.replicas,
+    client.thinned,
 )

@@ -8,11 +8,14 @@ from llmload.analysis.facts import (
     ClientUse,
     ForeignRequests,
     Preemptions,
+    SlowTargets,
     Throttling,
     TokenCounts,
 )
-from llmload.base.units import show_count
+from llmload.base.units import show_count, show_ms
 from llmload.model.server import Deployment, EngineTraits
+
+_MOST_NAMED = 4
 
 
 def counts_in_words(counts: TokenCounts) -> str:
@@ -59,10 +62,28 @@ def preempted(preemptions: Preemptions) -> Answer:
     )
 
 
-def replicas(deployment: Deployment) -> Answer:
-    if deployment.replicas < 2:
+def slow_target(slow: SlowTargets) -> Answer:
+    if not slow.each:
         return PASSED
-    evidence = f"At least {deployment.replicas} server processes answer at this address"
+    worst, *others = slow.each
+    evidence = (
+        f"{worst.target} is slower than its peers: its median {worst.figure} is "
+        f"{show_ms(worst.ms)}, and theirs {show_ms(worst.usual_ms)}."
+    )
+    if others:
+        more = ", ..." if len(others) > _MOST_NAMED else ""
+        names = ", ".join(one.target for one in others[:_MOST_NAMED])
+        evidence += f" Also slow: {names}{more}."
+    return Failed(
+        f"{evidence} Check its GPUs, its launch command and any other traffic to it.", suspect=False
+    )
+
+
+def replicas(deployment: Deployment) -> Answer:
+    if deployment.replicas <= deployment.addresses:
+        return PASSED
+    where = "this address" if deployment.addresses == 1 else "these addresses"
+    evidence = f"At least {deployment.replicas} server processes answer at {where}"
     if deployment.why_no_counters:
         return Failed(
             f"{evidence}. The figures are of them all, and the counters of one are not used. "

@@ -68,7 +68,7 @@ class Launcher:
         launch, began = trial.launch, time.monotonic()
         launch.port = port = trial.configuration.fixed_port or ports.free_port()
         settings = self._settings(trial, port)
-        address = Address.parse(settings.url)
+        address = Address.parse(settings.urls[0])
         if ports.accepts(address.host, port):
             raise LlmloadError(
                 f"Another server answers at {address.authority}. End it, or give another port."

@@ -8,7 +8,7 @@ from llmload.base.jsonvalue import JsonObject
 from llmload.base.secrets import secrets_in_command
 from llmload.experiments import curve, injections, search
 from llmload.experiments.plan import make_plan
-from llmload.measure.rig import own_files
+from llmload.measure.sender import own_files
 from llmload.model.plan import Plan
 from llmload.model.server import Capacity
 from llmload.model.settings.common import CommonSettings
@@ -33,6 +33,8 @@ _REFUSED = {
     "resume": _ITS_OWN,
     "dry_run": _ITS_OWN,
     "demo": "starts a server of its own. Leave it out",
+    "target": "names a server that tune does not start. Leave it out",
+    "ray": "is not for a tuning, whose server runs on this machine. Leave it out",
     "proxy": "would hide which process answers. Leave it out",
 }
 #: A config file that also serves for single runs may name these, and tune replaces them.

@@ -32,7 +32,7 @@ class Watch:
     def __init__(self, server: Guarded, settings: CommonSettings, *, has_stop: bool) -> None:
         self._server = server
         self._settings = settings
-        self.address = Address.parse(settings.url)
+        self.address = Address.parse(settings.urls[0])
         #: With a stop command, the server need not descend from its own.
         self.has_stop = has_stop
         self._began = time.time()

@@ -24,6 +24,7 @@ from llmload.model.settings.declare import (
 )
 
 DEFAULT_URL = "http://localhost:8000"
+THIN_ABOVE_TOK_S = 100_000
 #: Whether to show progress on stderr, or a function to call with each event.
 Progress = bool | Callable[[Any], None]
 
@@ -63,10 +64,9 @@ def progress_setting() -> Any:
 
 @dataclass
 class CommonSettings(Configurable):
-    url: Setting[str, str] = setting(
+    url: Text = setting(
         kinds.text("URL"),
-        f"An OpenAI-compatible server.  [default: {DEFAULT_URL}]",
-        default=DEFAULT_URL,
+        f"An OpenAI-compatible server.  [default: {DEFAULT_URL}, unless there is a --target]",
         positional=True,
         stored=False,
     )
@@ -166,14 +166,51 @@ class CommonSettings(Configurable):
         "Client threads.  [default: one, and more when it is busy]",
         shapes_figures=False,
     )
+    target: Setting[str | Iterable[str], list[str]] = setting(
+        kinds.TARGETS,
+        "Another server under the same load. Repeatable.",
+        default=[],
+        # run.json gets them without their keys.
+        stored=False,
+    )
+    ray: Text = setting(
+        kinds.CLUSTER,
+        "Send the load from the nodes of this Ray cluster: auto, HOST:6379 or ray://HOST:10001.",
+        shapes_figures=False,
+    )
+    machines: Count = setting(
+        kinds.count(most=limits.MAX_MACHINES),
+        "How many nodes of --ray send.  [default: all]",
+        shapes_figures=False,
+    )
+    thin_above: Count = setting(
+        kinds.count(most=2**40),
+        f"With --ray, thin chunk times past this many tok/s.  [default: {THIN_ABOVE_TOK_S}]",
+        shapes_figures=False,
+    )
     progress: Setting[Progress, Progress] = progress_setting()
     #: Not a setting: those of the command that launched the server, where a tuning did.
     more_secrets: tuple[str, ...] = field(default=(), init=False, repr=False)
 
+    def __post_init__(self) -> None:
+        if self.ray is None:
+            Settings._refuse(self, ["machines", "thin_above"], "needs --ray")
+
+    @property
+    def urls(self) -> list[str]:
+        """Of every server. The report describes the first."""
+        stated = [] if self.url is None else [self.url]
+        return [*stated, *self.target] or [DEFAULT_URL]
+
+    @property
+    def cluster(self) -> str | None:
+        """The address of `--ray`, unless that is `none`."""
+        return None if self.ray == kinds.NO_URL else self.ray
+
     @property
     def api(self) -> Endpoint:
         """The endpoint in force."""
-        path = re.sub(r"^(\w+://)?[^/?#]*|[?#].*", "", self.url.strip())
+        path = re.sub(r"^(\w+://)?[^/?#]*|[?#].*", "", self.urls[0].strip())
         return ENDPOINTS[self.endpoint] if self.endpoint else endpoint_at(path) or CHAT
 
     @property

@@ -40,6 +40,8 @@ class Setting(Generic[Given, Value]):
     #: Whether it changes what is measured, so that `--resume` refuses another value.
     shapes_figures: bool = True
     positional: bool = False
+    #: Of a positional one.
+    required: bool = False
     python_only: bool = False
     name: str = ""
 

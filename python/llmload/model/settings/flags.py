@@ -16,9 +16,8 @@ def _parameter(setting: Setting[Any, Any]) -> click.Parameter:
     if setting.positional and kind.is_repeatable:
         return click.Argument([setting.name], nargs=-1, metavar=kind.metavar)
     if setting.positional:
-        is_required = setting.default is None
-        metavar = kind.metavar if is_required else None
-        return click.Argument([setting.name], required=is_required, metavar=metavar)
+        metavar = kind.metavar if setting.required else None
+        return click.Argument([setting.name], required=setting.required, metavar=metavar)
     names = [setting.flag, setting.name]
     if kind.is_switch:
         # With no default, a switch that is not given leaves the config file's value.

@@ -17,6 +17,7 @@ from llmload.model.lengths import Length, Pause
 from llmload.model.objectives import AnyObjective, parse_objective
 
 NO_URL = "none"
+_CLUSTER = re.compile(r"(ray://)?([\w.-]+|\[[\da-fA-F:]+\]):\d{1,5}")
 _TRUE = ("true", "yes", "on", "1")
 _FALSE = ("false", "no", "off", "0", "")
 _OURS_TO_SET = {"messages", "prompt", "stream", "max_tokens", "max_completion_tokens", "n"}
@@ -227,6 +228,33 @@ def _read_urls(value: object) -> list[str]:
         raise ValueError(f"it is empty; give a URL, or {NO_URL}")
     if NO_URL in map(str.lower, urls):
         raise ValueError(f"{NO_URL} cannot go with a URL; give one or the other")
+    return _one_url_each(urls)
+
+
+def _read_targets(value: object) -> list[str]:
+    urls = [url.strip() for url in _texts(value, "http://host:8001")]
+    if not all(urls):
+        raise ValueError("it is empty; give a URL")
+    if len(urls) > limits.MAX_TARGETS:
+        raise ValueError(
+            f"it takes at most {limits.MAX_TARGETS} servers; put a balancer before some"
+        )
+    return _one_url_each(urls)
+
+
+def _read_cluster(value: object) -> str:
+    address = _read_text(value).strip()
+    if address.lower() in ("auto", NO_URL):
+        return address.lower()
+    if not _CLUSTER.fullmatch(address):
+        # Ray itself would take `local` as an order to start a cluster.
+        raise ValueError(
+            "give a cluster that is running: auto, HOST:6379, or from outside it ray://HOST:10001"
+        )
+    return address
+
+
+def _one_url_each(urls: list[str]) -> list[str]:
     if any(re.search(r"[,\s]", url.partition("?")[0].rpartition("@")[2]) for url in urls):
         raise ValueError("it takes one URL; repeat the flag for each")
     return urls
@@ -281,11 +309,13 @@ PROGRESS = Kind(_read_progress)
 KEY = replace(text("KEY"), read=lambda key: _read_text(key).strip())
 LABEL = replace(text("NAME"), read=_read_label)
 NAME_OR_PATH = replace(text("NAME|PATH"), from_file=_name_or_beside_file)
-STREAMS = count(most=limits.MAX_STREAMS)
+STREAMS = count(most=limits.MAX_STREAMS * limits.MAX_MACHINES)
 CONTEXTS = list_of(count(least=0), smallest_likely=_SMALLEST_LIKELY_CONTEXT)
 SIZES = list_of(count(), smallest_likely=_SMALLEST_LIKELY_CONTEXT)
 NAMES = replace(list_of(text("NAME")), doubt=_no_doubt)
 URLS_OR_NONE = Kind(_read_urls, f"URL|{NO_URL}", is_repeatable=True)
+TARGETS = Kind(_read_targets, "URL", is_repeatable=True)
+CLUSTER = Kind(_read_cluster, "ADDRESS", from_file=_quoted)
 LENGTH = Kind(Length.parse, "LENGTH")
 TURN_LENGTH = replace(LENGTH, to_stored=_number_if_fixed)
 TURNS = Kind(Length.parse_turns, "N", to_stored=_number_if_fixed)

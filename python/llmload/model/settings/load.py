@@ -123,6 +123,7 @@ class LoadSettings(CommonSettings):
     )
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         #: The settings whose values are those of `--workload`.
         self.from_workload: set[str] = set()
         self._check_inputs()

@@ -48,6 +48,7 @@ class AnalyseSettings(Settings):
         kinds.path("DIR"),
         "A run directory, or a `Run` for its directory. It is never changed.",
         positional=True,
+        required=True,
     )
     _: KW_ONLY
     out: File = setting(

@@ -63,6 +63,7 @@ class SweepSettings(CommonSettings):
     )
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if not self.api.generates:
             raise UsageError(
                 "A sweep measures prefill and decode, and embeddings generate nothing. "

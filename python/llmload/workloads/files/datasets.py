@@ -20,7 +20,7 @@ from llmload.protocols.chat_form import user_says
 from llmload.protocols.embeddings import batch_fields
 from llmload.workloads.files.anthropic_form import chat_function
 from llmload.workloads.files.fields import Fields, Omission, nested
-from llmload.workloads.files.images import with_row_images
+from llmload.workloads.files.images import ImageFolder, with_row_images
 from llmload.workloads.files.messages import (
     is_message,
     read_history,
@@ -317,10 +317,17 @@ _PASSAGES = replace(
 
 class Dataset:
     def __init__(
-        self, path: Path, turns: int, endpoint: Endpoint = CHAT, *, reads_images: bool = True
+        self,
+        path: Path,
+        turns: int,
+        endpoint: Endpoint = CHAT,
+        *,
+        reads_images: bool = True,
+        image_files: dict[str, Path] | None = None,
     ) -> None:
-        """`endpoint` is the one that its rows are to be sent to."""
+        """`endpoint` is the one that its rows go to. `image_files` gets those that they name."""
         self.path = path
+        self._image_folder = ImageFolder(path.parent, image_files)
         #: Known once a row has been read.
         self.format: str | None = None
         #: Of the rows read so far: each unused field, and whether the first row has it.
@@ -350,7 +357,7 @@ class Dataset:
             if example is not None:
                 self._check_endpoint(example, row)
                 if example.turns and self._reads_images:
-                    turns = with_row_images(example.turns, fields, self.path.parent)
+                    turns = with_row_images(example.turns, fields, self._image_folder)
                     example = example if turns is example.turns else replace(example, turns=turns)
                 self._note_what_is_left(fields)
                 self.format = "lines of text" if row.is_line else name

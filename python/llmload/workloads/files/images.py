@@ -6,7 +6,10 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from hashlib import blake2b
+from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 
 from llmload.base import limits
 from llmload.base.errors import UsageError
@@ -43,6 +46,20 @@ _QUOTED_PATH_CHARS = 200
 _WITHOUT_IMAGES = "or give --images 0 to send the text alone"
 
 
+class ImageFolder(NamedTuple):
+    """That of a dataset's file."""
+
+    path: Path
+    #: If given, it gets each file that is found, by the name that its row gives it.
+    found: dict[str, Path] | None = None
+
+
+def sent_name(name: str) -> str:
+    """Where an image lies, beside a copy of its dataset on another machine."""
+    digest = blake2b(name.encode(errors="surrogatepass"), digest_size=16).hexdigest()
+    return f".sent-images/{digest}"
+
+
 def media_type(opening: bytes) -> str | None:
     return next((name for name, sign in _SIGNATURES.items() if sign.match(opening)), None)
 
@@ -58,12 +75,13 @@ def _media_type_of_base64(text: str) -> str | None:
         return None
 
 
-def _file_named(name: str, folder: Path, place: Place) -> Path:
+def _file_named(name: str, folder: ImageFolder, place: Place) -> Path:
     written = os.path.expanduser(name)  # noqa: PTH111
     # A name that came through macOS may have its accents composed otherwise than the file's.
     accented = (unicodedata.normalize(form, written) for form in ("NFC", "NFD"))
     spellings = (written, name.replace("\\", "/"), *accented)
-    paths = (folder / inner / own for own in spellings for inner in _FOLDERS)
+    as_named = (folder.path / inner / own for own in spellings for inner in _FOLDERS)
+    paths = chain([folder.path / sent_name(name)], as_named)
     shown = repr(name[-_QUOTED_PATH_CHARS:])
     try:
         path = next(filter(Path.is_file, paths), None)
@@ -81,10 +99,12 @@ def _file_named(name: str, folder: Path, place: Place) -> Path:
         raise place.error(cause, f"Convert it, {_WITHOUT_IMAGES}")
     if size > limits.MAX_ROW_BYTES:
         raise place.error(f"{shown} passes the limit of {limits.MAX_ROW_BYTES >> 20} MiB")
+    if folder.found is not None:
+        folder.found[name] = path
     return path
 
 
-def _source(value: object, folder: Path, place: Place) -> str | Path | None:
+def _source(value: object, folder: ImageFolder, place: Place) -> str | Path | None:
     """A URL or a file. None for what is no image, such as the name of a container's."""
     if isinstance(value, dict):
         given = (value.get(name) for name in ("bytes", "url", "src", "path"))
@@ -105,7 +125,7 @@ def _columns(fields: Fields) -> list[str]:
     return sorted(names, key=lambda name: name != "decodedimage")
 
 
-def _sources_in_columns(fields: Fields, folder: Path) -> list[str | Path]:
+def _sources_in_columns(fields: Fields, folder: ImageFolder) -> list[str | Path]:
     sources: list[str | Path] = []
     for name in _columns(fields):
         value = nested(fields.peek(name))
@@ -121,7 +141,7 @@ def _sources_in_columns(fields: Fields, folder: Path) -> list[str | Path]:
     return sources
 
 
-def _sources_of_an_image_folder(fields: Fields, folder: Path) -> list[str | Path]:
+def _sources_of_an_image_folder(fields: Fields, folder: ImageFolder) -> list[str | Path]:
     """A dataset of texts may have a `file_name` too, so it counts only if that image is there."""
     with suppress(UsageError):
         source = _source(fields.peek("filename"), folder, fields.row.place)
@@ -131,7 +151,7 @@ def _sources_of_an_image_folder(fields: Fields, folder: Path) -> list[str | Path
     return []
 
 
-def _own_source(part: JsonObject, folder: Path, place: Place) -> str | Path | None:
+def _own_source(part: JsonObject, folder: ImageFolder, place: Place) -> str | Path | None:
     """Of a part in any API's form, or in that of a training set."""
     source = part.get("source")
     if isinstance(source, dict):
@@ -143,7 +163,7 @@ def _own_source(part: JsonObject, folder: Path, place: Place) -> str | Path | No
 
 
 def _resolved(
-    message: JsonObject, unplaced: Iterator[str | Path], folder: Path, place: Place
+    message: JsonObject, unplaced: Iterator[str | Path], folder: ImageFolder, place: Place
 ) -> JsonObject:
     """An image's part that names none takes the next of the row's."""
     if not count_images([message]):
@@ -176,7 +196,7 @@ def _without_placeholders(message: JsonObject) -> JsonObject:
 
 
 def with_row_images(
-    turns: list[list[JsonObject]], fields: Fields, folder: Path
+    turns: list[list[JsonObject]], fields: Fields, folder: ImageFolder
 ) -> list[list[JsonObject]]:
     """The images of the row's columns that no part stands for end its first user's message."""
     sources = _sources_in_columns(fields, folder) or _sources_of_an_image_folder(fields, folder)

@@ -1,12 +1,13 @@
 """Counts tokens on this machine, for a server that cannot."""
 
 from pathlib import Path
+from typing import Any
 
 from llmload.base.errors import UsageError
 from llmload.workloads.prompts.writer import TokenCounter
 
 
-def local_counter(name: str) -> TokenCounter:
+def _load(name: str) -> Any:
     """`name` is a tokenizer.json, a folder that holds one, or a model on the Hugging Face hub."""
     from tokenizers import Tokenizer
 
@@ -24,6 +25,16 @@ def local_counter(name: str) -> TokenCounter:
             f"--tokenizer {name} cannot be loaded ({cause}). "
             "Give a tokenizer.json, its folder, or a Hugging Face model."
         ) from None
+    return tokenizer
+
+
+def tokenizer_file(name: str) -> bytes:
+    """A tokenizer.json, for a machine that has neither the file nor the hub."""
+    return str(_load(name).to_str()).encode()
+
+
+def local_counter(name: str) -> TokenCounter:
+    tokenizer = _load(name)
     if hasattr(tokenizer, "compile"):
         tokenizer.truncation = None
         tokenizer.padding = None

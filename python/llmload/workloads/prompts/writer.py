@@ -41,6 +41,17 @@ class Block(NamedTuple):
     variants: int | None = 1
 
 
+class Learnt(NamedTuple):
+    """What a writer must know to write the same prompts as another."""
+
+    nonce: bytes
+    overhead: int
+    tokens_per_unit: float
+    calibrated: bool
+    #: What `count_with` was given. None if nothing counts prompts.
+    uncounted: int | None
+
+
 def _text_of(pieces: Sequence[Piece]) -> str:
     """As the first conversation would send them."""
     texts = (one.text(0) if isinstance(one, CoreBlock) else str(one) for one in pieces)
@@ -86,6 +97,28 @@ class PromptWriter:
         self.overhead = words.ENDING_UNITS + 1
         self.tokens_per_unit = 1.0
         self.calibrated = False
+        self._uncounted: int | None = None
+
+    def count_with(self, count_unsent: TokenCounter, uncounted: int) -> TokenCounter:
+        """Sets `counter`. A prompt has `uncounted` tokens more than `count_unsent` finds."""
+
+        def count(text: str) -> int | None:
+            size = count_unsent(text)
+            return size + uncounted if size else None
+
+        self._uncounted = uncounted
+        self.counter = count
+        return count
+
+    def learnt(self) -> Learnt:
+        return Learnt(
+            self._nonce, self.overhead, self.tokens_per_unit, self.calibrated, self._uncounted
+        )
+
+    def adopt(self, learnt: Learnt, count_unsent: TokenCounter) -> None:
+        self._nonce, self.overhead, self.tokens_per_unit, self.calibrated, uncounted = learnt
+        if uncounted is not None:
+            self.count_with(count_unsent, uncounted)
 
     @property
     def _needs_no_counting(self) -> bool:

@@ -14,6 +14,7 @@ from llmload.base.shell import shareable_path
 from llmload.base.units import show_count, show_duration
 from llmload.model.jobs import Job
 from llmload.model.settings.load import LoadSettings
+from llmload.model.share import WHOLE, Share
 from llmload.model.spec import AgentTraffic, Population
 from llmload.workloads.files.agent_traces import AgentTrace, read_traces, trace_files
 from llmload.workloads.mix import Makers
@@ -104,7 +105,7 @@ class AgentSource:
     ) -> None:
         self._traffic = traffic
         self._makers = makers
-        self._random = Random(seed)
+        self._seed = seed
         self._population = population
         self._goes_round = goes_round
         self._files = trace_files(Path(traffic.path).expanduser())
@@ -112,11 +113,11 @@ class AgentSource:
         #: What the report must say. Each is said once, however many cells there are.
         self._notes: dict[str, None] = {}
 
-    def jobs(self) -> Iterator[Job]:
+    def jobs(self, share: Share = WHOLE) -> Iterator[Job]:
         laps = count() if self._goes_round else [0]
         traces = (trace for _ in laps for trace in _traces_in(self._files))
         to_skip = len(self._pool) if self._population else 0
-        for number, trace in enumerate(islice(traces, to_skip, None)):
+        for number, trace in share.own_of(islice(traces, to_skip, None)):
             fitted = FittedTrace(trace, self._traffic)
             yield self._replay(fitted, f"{self._traffic.name}/{number}", number).job()
 
@@ -135,7 +136,8 @@ class AgentSource:
 
     def _replay(self, fitted: FittedTrace, name: str, number: int) -> AgentReplay:
         self._notes |= dict.fromkeys(self._notes_on(fitted))
-        return AgentReplay(self._makers.of(number), fitted, name, self._random)
+        # Each has its own draws, so that they do not depend on which others this machine sends.
+        return AgentReplay(self._makers.of(number), fitted, name, Random(f"{self._seed} {name}"))
 
     def _notes_on(self, fitted: FittedTrace) -> Iterator[str]:
         traffic = self._traffic

@@ -8,6 +8,7 @@ from typing import NamedTuple, Protocol, TypeVar, runtime_checkable
 from llmload.base.jsonvalue import JsonObject
 from llmload.model.jobs import Job
 from llmload.model.settings.load import LoadSettings
+from llmload.model.share import WHOLE, Share
 from llmload.model.spec import Traffic
 
 T = TypeVar("T")
@@ -25,7 +26,8 @@ _SAMPLE_ROWS = 1000
 class Source(Protocol):
     """The jobs of one cell."""
 
-    def jobs(self) -> Iterator[Job]: ...
+    def jobs(self, share: Share = WHOLE) -> Iterator[Job]:
+        """Those of one machine. It passes over the others' without writing them."""
 
     def notes(self, conversations: int) -> list[str]:
         """What the report should say, once this many of the jobs have been started."""

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from llmload.base.jsonvalue import JsonObject
 from llmload.model.jobs import Job, Piece, Turn
 from llmload.model.lengths import Length, Pause
+from llmload.model.share import WHOLE, Share
 from llmload.model.spec import ClosedLoop, DatasetTraffic
 from llmload.protocols.chat_form import (
     count_images,
@@ -104,8 +105,8 @@ class DatasetSource:
         self._illustrated: list[JsonObject] = []
         self._seen_images: set[int] = set()
 
-    def jobs(self) -> Iterator[Job]:
-        for number, row in enumerate(self._unsent):
+    def jobs(self, share: Share = WHOLE) -> Iterator[Job]:
+        for number, row in share.own_of(self._unsent):
             maker = self._makers.of(number)
             if row.example.body:
                 turn = self._whole_request(maker, self._body(maker, row), row.reply_tokens)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from llmload.base.jsonvalue import JsonObject
 from llmload.model.endpoints import EMBEDDINGS
 from llmload.model.jobs import Job
+from llmload.model.share import WHOLE, Share
 from llmload.model.spec import DatasetTraffic
 from llmload.protocols.chat_form import text_of_all
 from llmload.protocols.embeddings import batch_fields
@@ -22,8 +23,8 @@ class DatasetBatches:
         self._makers = makers
         self._is_cold = traffic.cache == "cold"
 
-    def jobs(self) -> Iterator[Job]:
-        for number, body in enumerate(self._bodies()):
+    def jobs(self, share: Share = WHOLE) -> Iterator[Job]:
+        for number, body in share.own_of(self._bodies()):
             sent = tagged_body(body) if self._is_cold else body
             yield Job([self._makers.of(number).whole_request(sent, 0, forced=False)])
 

@@ -10,6 +10,7 @@ from llmload.base.units import show_count
 from llmload.model.jobs import ENDLESS, Job
 from llmload.model.lengths import Length
 from llmload.model.settings.load import LoadSettings
+from llmload.model.share import WHOLE, Share
 from llmload.model.spec import DatasetTraffic, EmbeddingTraffic, SyntheticTexts
 from llmload.protocols.embeddings import batch_fields
 from llmload.protocols.gaps import GAP
@@ -80,11 +81,15 @@ class SyntheticBatches:
         self._random = Random(seed)
         self._has_cut = False
 
-    def jobs(self) -> Iterator[Job]:
+    def jobs(self, share: Share = WHOLE) -> Iterator[Job]:
         if self._makers.can_vary and not self._texts.tokens.varies:
-            yield self._batch(0, variants=None)._replace(copies=ENDLESS)
+            yield self._batch(0, self._lengths(), variants=None)._replace(copies=ENDLESS)
         else:
-            yield from (self._batch(number, variants=1) for number in count())
+            own = share.own_of(self._lengths() for _ in count())
+            yield from (self._batch(number, lengths, variants=1) for number, lengths in own)
+
+    def _lengths(self) -> list[int]:
+        return [self._length() for _ in range(self._batch_size)]
 
     def _length(self) -> int:
         drawn = self._texts.tokens.draw(self._random)
@@ -92,12 +97,13 @@ class SyntheticBatches:
         self._has_cut |= drawn > most
         return min(drawn, most)
 
-    def _batch(self, number: int, variants: int | None) -> Job:
+    def _batch(self, number: int, lengths: list[int], variants: int | None) -> Job:
         maker = self._makers.of(number)
-        names = (f"{self._texts.name}/{number}/{place}" for place in range(self._batch_size))
-        texts = [
-            maker.prompts.write_any_size(Block(one, self._length(), variants), ()) for one in names
-        ]
+        name = f"{self._texts.name}/{number}"
+        blocks = (
+            Block(f"{name}/{place}", length, variants) for place, length in enumerate(lengths)
+        )
+        texts = [maker.prompts.write_any_size(block, ()) for block in blocks]
         fields = batch_fields([GAP] * len(texts))
         turn = maker.whole_request(fields, 0, [text.pieces for text in texts], forced=False)
         return Job([turn._replace(prompt_tokens=sum(text.tokens for text in texts))])

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Protocol
 
 from llmload.model.jobs import Job
+from llmload.model.share import WHOLE, Share
 from llmload.workloads.moments import Joined, Moment, Shape, moments
 from llmload.workloads.sources.base import Source
 
@@ -32,9 +33,10 @@ class PopulationSource:
         self._moments = moments(joinable.pool(), users, token_s, joinable.context_limit, cell)
         self._first_jobs: dict[int, Job] = {}
 
-    def warming_jobs(self) -> Iterator[Job]:
+    def warming_jobs(self, share: Share = WHOLE) -> Iterator[Job]:
         """The longest idle come first, so that a full cache drops the histories that it would."""
-        for moment in sorted(self._moments, key=lambda moment: -moment.idle_s):
+        own = (moment for moment in self._moments if share.has(moment.user))
+        for moment in sorted(own, key=lambda moment: -moment.idle_s):
             joined = self._joinable.join(moment)
             self._first_jobs[moment.user] = Job(
                 joined.turns,
@@ -44,9 +46,9 @@ class PopulationSource:
             )
             yield from (Job([turn], routing_key=moment.user) for turn in joined.warming)
 
-    def jobs(self) -> Iterator[Job]:
-        yield from (self._first_jobs.pop(user) for user in range(len(self._moments)))
-        yield from self.later.jobs()
+    def jobs(self, share: Share = WHOLE) -> Iterator[Job]:
+        yield from (self._first_jobs.pop(user) for user in sorted(self._first_jobs))
+        yield from self.later.jobs(share)
 
     def notes(self, conversations: int) -> list[str]:
         return self.later.notes(conversations)

@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator
 
 from llmload.model.jobs import Job
+from llmload.model.share import WHOLE, Share
 from llmload.workloads.sources.base import Source
 
 _SLOW_S = 0.25
@@ -22,9 +23,9 @@ class WatchedSizing:
         self._jobs = 0
         self._slow_jobs = 0
 
-    def jobs(self) -> Iterator[Job]:
+    def jobs(self, share: Share = WHOLE) -> Iterator[Job]:
         asked_at = time.monotonic()
-        for job in self._source.jobs():
+        for job in self._source.jobs(share):
             self._jobs += 1
             self._slow_jobs += time.monotonic() - asked_at > _SLOW_S
             yield job

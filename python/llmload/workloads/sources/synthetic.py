@@ -8,6 +8,7 @@ from random import Random
 from llmload.base import limits
 from llmload.model.jobs import ENDLESS, Job, Turn
 from llmload.model.lengths import Length, Pause
+from llmload.model.share import WHOLE, Share
 from llmload.model.spec import Population, SyntheticTraffic
 from llmload.workloads.conversations import Conversation, Exchange
 from llmload.workloads.mix import Makers
@@ -52,19 +53,21 @@ class SyntheticSource:
         #: Whether one job can stand for many conversations, so that Python does nothing for each.
         self._are_alike = makers.can_vary and not (self._varies or joins_groups)
 
-    def jobs(self) -> Iterator[Job]:
+    def jobs(self, share: Share = WHOLE) -> Iterator[Job]:
         random = Random(self._seed)
         if not self._are_alike:
-            yield from (self._fresh(number, random) for number in count())
+            drawn = (self._draw(random) for _ in count())
+            yield from (self._fresh(number, shapes) for number, shapes in share.own_of(drawn))
             return
         # The first conversation of each group finds its prefix in no cache.
         groups = self._traffic.prefix_groups
-        yield self._fresh(0, random)._replace(copies=groups)
-        yield self._fresh(groups, random)._replace(copies=ENDLESS)
-
-    def _fresh(self, number: int, random: Random) -> Job:
-        name = self._traffic.name if self._are_alike else f"{self._traffic.name}/{number}"
         shapes = self._draw(random)
+        if firsts := share.count_below(groups):
+            yield self._fresh(0, shapes)._replace(copies=firsts)
+        yield self._fresh(groups, shapes)._replace(copies=ENDLESS)
+
+    def _fresh(self, number: int, shapes: list[Shape]) -> Job:
+        name = self._traffic.name if self._are_alike else f"{self._traffic.name}/{number}"
         variants = None if self._are_alike else 1
         return self._conversation(shapes, number, [name] * len(shapes), variants).job()
 

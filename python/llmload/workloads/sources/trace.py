@@ -16,6 +16,7 @@ from llmload.base.shell import shareable_path
 from llmload.base.units import show_count, show_duration
 from llmload.model.jobs import Job, Turn
 from llmload.model.settings.load import LoadSettings, RunSettings
+from llmload.model.share import WHOLE, Share
 from llmload.model.spec import SendUntil, TraceTraffic
 from llmload.workloads.files.trace_scales import check_scales, has_too_few_ids, has_too_many_ids
 from llmload.workloads.files.traces import Trace, TraceRow
@@ -124,13 +125,11 @@ class TraceSource:
         self._has_too_few_ids = False
         self._has_too_many_ids = False
 
-    def jobs(self) -> Iterator[Job]:
+    def jobs(self, share: Share = WHOLE) -> Iterator[Job]:
         for lap in count() if self._goes_round else [0]:
-            has_sent = False
-            for job in self._one_lap(f"{self._traffic.name}/{lap}"):
-                has_sent = True
-                yield job
-            if not has_sent:
+            sent_before = self._rows_sent
+            yield from self._one_lap(f"{self._traffic.name}/{lap}", share)
+            if self._rows_sent == sent_before:
                 why = " ".join(self.notes(0))
                 raise UsageError(f"No row of --trace {self._trace.path} can be sent. {why}")
 
@@ -142,7 +141,7 @@ class TraceSource:
                 origin_ns = row.at_ns
             yield round((row.at_ns - origin_ns) / self._traffic.speed), row
 
-    def _one_lap(self, name: str) -> Iterator[Job]:
+    def _one_lap(self, name: str, share: Share) -> Iterator[Job]:
         self._odd_rows = Counter()
         random = Random(self._seed)
         seen = _SeenPrefixes()
@@ -157,8 +156,8 @@ class TraceSource:
             reply_tokens = self._reply_tokens(row, random)
             if reply_tokens:
                 measured += offset_ns >= warmup_ns
-                turn = self._turn(name, row, reply_tokens, seen)
-                yield Job([turn], offset_ns if self._replay_until else None)
+                if turn := self._turn(name, row, reply_tokens, seen, share):
+                    yield Job([turn], offset_ns if self._replay_until else None)
 
     def _reply_tokens(self, row: TraceRow, random: Random) -> int | None:
         """None for a row that is not to be sent."""
@@ -170,13 +169,17 @@ class TraceSource:
         self._odd_rows["too long" if tokens else "failed"] += 1
         return None
 
-    def _turn(self, name: str, row: TraceRow, reply_tokens: int, seen: _SeenPrefixes) -> Turn:
+    def _turn(
+        self, name: str, row: TraceRow, reply_tokens: int, seen: _SeenPrefixes, share: Share
+    ) -> Turn | None:
+        """None for another machine's row, whose prefixes and oddities are noted all the same."""
         block_tokens = self._traffic.block_tokens
         self._has_too_few_ids |= has_too_few_ids(row, block_tokens)
         self._has_too_many_ids |= has_too_many_ids(row, block_tokens)
         shared = []
         cached_blocks = 0
         maker = self._makers.of(self._rows_sent)
+        is_own = share.has(self._rows_sent)
         self._rows_sent += 1
         # Each model of a mix has a cache of its own.
         digest = b"" if maker is self._makers.first else blake2b(maker.api.model.encode()).digest()
@@ -188,12 +191,14 @@ class TraceSource:
             shared.append(Block(f"{name}/{digest.hex()}", block_tokens))
             if seen.add(digest) and cached_blocks == index:
                 cached_blocks += 1
+        if not is_own and row.prompt_tokens >= maker.prompts.smallest:
+            return None
         whole = Block(f"{name}/line {row.line}", row.prompt_tokens)
         prompt = maker.prompts.write_any_size(whole, shared)
         if prompt.tokens > row.prompt_tokens:
             self._odd_rows["raised"] += 1
         cached_tokens = min(cached_blocks * block_tokens, prompt.tokens)
-        return maker.turn(prompt, reply_tokens, cached_tokens)
+        return maker.turn(prompt, reply_tokens, cached_tokens) if is_own else None
 
     def notes(self, conversations: int) -> list[str]:
         limit = self._traffic.context_limit

@@ -14,6 +14,7 @@ use crate::panics::Panic;
 use crate::schedule::crew::Worker;
 use crate::schedule::send_loop;
 use crate::schedule::shared::{Phase, Shared};
+use crate::transport::pool::Pool;
 use crate::transport::ring::Ring;
 
 const READS_BETWEEN_TIMER_CHECKS: u32 = 8;
@@ -86,7 +87,7 @@ impl Runner {
         }
         self.shared.dispatcher.clear();
         for worker in self.shared.crew.working() {
-            worker.pool.clear();
+            worker.pools.iter().for_each(Pool::clear);
         }
         result
     }

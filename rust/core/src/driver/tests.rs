@@ -8,6 +8,7 @@ use serde_json::json;
 
 use super::*;
 use crate::load::{Intent, Piece, Turn};
+use crate::share::Share;
 
 /// Only a hang takes this long.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -67,6 +68,8 @@ fn load(cell_id: &str) -> Load {
     Load {
         cell_id: cell_id.to_owned(),
         first_request_id: 0,
+        share: Share::WHOLE,
+        starts_with_others: false,
         streams: Some(1),
         repeat: false,
         scheduled: false,
@@ -114,7 +117,7 @@ fn conversation(turns: usize) -> Job {
         Turn {
             api: Default::default(),
             model: None,
-            path: "/v1/completions".to_owned(),
+            route: "/v1/completions".to_owned(),
             base: None,
             body,
             think_ns: 0,
@@ -133,7 +136,7 @@ fn conversation(turns: usize) -> Job {
 }
 
 fn start(script: Script, load: Load, jobs: &[Job]) -> Driver {
-    let driver = Driver::new(serve(script), load).unwrap();
+    let driver = Driver::new(vec![serve(script)], load).unwrap();
     for job in jobs {
         driver.submit(job.clone());
     }

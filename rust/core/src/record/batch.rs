@@ -6,6 +6,7 @@ use arrow_array::builder::{ListBuilder, PrimitiveBuilder};
 use arrow_array::types::{Int32Type, Int64Type};
 use arrow_array::{
     ArrayRef, ArrowPrimitiveType, Float32Array, Int32Array, Int64Array, RecordBatch, StringArray,
+    new_null_array,
 };
 
 use crate::failure::Kind;
@@ -19,14 +20,23 @@ macro_rules! batch {
     };
 }
 
-pub fn to_batch(cell_id: &str, records: &[Record]) -> RecordBatch {
+/// What the records of one load have in common.
+#[derive(Default)]
+pub struct Origin<'a> {
+    pub cell_id: &'a str,
+    pub machine: Option<i32>,
+    /// The name of each, by its index.
+    pub targets: Vec<Option<&'a str>>,
+}
+
+pub fn to_batch(origin: &Origin, records: &[Record]) -> RecordBatch {
     macro_rules! column {
         ($array:ty, $value:expr) => {
             Arc::new(records.iter().map($value).collect::<$array>()) as ArrayRef
         };
     }
     let batch = batch! {
-        "cell_id" => column!(StringArray, |_| Some(cell_id)),
+        "cell_id" => column!(StringArray, |_| Some(origin.cell_id)),
         "request_id" => column!(Int64Array, |row| row.ticket.request_id),
         "stream" => column!(Int32Array, |row| row.ticket.stream),
         "response_id" => column!(StringArray, |row| row.seen.response_id.as_ref()),
@@ -65,6 +75,11 @@ pub fn to_batch(cell_id: &str, records: &[Record]) -> RecordBatch {
         "images" => column!(Int32Array, |row| row.ticket.intent.images),
         "inputs" => column!(Int32Array, |row| row.ticket.intent.inputs),
         "dimensions" => column!(Int32Array, |row| row.seen.dimensions),
+        "target" => column!(StringArray, |row| origin.targets[row.ticket.target]),
+        "machine" => column!(Int32Array, |_| origin.machine),
+        // These two are filled in where chunk times are thinned.
+        "chunk_counts" => new_null_array(lists::<Int32Type>(&[], |_| &[]).data_type(), records.len()),
+        "gap_weight" => column!(Int32Array, |_| None::<i32>),
     };
     batch.expect("every column has a value for each record")
 }

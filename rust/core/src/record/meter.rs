@@ -55,6 +55,8 @@ macro_rules! counts {
 counts!(LoadCounts {
     /// When the clock started; 0 while connections are still opening.
     start_ns,
+    /// 1 once those connections are open.
+    connected,
     queued_jobs,
     queued_bytes,
     /// Requests after the warm-up that were put to the stop rule.

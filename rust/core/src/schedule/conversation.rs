@@ -28,6 +28,7 @@ pub async fn run(shared: Arc<Shared>, worker: usize, mut start: Start) {
             stream: start.stream,
             branches: Vec::new(),
         };
+        conversation.turn_to(start.target);
         let turns = || conversation.run(start.job, start.pauses_first);
         // After a panic the stream is not given back, so that it starts nothing more.
         if shared.panics.guard_task(turns).await.is_none() {
@@ -127,6 +128,7 @@ impl Conversation<'_> {
         let due = Due::of_later_turn(now_ns(), job.offset_ns.unwrap_or(0));
         let stream = Stream {
             index: self.stream.index,
+            target: self.stream.target,
             // The meter counts a user's stream once.
             heard: true,
             ..Stream::default()
@@ -147,20 +149,29 @@ impl Conversation<'_> {
         })
     }
 
+    fn turn_to(&mut self, target: usize) {
+        if self.stream.target != target {
+            self.free_link();
+            self.stream.target = target;
+        }
+    }
+
     fn free_link(&mut self) {
         if let Some(link) = self.stream.link.take() {
-            self.worker.pool.put(*link);
+            self.worker.pools[self.stream.target].put(*link);
         }
     }
 
     fn ticket(&self, request: &Request) -> Ticket {
         let started_before = self.shared.meter.load.started.add(1);
+        let load = &self.shared.load;
         Ticket {
-            request_id: self.shared.load.first_request_id + started_before,
+            request_id: load.first_request_id + load.share.number(started_before),
             conversation: self.number,
             turn: request.turn_number(),
             agent: self.agent,
-            stream: self.stream.index as i32,
+            stream: load.share.number(self.stream.index as i64) as i32,
+            target: self.stream.target,
             due_ns: self.due.ns,
             held_ns: self.due.held_ns,
             start_ns: now_ns(),

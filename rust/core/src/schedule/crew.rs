@@ -24,7 +24,8 @@ pub struct Worker {
     pub counts: WorkerCounts,
     pub heart: Heart,
     pub records: RecordQueue,
-    pub pool: Pool,
+    /// One for each target.
+    pub pools: Vec<Pool>,
     /// Its thread sets this, if it can, before it runs any task.
     pub ring: OnceLock<Ring>,
     runtime: OnceLock<Handle>,
@@ -36,9 +37,10 @@ pub struct Crew {
 }
 
 impl Crew {
-    pub fn new(size: usize) -> Self {
+    pub fn new(size: usize, targets: usize) -> Self {
         let worker = |index| Worker {
             index,
+            pools: (0..targets).map(|_| Pool::default()).collect(),
             ..Worker::default()
         };
         Self {
@@ -67,9 +69,13 @@ impl Crew {
     }
 
     /// An idle connection: the worker's own, if it has one.
-    pub fn idle_link(&self, worker: &Worker) -> Option<Link> {
-        let any_other = || self.working().iter().find_map(|other| other.pool.take());
-        worker.pool.take().or_else(any_other)
+    pub fn idle_link(&self, worker: &Worker, target: usize) -> Option<Link> {
+        let any_other = || {
+            self.working()
+                .iter()
+                .find_map(|other| other.pools[target].take())
+        };
+        worker.pools[target].take().or_else(any_other)
     }
 }
 

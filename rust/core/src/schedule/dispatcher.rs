@@ -5,6 +5,7 @@
 use std::collections::VecDeque;
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::Poll;
 
 use parking_lot::Mutex;
@@ -15,11 +16,14 @@ use crate::load::{Job, Load};
 use crate::record::meter::Meter;
 use crate::schedule::rules::{Due, StopRule};
 use crate::schedule::streams::{Stream, Streams};
+use crate::share::{Share, closed_loop_number, server_for};
 
 /// A conversation that is to be started. Its stream must be given back.
 pub struct Start {
     pub job: Arc<Job>,
+    /// In the whole load.
     pub number: i64,
+    pub target: usize,
     pub due: Due,
     /// It begins with a pause, after which the stop rule is yet to be asked.
     pub pauses_first: bool,
@@ -46,13 +50,16 @@ pub struct Dispatcher {
     changed: Notify,
     meter: Arc<Meter>,
     stop_rule: StopRule,
+    is_minimum_waived: AtomicBool,
+    share: Share,
+    targets: usize,
     is_capped: bool,
     is_scheduled: bool,
     repeats: bool,
 }
 
 impl Dispatcher {
-    pub fn new(load: &Load, meter: Arc<Meter>) -> Self {
+    pub fn new(load: &Load, targets: usize, meter: Arc<Meter>) -> Self {
         let state = State {
             more_jobs_may_come: true,
             streams: Streams::new(load.streams),
@@ -64,6 +71,9 @@ impl Dispatcher {
             changed: Notify::new(),
             meter,
             stop_rule: StopRule::of(load),
+            is_minimum_waived: AtomicBool::new(false),
+            share: load.share,
+            targets,
             is_capped: load.streams.is_some(),
             is_scheduled: load.scheduled,
             repeats: load.repeat,
@@ -112,18 +122,30 @@ impl Dispatcher {
         });
     }
 
+    pub fn waive_min_requests(&self) {
+        self.is_minimum_waived.store(true, Relaxed);
+    }
+
+    fn stop_rule(&self) -> StopRule {
+        match self.is_minimum_waived.load(Relaxed) {
+            true => self.stop_rule.without_minimum(),
+            false => self.stop_rule,
+        }
+    }
+
     /// Whether a request that can start at `ns` is still wanted.
     pub fn admit(&self, ns: i64) -> bool {
         let counts = &self.meter.load;
         let elapsed_ns = ns.saturating_sub(counts.start_ns.get());
-        self.stop_rule.admits(elapsed_ns, || counts.admitted.add(1))
+        self.stop_rule()
+            .admits(elapsed_ns, || counts.admitted.add(1))
     }
 
     /// Whether no request will be wanted from now on.
     pub fn is_spent(&self) -> bool {
         let counts = &self.meter.load;
         let elapsed_ns = now_ns().saturating_sub(counts.start_ns.get());
-        self.stop_rule.is_spent(elapsed_ns, counts.admitted.get())
+        self.stop_rule().is_spent(elapsed_ns, counts.admitted.get())
     }
 
     /// When the load's time is up, if it has a limit of time.
@@ -222,14 +244,27 @@ impl Dispatcher {
                 state.jobs.pop_front();
             }
         }
-        let number = state.next_number;
+        let number = self.share.number(state.next_number);
         state.next_number += 1;
         Start {
+            target: self.target_of(&job, &stream, number),
             job,
             number,
             due,
             pauses_first,
             stream,
         }
+    }
+
+    fn target_of(&self, job: &Job, stream: &Stream, conversation: i64) -> usize {
+        let number = match job.routing_key {
+            Some(key) => key,
+            None if self.is_scheduled => conversation,
+            None => {
+                let stream = self.share.number(stream.index as i64);
+                closed_loop_number(stream, conversation, self.share.period, self.targets)
+            }
+        };
+        server_for(number, self.targets)
     }
 }

@@ -17,6 +17,7 @@ use crate::schedule::rules::is_keep_alive_race;
 use crate::schedule::shared::Shared;
 use crate::schedule::streams::Stream;
 use crate::transport::link::Link;
+use crate::transport::target::Target;
 use crate::wire::delta::finish;
 use crate::wire::observed::Observed;
 use crate::wire::reply::{Expected, Reply};
@@ -64,7 +65,9 @@ impl<'a> Exchange<'a> {
             max_tokens: ticket.max_tokens,
             is_history: !request.is_last(),
             has_tokenizer: shared.load.has_tokenizer,
-            doubts_constant_count: shared.target.sends_false_counts.load(Relaxed),
+            doubts_constant_count: shared.targets[ticket.target]
+                .sends_false_counts
+                .load(Relaxed),
         };
         Self {
             shared,
@@ -78,6 +81,10 @@ impl<'a> Exchange<'a> {
             metered_ns: 0,
             stream,
         }
+    }
+
+    fn target(&self) -> &'a Target {
+        &self.shared.targets[self.ticket.target]
     }
 
     pub fn worker_index(&self) -> usize {
@@ -116,13 +123,13 @@ impl<'a> Exchange<'a> {
 
     async fn attempt(&mut self) -> Result<(), Failure> {
         let own = self.stream.link.take().and_then(|link| link.if_open());
-        let mut idle = own.or_else(|| self.shared.crew.idle_link(self.worker));
+        let mut idle = own.or_else(|| self.shared.crew.idle_link(self.worker, self.ticket.target));
         loop {
             let reused = idle.is_some();
             // Cold futures are boxed, to keep small the state that each token touches.
             let mut link = match idle.take() {
                 Some(link) => link,
-                None => Box::pin(Self::connect(self.shared)).await?,
+                None => Box::pin(Self::connect(self.shared, self.target())).await?,
             };
             let sent_ns = Box::pin(self.send(&mut link)).await?;
             let result = self.receive(&mut link, sent_ns).await;
@@ -133,7 +140,7 @@ impl<'a> Exchange<'a> {
                 .as_ref()
                 .is_err_and(|failure| failure.kind == Kind::Timeout);
             let was_dropped = reused && !self.answered && !timed_out;
-            let round_trip_ns = self.shared.target.round_trip_ns();
+            let round_trip_ns = self.target().round_trip_ns();
             if !(was_dropped && is_keep_alive_race(now_ns() - sent_ns, round_trip_ns)) {
                 return result;
             }
@@ -141,7 +148,7 @@ impl<'a> Exchange<'a> {
         }
     }
 
-    async fn connect(shared: &Shared) -> Result<Link, Failure> {
+    async fn connect(shared: &Shared, target: &Target) -> Result<Link, Failure> {
         if let Some(most) = shared.load.max_connections
             && shared.dispatcher.in_flight() > most
         {
@@ -150,18 +157,16 @@ impl<'a> Exchange<'a> {
                  Raise `ulimit -n`, lower the rate, or cap it with --max-in-flight"
             )));
         }
-        shared.target.connect().await
+        target.connect().await
     }
 
     /// Returns the time of sending.
     async fn send(&mut self, link: &mut Link) -> Result<i64, Failure> {
-        let path = &self.request.turn().path;
+        let path = self.target().path_of(&self.request.turn().route);
         let body = self.request.body(self.ticket.request_id);
-        let head = self.shared.target.request_head(
-            path,
-            Some(length_of(&body)),
-            self.request.routing_key(),
-        );
+        let head =
+            self.target()
+                .request_head(&path, Some(length_of(&body)), self.request.routing_key());
         let whole = [head.as_bytes()].into_iter().chain(body);
         let mut slices: Vec<_> = whole.map(IoSlice::new).collect();
         let mut sent_ns = 0;
@@ -301,7 +306,7 @@ impl<'a> Exchange<'a> {
             seen.failure = Some(Kind::Client.because(message));
         }
         if seen.refutes_constant_count {
-            self.shared.target.sends_false_counts.store(true, Relaxed);
+            self.target().sends_false_counts.store(true, Relaxed);
         }
         seen
     }

@@ -43,6 +43,13 @@ impl StopRule {
         since_warmup_ns >= 0 && !self.wants_another(since_warmup_ns, counted)
     }
 
+    pub fn without_minimum(self) -> Self {
+        Self {
+            min_requests: 0,
+            ..self
+        }
+    }
+
     /// How far into the load its time is up.
     pub fn end_ns(self) -> Option<i64> {
         Some(self.warmup_ns.saturating_add(self.send_for_ns?))

@@ -15,15 +15,18 @@ use crate::schedule::crew::Worker;
 use crate::schedule::dispatcher::Start;
 use crate::schedule::shared::{Phase, Shared};
 use crate::schedule::timer::Timer;
+use crate::share::server_for;
 
 /// More at once would overflow a server's listen queue.
 const CONNECTING_AT_ONCE: usize = 64;
 
 /// The first worker's part: it runs the load from its start to its end.
 pub async fn lead(shared: &Arc<Shared>, worker: &Worker) -> io::Result<()> {
-    let timer = Timer::new()?;
+    let mut timer = Timer::new()?;
     open_connections(shared).await;
-    shared.meter.load.start_ns.set(now_ns());
+    shared.meter.load.connected.set(1);
+    let start_ns = wait_for_start(shared, &mut timer).await?;
+    shared.meter.load.start_ns.set(start_ns);
     shared.advance_to(Phase::Sending);
     send_jobs(shared, worker, timer).await?;
     shared.stop_if_spent();
@@ -41,6 +44,19 @@ pub async fn follow(shared: &Arc<Shared>, worker: &Worker) -> io::Result<()> {
     send_jobs(shared, worker, timer).await
 }
 
+/// A machine that hears of the start too late keeps it all the same, and its requests show as late.
+async fn wait_for_start(shared: &Shared, timer: &mut Timer) -> io::Result<i64> {
+    if !shared.load.starts_with_others {
+        return Ok(now_ns());
+    }
+    let mut told = shared.start_ns.subscribe();
+    // It fails only without a sender, and `shared` holds that.
+    let start_ns = told.wait_for(Option::is_some).await.ok().and_then(|ns| *ns);
+    let start_ns = start_ns.unwrap_or_else(now_ns);
+    timer.sleep_until(start_ns).await?;
+    Ok(start_ns)
+}
+
 async fn open_connections(shared: &Arc<Shared>) {
     let connections = shared.load.connections;
     let mut openers = JoinSet::new();
@@ -50,12 +66,13 @@ async fn open_connections(shared: &Arc<Shared>) {
         let open = async move {
             #[cfg(test)]
             crate::panics::panic_if_asked(&shared.load, "opener");
-            for _ in (first..connections).step_by(CONNECTING_AT_ONCE) {
+            for own in (first..connections).step_by(CONNECTING_AT_ONCE) {
+                let target = server_for(shared.load.share.number(own as i64), shared.targets.len());
                 // The request that lacks a connection will meet the same failure, and record it.
-                let Ok(link) = shared.target.connect().await else {
+                let Ok(link) = shared.targets[target].connect().await else {
                     break;
                 };
-                shared.crew.working()[index].pool.put(link);
+                shared.crew.working()[index].pools[target].put(link);
             }
         };
         openers.spawn_on(open, worker.runtime());
@@ -78,10 +95,11 @@ async fn send_jobs(shared: &Arc<Shared>, worker: &Worker, mut timer: Timer) -> i
                 break;
             }
         }
+        let pool = &worker.pools[start.target];
         begin(shared, shared.home_of(&start.stream, worker), start);
         // A schedule that is behind must still let the replies be read. Each that ends frees a
         // connection, and opening a new one in its place would put the schedule further behind.
-        if shared.load.scheduled && worker.pool.is_empty() {
+        if shared.load.scheduled && pool.is_empty() {
             tokio::task::yield_now().await;
         }
         tokio::task::consume_budget().await;

@@ -25,22 +25,25 @@ pub enum Phase {
 }
 
 pub struct Shared {
-    pub target: Arc<Target>,
+    pub targets: Vec<Arc<Target>>,
     pub load: Load,
     pub meter: Arc<Meter>,
     pub crew: Crew,
     pub dispatcher: Dispatcher,
     pub panics: Panics,
+    /// For a load that starts with others.
+    pub start_ns: watch::Sender<Option<i64>>,
     phase: watch::Sender<Phase>,
 }
 
 impl Shared {
-    pub fn new(target: Arc<Target>, load: Load) -> Self {
+    pub fn new(targets: Vec<Arc<Target>>, load: Load) -> Self {
         let meter = Arc::<Meter>::default();
         Self {
-            target,
-            crew: Crew::new(load.max_workers.max(1)),
-            dispatcher: Dispatcher::new(&load, meter.clone()),
+            crew: Crew::new(load.max_workers.max(1), targets.len()),
+            dispatcher: Dispatcher::new(&load, targets.len(), meter.clone()),
+            targets,
+            start_ns: watch::Sender::new(None),
             load,
             meter,
             panics: Panics::default(),

@@ -16,6 +16,8 @@ pub struct Stream {
     pub heard: bool,
     /// The job that it sends again and again, in a load that repeats.
     pub own_job: Option<Arc<Job>>,
+    /// The server of its conversation, and of its connection.
+    pub target: usize,
     /// Its own connection, which keeps it with one replica behind a balancer of connections.
     pub link: Option<Box<Link>>,
 }

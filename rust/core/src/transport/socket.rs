@@ -50,6 +50,7 @@ mod system {
 
     pub fn enable_stamps(socket: &impl AsFd) {
         LazyLock::force(&KEEP_ON);
+        crate::clock::prepare_for_stamps();
         ask_for_stamps(socket);
     }
 

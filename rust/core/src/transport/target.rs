@@ -1,4 +1,4 @@
-//! The one server that a client talks to: how to reach it, and the head of each request.
+//! A server that a client talks to: how to reach it, and the head of each request.
 
 use std::io;
 use std::sync::Arc;
@@ -20,11 +20,18 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct TargetSpec {
+    /// Copied into the records of its requests.
+    pub name: Option<String>,
     pub host: String,
     pub port: u16,
     /// Host and port as a URL writes them.
     pub authority: String,
     pub tls: bool,
+    /// What stands before and after a turn's route, such as `/v1` and `?key=1`.
+    #[serde(default)]
+    pub before_route: String,
+    #[serde(default)]
+    pub after_route: String,
     /// Whole header lines, each ending in CRLF, `Host` among them.
     pub headers: String,
     /// The names of the headers that carry a routing key.
@@ -51,7 +58,7 @@ pub struct Target {
     quickest_opening_ns: AtomicI64,
     /// A reply had one count on every chunk, and its total showed that to be false. Replies that
     /// we cut have no total, so this outlasts the load.
-    pub(crate) sends_false_counts: AtomicBool,
+    pub sends_false_counts: AtomicBool,
 }
 
 impl Target {
@@ -70,6 +77,10 @@ impl Target {
     /// At least one round trip: the least time in which a connection was opened.
     pub fn round_trip_ns(&self) -> i64 {
         self.quickest_opening_ns.load(Relaxed)
+    }
+
+    pub fn path_of(&self, route: &str) -> String {
+        [&self.spec.before_route, route, &self.spec.after_route].concat()
     }
 
     pub fn request_head(

@@ -1,0 +1,55 @@
+"""A worker's records, made ready for the user's machine, so that it has little left to do."""
+
+from collections import deque
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from llmload.measure.cluster.thinning import judged_gap_ns, thinned
+from llmload.model.records import Batch
+from llmload.model.spec import Spec
+from llmload.store.schema import REQUESTS
+
+_MOMENTS = ("due_ns", "start_ns", "sent_ns", "first_token_ns", "first_answer_ns", "end_ns")
+#: A report that took longer to send than a machine may be silent would pass for its loss.
+_MOST_BYTES_A_REPORT = 8 << 20
+
+
+def _on_the_users_clock(arrow: pa.RecordBatch, offset_ns: int) -> pa.RecordBatch:
+    """All times move alike, so every duration stays as this machine's clock measured it."""
+    offset = pa.scalar(offset_ns, pa.int64())
+    chunks = arrow["chunk_ns"]
+    moved = {name: pc.subtract(arrow[name], offset) for name in _MOMENTS}
+    moved["chunk_ns"] = pa.ListArray.from_arrays(chunks.offsets, pc.subtract(chunks.values, offset))
+    return Batch(arrow).with_columns(**moved).arrow
+
+
+class Outbox:
+    """One thread adds, and another takes."""
+
+    def __init__(self, spec: Spec, clock_offset_ns: int) -> None:
+        self._judged_gap_ns = judged_gap_ns(spec)
+        self._clock_offset_ns = clock_offset_ns
+        self._streams: deque[bytes] = deque()
+        self.is_thinning = False
+
+    def __bool__(self) -> bool:
+        return bool(self._streams)
+
+    def add(self, batches: list[pa.RecordBatch]) -> None:
+        for batch in batches:
+            if self.is_thinning:
+                batch = thinned(batch, self._judged_gap_ns)
+            batch = _on_the_users_clock(batch, self._clock_offset_ns)
+            sink = pa.BufferOutputStream()
+            with pa.ipc.new_stream(sink, REQUESTS) as writer:
+                writer.write_batch(batch)
+            self._streams.append(sink.getvalue().to_pybytes())
+
+    def take(self) -> list[bytes]:
+        taken: list[bytes] = []
+        size = 0
+        while self._streams and size < _MOST_BYTES_A_REPORT:
+            taken.append(self._streams.popleft())
+            size += len(taken[-1])
+        return taken

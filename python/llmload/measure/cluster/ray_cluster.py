@@ -1,0 +1,205 @@
+"""Joins a Ray cluster, and puts a worker on its nodes. Nothing else imports Ray."""
+
+import logging
+import signal
+import socket
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, wait
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from llmload.base.errors import LlmloadError, UsageError
+from llmload.base.units import show_count
+from llmload.measure.cluster.identity import Identity, identity_reader
+from llmload.measure.cluster.machines import LONG_PATIENCE_S, Machine, call_all
+from llmload.measure.cluster.worker import Worker
+
+try:
+    import ray
+    from ray._raylet import getproctitle, setproctitle
+    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+except ImportError:
+    raise UsageError(
+        "--ray needs Ray 2.52 or later, at the cluster's version. "
+        "Install it with: pip install 'llmload[ray]'"
+    ) from None
+
+_CONNECT_S = 5.0
+#: For a node to start a process. Ray lists a dead node as alive for up to about as long.
+_START_S = 30.0
+#: If the cluster's head is gone, leaving would take minutes.
+_LEAVE_S = 3.0
+_HEAD = "node:__internal_head__"
+_CAUSE_CHARS = 300
+_TOKEN_ADVICE = "Set RAY_AUTH_MODE=token, and RAY_AUTH_TOKEN to the cluster's token."
+
+Node = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Workers:
+    machines: list[Machine]
+    #: Those that are not on the user's own host.
+    elsewhere: list[Machine]
+    put: Callable[[object], object]
+
+
+def _cause(error: BaseException) -> str:
+    return " ".join(str(error).split())[:_CAUSE_CHARS].rstrip(".") or type(error).__name__
+
+
+def _require_a_listener(address: str) -> None:
+    """Ray itself would go on trying for minutes."""
+    host, _, port = address.removeprefix("ray://").rpartition(":")
+    try:
+        socket.create_connection((host.strip("[]"), int(port)), _CONNECT_S).close()
+    except (OSError, OverflowError) as error:
+        raise LlmloadError(
+            f"No Ray cluster answers at {address}: {getattr(error, 'strerror', None) or error}. "
+            "llmload starts none, so check the address, and that `ray status` works."
+        ) from None
+
+
+@contextmanager
+def _without_our_command_line() -> Iterator[None]:
+    """Ray shows its clients' command lines in its logs and dashboard, and ours may hold a key."""
+    title = getproctitle()
+    setproctitle("llmload")
+    try:
+        yield
+    finally:
+        setproctitle(title)
+
+
+def _join(address: str) -> None:
+    if address != "auto":
+        _require_a_listener(address)
+    on_sigterm = signal.getsignal(signal.SIGTERM)
+    try:
+        ray.init(address, log_to_driver=False, logging_level=logging.CRITICAL)
+    except Exception as error:  # Ray raises many kinds, from Python and from C++.
+        cause = _cause(error)
+        advice = "Run llmload on one of its nodes, or give ray://HOST:10001, with the same Ray."
+        if "auth" in f"{type(error).__name__} {cause}".lower():
+            advice = _TOKEN_ADVICE
+        raise LlmloadError(
+            f"Cannot join the Ray cluster at {address} ({cause}). {advice}"
+        ) from None
+    finally:
+        # Ray's own handler would end the process with no report.
+        with suppress(ValueError, TypeError):
+            signal.signal(signal.SIGTERM, on_sigterm)
+
+
+def _within(seconds: float, work: Callable[[], object]) -> None:
+    thread = threading.Thread(target=work, daemon=True)
+    thread.start()
+    thread.join(seconds)
+
+
+@contextmanager
+def _connection(address: str) -> Iterator[None]:
+    """A program that has joined a cluster itself keeps its connection."""
+    if ray.is_initialized():
+        yield
+        return
+    with _without_our_command_line():
+        _join(address)
+        try:
+            yield
+        finally:
+            _within(_LEAVE_S, ray.shutdown)
+
+
+def _fitness(node: Node) -> tuple[object, ...]:
+    """Best first: a node with GPUs may be one under test, and the head has Ray's own work."""
+    has = node["Resources"]
+    return bool(has.get("GPU")), -has.get("CPU", 0), _HEAD in has, node["NodeManagerAddress"]
+
+
+def _on(node: Node) -> dict[str, Any]:
+    """A worker reserves no CPU, so that it starts where the servers have reserved them all."""
+    placing = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
+    return {"num_cpus": 0, "scheduling_strategy": placing, "enable_task_events": False}
+
+
+def _identities(nodes: list[Node]) -> list[Identity | None]:
+    """None for a node that does not answer."""
+    read = ray.remote(identity_reader())
+    asked = [read.options(max_retries=0, **_on(node)).remote().future() for node in nodes]
+    answered, _ = wait(asked, _START_S)
+    return [
+        Identity(*one.result()) if one in answered and not one.exception() else None
+        for one in asked
+    ]
+
+
+def _choose(wanted: int | None) -> list[tuple[Node, Identity]]:
+    """A node that does not answer gives way to a spare one."""
+    unasked = sorted((node for node in ray.nodes() if node["Alive"]), key=_fitness)
+    count = wanted or len(unasked)
+    chosen: list[tuple[Node, Identity]] = []
+    silent: list[str] = []
+    while missing := count - len(chosen):
+        if missing > len(unasked):
+            usable = len(chosen) + len(unasked)
+            without = f" ({', '.join(silent)} did not start a process)" if silent else ""
+            raise UsageError(
+                f"{show_count(count, 'machine')} are wanted, and the cluster has "
+                f"{show_count(usable, 'node')} alive{without}. Lower --machines, or add nodes."
+            )
+        asked, unasked = unasked[:missing], unasked[missing:]
+        for node, identity in zip(asked, _identities(asked), strict=True):
+            if identity:
+                chosen.append((node, identity))
+            else:
+                silent.append(node["NodeManagerAddress"])
+    return chosen
+
+
+def _refuse_other_releases(chosen: list[tuple[Node, Identity]], own: Identity) -> None:
+    for node, identity in chosen:
+        if identity.release != own.release:
+            raise UsageError(
+                f"The node {node['NodeManagerAddress']} has {identity.release}, and this is "
+                f"{own.release}. Install the same version in the Python of Ray on every node."
+            )
+
+
+def _ask(actor: Any, method: str, *arguments: object) -> "Future[Any]":
+    try:
+        asked: Future[Any] = actor.answer.remote(method, *arguments).future()
+    except Exception as error:  # From outside the cluster, a lost connection is raised here.
+        asked = Future()
+        asked.set_exception(error)
+    return asked
+
+
+def _dismiss(actors: list[Any]) -> None:
+    wait([_ask(actor, "close") for actor in actors], _LEAVE_S / 2)
+    for actor in actors:
+        with suppress(Exception):
+            ray.kill(actor)
+
+
+@contextmanager
+def workers_on(address: str, wanted: int | None) -> Iterator[Workers]:
+    """With no number, on every node. Ray ends them too if this process dies."""
+    own = Identity(*identity_reader()())
+    with ExitStack() as held:
+        held.enter_context(_connection(address))
+        chosen = _choose(wanted)
+        _refuse_other_releases(chosen, own)
+        remote = ray.remote(Worker)
+        actors = [remote.options(**_on(node)).remote() for node, _ in chosen]
+        held.callback(_within, _LEAVE_S, partial(_dismiss, actors))
+        machines = [
+            Machine(index, node["NodeManagerAddress"], partial(_ask, actor))
+            for index, ((node, _), actor) in enumerate(zip(chosen, actors, strict=True))
+        ]
+        call_all(machines, "now_ns", patience_s=LONG_PATIENCE_S)
+        elsewhere = [one for one in machines if chosen[one.index][1].host != own.host]
+        yield Workers(machines, elsewhere, ray.put)

@@ -1,0 +1,132 @@
+"""Asks the workers of one cell for their reports, on a thread of its own.
+
+This is all that crosses the cluster under load: a call to each machine a few times a second,
+however many tokens and requests there are. It also keeps the workers' leases.
+"""
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, wait
+from typing import Any
+
+from msgspec import structs
+
+from llmload.base.errors import LlmloadError, MachineLost
+from llmload.measure.cluster.machines import PATIENCE_S, Machine, Silence
+from llmload.measure.cluster.messages import Report
+
+#: Rounds come quickly after an order, so that a short cell stays short, and then ever more slowly.
+_SHORTEST_ROUND_S = 0.01
+_LONGEST_ROUND_S = 0.25
+_ROUND_SHARE_OF_WAIT = 0.25
+
+
+class Watch:
+    def __init__(
+        self, machines: Sequence[Machine], given_up_for: MachineLost | None = None
+    ) -> None:
+        """One that is given up from the start asks nothing, and only tells why."""
+        self._machines = machines
+        #: The latest of each machine, without its records.
+        self.reports = [Report() for _ in machines]
+        #: The first thing that went wrong. Every machine has then been told to end its load.
+        self.trouble: LlmloadError | None = given_up_for
+        self._lost = {machine.index for machine in machines if given_up_for}
+        self._awaited: dict[int, tuple[Future[Any], Silence]] = {}
+        self._records: list[bytes] = []
+        self._rounds = 0
+        self._ordered_at = time.monotonic()
+        self._has_news = threading.Event()
+        self._changed = threading.Condition()
+        self._thread = threading.Thread(target=self._run, name="llmload-watch", daemon=True)
+        self._thread.start()
+
+    @property
+    def _at_work(self) -> list[Machine]:
+        return [
+            one
+            for one in self._machines
+            if not (one.index in self._lost or self.reports[one.index].has_ended)
+        ]
+
+    @property
+    def has_ended(self) -> bool:
+        return not self._at_work
+
+    def order(self, method: str, *arguments: object) -> None:
+        """It waits for no answer: a machine that fails shows in the next round."""
+        for machine in self._at_work:
+            machine.ask(method, *arguments)
+        self._ordered_at = time.monotonic()
+        self._has_news.set()
+
+    def next_round(self) -> None:
+        with self._changed:
+            rounds = self._rounds
+            self._changed.wait_for(lambda: self._rounds > rounds or self.has_ended)
+
+    def wait_until(self, holds: Callable[[Report], object], show: Callable[[], None]) -> None:
+        """For every machine; or, after any trouble, until all have ended."""
+        while not (self.has_ended or (all(map(holds, self.reports)) and not self.trouble)):
+            self.next_round()
+            show()
+
+    def end(self) -> None:
+        self.order("cancel")
+        self._thread.join()
+
+    def take_records(self) -> list[bytes]:
+        with self._changed:
+            taken, self._records = self._records, []
+        return taken
+
+    def _run(self) -> None:
+        while not self.has_ended:
+            began = time.monotonic()
+            self._has_news.clear()
+            self._ask_all()
+            round_s = _ROUND_SHARE_OF_WAIT * (began - self._ordered_at)
+            round_s = min(max(round_s, _SHORTEST_ROUND_S), _LONGEST_ROUND_S)
+            self._has_news.wait(began + round_s - time.monotonic())
+
+    def _ask_all(self) -> None:
+        """A machine that is slow to answer holds up no other for long, and is not asked twice."""
+        for machine in self._at_work:
+            if machine.index not in self._awaited:
+                self._awaited[machine.index] = machine.ask("report"), Silence()
+        wait([asked for asked, _ in self._awaited.values()], _LONGEST_ROUND_S)
+        with self._changed:
+            for index, (asked, silence) in list(self._awaited.items()):
+                machine = self._machines[index]
+                if asked.done():
+                    self._hear(machine, asked)
+                elif silence.seconds() > PATIENCE_S:
+                    self._lose(machine, machine.lost(silent_s=PATIENCE_S))
+            self._rounds += 1
+            self._changed.notify_all()
+
+    def _hear(self, machine: Machine, answered: "Future[Any]") -> None:
+        try:
+            report: Report = machine.result(answered)
+        except LlmloadError as error:
+            self._lose(machine, error)
+            return
+        del self._awaited[machine.index]
+        self._records += report.records
+        self.reports[machine.index] = structs.replace(report, records=[])
+        if report.trouble:
+            self._end_all(report.trouble.as_error(machine.name))
+
+    def _lose(self, machine: Machine, error: LlmloadError) -> None:
+        del self._awaited[machine.index]
+        # Should it come back, this is the first that it hears.
+        machine.ask("cancel")
+        self._lost.add(machine.index)
+        self._end_all(error if isinstance(error, MachineLost) else MachineLost(str(error)))
+
+    def _end_all(self, trouble: LlmloadError) -> None:
+        """The rest of a load is not the load that was asked for."""
+        if self.trouble is None:
+            self.trouble = trouble
+            self.order("cancel")
