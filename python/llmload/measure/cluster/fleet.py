@@ -1,13 +1,13 @@
 """The machines of a run: joined before any request, and left however it ends."""
 
 import ipaddress
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 
 from llmload.base.errors import UsageError
 from llmload.base.units import show_count
 from llmload.measure.cluster import files
-from llmload.measure.cluster.machines import LONG_PATIENCE_S, Machine, call_all
+from llmload.measure.cluster.machines import LONG_PATIENCE_S, Machine, Workers, call_all
 from llmload.measure.cluster.messages import Access, Model, Outfit
 from llmload.measure.cluster.sending import FleetSending
 from llmload.measure.sender import Sender
@@ -57,17 +57,14 @@ def _outfit(server: Server, sender: Sender) -> Outfit:
 
 
 class Fleet:
-    def __init__(
-        self, machines: Sequence[Machine], server: Server, put: Callable[[object], object]
-    ) -> None:
-        """`put` turns an argument into one that crosses to many machines at little cost to us."""
-        self._machines = machines
+    def __init__(self, workers: Workers, server: Server) -> None:
+        self._machines = workers.machines
         self._server = server
         self._is_equipped = False
         settings = server.settings
         self._call_all("expect", files.originals(settings))
         for parcel in files.parcels(settings):
-            self._call_all("receive", put(parcel))
+            self._call_all("receive", workers.put(parcel))
         self._rooms: list[int] = self._call_all("reach_servers", _access(server))
 
     def _call_all(self, method: str, argument: object) -> list[int]:
@@ -131,6 +128,6 @@ def joined(server: Server, listen: Listener) -> Iterator[Fleet]:
     listen(Remark(f"Joining the Ray cluster at {settings.cluster}."))
     with workers_on(settings.cluster, settings.machines) as workers:
         _refuse_local_addresses(server, workers.elsewhere)
-        fleet = Fleet(workers.machines, server, workers.put)
+        fleet = Fleet(workers, server)
         listen(Remark(f"Sending from {show_count(len(fleet.nodes), 'machine')}."))
         yield fleet

@@ -49,6 +49,15 @@ class Machine:
         return answer
 
 
+@dataclass(frozen=True)
+class Workers:
+    machines: list[Machine]
+    #: Those that are not on the user's own host.
+    elsewhere: list[Machine]
+    #: Turns an argument into one that crosses to many machines at little cost to us.
+    put: Callable[[object], object]
+
+
 class Silence:
     """The time waited for an answer, without any in which this process was itself held up."""
 

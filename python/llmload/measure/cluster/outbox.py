@@ -5,7 +5,7 @@ from collections import deque
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from llmload.measure.cluster.thinning import judged_gap_ns, thinned
+from llmload.measure.cluster.thinning import WHOLE_AT_FIRST, judged_gap_ns, thinned
 from llmload.model.records import Batch
 from llmload.model.spec import Spec
 from llmload.store.schema import REQUESTS
@@ -31,6 +31,7 @@ class Outbox:
         self._judged_gap_ns = judged_gap_ns(spec)
         self._clock_offset_ns = clock_offset_ns
         self._streams: deque[bytes] = deque()
+        self._requests = 0
         self.is_thinning = False
 
     def __bool__(self) -> bool:
@@ -38,8 +39,9 @@ class Outbox:
 
     def add(self, batches: list[pa.RecordBatch]) -> None:
         for batch in batches:
-            if self.is_thinning:
+            if self.is_thinning and self._requests >= WHOLE_AT_FIRST:
                 batch = thinned(batch, self._judged_gap_ns)
+            self._requests += batch.num_rows
             batch = _on_the_users_clock(batch, self._clock_offset_ns)
             sink = pa.BufferOutputStream()
             with pa.ipc.new_stream(sink, REQUESTS) as writer:

@@ -1,20 +1,18 @@
 """Joins a Ray cluster, and puts a worker on its nodes. Nothing else imports Ray."""
 
 import logging
-import signal
 import socket
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from llmload.base.errors import LlmloadError, UsageError
 from llmload.base.units import show_count
 from llmload.measure.cluster.identity import Identity, identity_reader
-from llmload.measure.cluster.machines import LONG_PATIENCE_S, Machine, call_all
+from llmload.measure.cluster.machines import LONG_PATIENCE_S, Machine, Workers, call_all
 from llmload.measure.cluster.worker import Worker
 
 try:
@@ -28,6 +26,7 @@ except ImportError:
     ) from None
 
 _CONNECT_S = 5.0
+_JOIN_S = 30.0
 #: For a node to start a process. Ray lists a dead node as alive for up to about as long.
 _START_S = 30.0
 #: If the cluster's head is gone, leaving would take minutes.
@@ -35,20 +34,17 @@ _LEAVE_S = 3.0
 _HEAD = "node:__internal_head__"
 _CAUSE_CHARS = 300
 _TOKEN_ADVICE = "Set RAY_AUTH_MODE=token, and RAY_AUTH_TOKEN to the cluster's token."
+_ADDRESS_ADVICE = (
+    "On one of its nodes, give auto or its head's HOST:6379; elsewhere, ray://HOST:10001. "
+    "Ray and Python must have the cluster's versions."
+)
 
 Node = dict[str, Any]
 
 
-@dataclass(frozen=True)
-class Workers:
-    machines: list[Machine]
-    #: Those that are not on the user's own host.
-    elsewhere: list[Machine]
-    put: Callable[[object], object]
-
-
-def _cause(error: BaseException) -> str:
-    return " ".join(str(error).split())[:_CAUSE_CHARS].rstrip(".") or type(error).__name__
+def _first_sentence(error: BaseException) -> str:
+    sentence = " ".join(str(error).split()).partition(". ")[0]
+    return sentence[:_CAUSE_CHARS].rstrip(".") or type(error).__name__
 
 
 def _require_a_listener(address: str) -> None:
@@ -74,30 +70,34 @@ def _without_our_command_line() -> Iterator[None]:
         setproctitle(title)
 
 
+def _within(seconds: float, work: Callable[[], object]) -> "Future[object]":
+    """For calls of Ray's that may never return. On a thread, Ray also leaves our signals alone."""
+    outcome: Future[object] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(work())
+        except Exception as error:  # Ray raises many kinds, from Python and from C++.
+            outcome.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    wait([outcome], seconds)
+    return outcome
+
+
 def _join(address: str) -> None:
     if address != "auto":
         _require_a_listener(address)
-    on_sigterm = signal.getsignal(signal.SIGTERM)
-    try:
-        ray.init(address, log_to_driver=False, logging_level=logging.CRITICAL)
-    except Exception as error:  # Ray raises many kinds, from Python and from C++.
-        cause = _cause(error)
-        advice = "Run llmload on one of its nodes, or give ray://HOST:10001, with the same Ray."
-        if "auth" in f"{type(error).__name__} {cause}".lower():
-            advice = _TOKEN_ADVICE
-        raise LlmloadError(
-            f"Cannot join the Ray cluster at {address} ({cause}). {advice}"
-        ) from None
-    finally:
-        # Ray's own handler would end the process with no report.
-        with suppress(ValueError, TypeError):
-            signal.signal(signal.SIGTERM, on_sigterm)
-
-
-def _within(seconds: float, work: Callable[[], object]) -> None:
-    thread = threading.Thread(target=work, daemon=True)
-    thread.start()
-    thread.join(seconds)
+    quietly = {"log_to_driver": False, "logging_level": logging.CRITICAL}
+    joining = _within(_JOIN_S, partial(ray.init, address, **quietly))
+    cause = f"no answer in {_JOIN_S:g} s"
+    if joining.done():
+        error = joining.exception()
+        if error is None:
+            return
+        cause = _first_sentence(error)
+    advice = _TOKEN_ADVICE if "auth" in cause.lower() else _ADDRESS_ADVICE
+    raise LlmloadError(f"Cannot join the Ray cluster at {address} ({cause}). {advice}")
 
 
 @contextmanager
