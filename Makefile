@@ -6,7 +6,7 @@ RUST_SOURCES := Cargo.toml Cargo.lock $(shell find rust/core/src rust/sim/src ru
 export LLMLOAD_CACHE ?= $(HOME)/.cache/llmload-engines
 export PYO3_PYTHON := $(abspath $(BIN))/python
 
-.PHONY: build demo test install-engines test-engines test-install lint bench trial fuzz
+.PHONY: build demo test install-engines test-engines test-install test-cluster lint bench trial fuzz
 
 build: $(VENV)/.built
 
@@ -34,6 +34,13 @@ install-engines:
 test-engines: build install-engines
 	$(BIN)/pytest -m engines
 
+$(VENV)/.ray: $(VENV)/.tools
+	$(BIN)/pip install --quiet 'ray[client]>=2.52'
+	touch $@
+
+test-cluster: build $(VENV)/.ray
+	$(BIN)/pytest -m cluster tests/cluster
+
 test-install: build
 	bash tests/install.sh $(BIN)
 
@@ -48,7 +55,7 @@ lint: build
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	cargo clippy --locked --manifest-path rust/fuzz/Cargo.toml --target-dir target -- -D warnings
 
-bench: build
+bench: build $(VENV)/.ray
 	cargo build --locked --release --package bare-reader --package bare-server
 	$(BIN)/python -m benches $(ARGS)
 

@@ -9,7 +9,18 @@ import click
 import llmload
 from llmload.base import limits
 
-from benches import apis, durability, exactness, growth, peers, scale, server_time, tuning, users
+from benches import (
+    apis,
+    cluster,
+    durability,
+    exactness,
+    growth,
+    peers,
+    scale,
+    server_time,
+    tuning,
+    users,
+)
 from benches.harness import CLIENT_CORE, SERVER_CORE
 from benches.options import Options
 
@@ -40,6 +51,8 @@ _STEADY: tuple[Callable[[], None], ...] = (
     users.agents,
     users.users,
     tuning.tuning,
+    cluster.machines,
+    cluster.ray,
 )
 _NOISY_BY_NAME = {benchmark.__name__: benchmark for benchmark in _NOISY}
 _STEADY_BY_NAME = {benchmark.__name__: benchmark for benchmark in _STEADY}

@@ -145,6 +145,7 @@ def _judged(
     calibration=None,
     gpus_are_the_servers=True,
     deployment=None,
+    machines=(),
     **traits,
 ):
     conditions = Conditions(
@@ -154,7 +155,12 @@ def _judged(
         deployment=deployment or Deployment(),
     )
     course = Course(
-        ending=ending, problem=problem, start_ns=EPOCH, window=window, meter=client or meter()
+        ending=ending,
+        problem=problem,
+        start_ns=EPOCH,
+        window=window,
+        meter=client or meter(),
+        machines=list(machines),
     )
     return judge(Observation(spec, conditions, course, list(samples), records_of(rows)))
 

@@ -98,7 +98,7 @@ class TargetTally:
                 # One with more streams than another is slower by no fault of its own.
                 if other != index and (streams is None or _is_as_busy(streams, other, index))
             ]
-            if peers and own.is_surely_above(usual := peers[(len(peers) - 1) // 2], name):
+            if peers and own.is_surely_above(usual := peers[len(peers) // 2], name):
                 yield SlowTarget(self._names[index], _IN_WORDS[name], own.ms, usual.ms)
 
 
