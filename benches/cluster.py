@@ -19,8 +19,8 @@ from benches.harness import LLMLOAD, flags, measure, scratch, server
 from benches.output import remark, result
 
 _PACE_MS = 20
-#: At 50 tok/s each, 64 machines with this many make just over ten million.
-_STREAMS_A_MACHINE = 3300
+#: At 50 tok/s each, the replay's copies of this many make just over ten million.
+_RECORDED_STREAMS = 800
 _LOAD = flags(prompt_tokens=64, max_tokens="uniform:256:768")
 _SHORT_S, _LONG_S = 30, 120
 #: As the program sets it for itself.
@@ -31,7 +31,7 @@ def _replayed(what: str, cell_id: str, *command: object) -> float:
     """Returns the peak memory."""
     with scratch() as folder:
         with server("--pace", _PACE_MS) as url:
-            streams = flags(concurrency=_STREAMS_A_MACHINE, out=folder / "one")
+            streams = flags(concurrency=_RECORDED_STREAMS, out=folder / "one")
             measure(LLMLOAD, command[0], url, *command[1:], *streams)
         seen = read_observation(CellFiles(folder / "one", cell_id))
         replay.record(seen, folder)
@@ -48,7 +48,7 @@ def _replayed(what: str, cell_id: str, *command: object) -> float:
     )
     result("  from the last record to the verdict / its time", after_s / cell.measured_s, "×")
     pairs = {
-        "rate": (rate / replay.MACHINES, one.steady_tok_s or one.total_tok_s),
+        "rate": (rate / replay.COPIES, one.steady_tok_s or one.total_tok_s),
         "time between tokens": (cell.itl_ms, one.itl_ms),
         "p99 of gaps": (cell.latency("gap").p99, one.latency("gap").p99),
         "freeze": (cell.freeze_ms, one.freeze_ms),
@@ -62,7 +62,7 @@ def _replayed(what: str, cell_id: str, *command: object) -> float:
 
 def machines() -> None:
     """64 machines at ten million tok/s, each playing the records of one real one"""
-    load_id, decode_id = f"load-{_STREAMS_A_MACHINE}", f"decode-64-{_STREAMS_A_MACHINE}"
+    load_id, decode_id = f"load-{_RECORDED_STREAMS}", f"decode-64-{_RECORDED_STREAMS}"
     short_mb, long_mb = (
         _replayed(f"A load of {seconds} s", load_id, "run", *_LOAD, "--duration", seconds)
         for seconds in (_SHORT_S, _LONG_S)

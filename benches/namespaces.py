@@ -110,7 +110,8 @@ class Cluster:
 
     def start_head(self) -> None:
         flags = ("--head", "--include-dashboard=false", "--ray-client-server-port", "10001")
-        self._ray_start(HEAD, *flags)
+        # With it on, about one in six of the client server's own processes dies at its start.
+        self._ray_start(HEAD, *flags, env={"GRPC_ENABLE_FORK_SUPPORT": "0"})
 
     def start_node(self, env: Mapping[str, str] | None = None) -> None:
         library = self._log.with_name("wrong_clock.so")

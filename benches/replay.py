@@ -33,22 +33,29 @@ from llmload.store.recording import OnDisk
 from msgspec.structs import replace
 
 MACHINES = 64
+#: Each machine plays the cell this many times over, as a simulator on one core is too slow for it.
+_COPIES_EACH = 4
+COPIES = MACHINES * _COPIES_EACH
 #: A worker moves its records this often.
 _LOT_NS = 500_000_000
+#: About as many of long replies as the core puts in a batch.
+_ROWS = 128
 _LOG = "log.json"
 
 
-def _as_one_of_many(arrow: pa.RecordBatch, machine: int) -> pa.RecordBatch:
+def _as_one_of_many(arrow: pa.RecordBatch, copy: int) -> pa.RecordBatch:
     batch = Batch(arrow)
     numbers = {
-        name: pa.array(batch[name] * MACHINES + machine, arrow[name].type)
+        name: pa.array(batch[name] * COPIES + copy, arrow[name].type)
         for name in ("request_id", "conversation", "stream")
     }
-    return batch.with_columns(**numbers, machine=np.full(len(batch), machine, np.int32)).arrow
+    return batch.with_columns(
+        **numbers, machine=np.full(len(batch), copy % MACHINES, np.int32)
+    ).arrow
 
 
 def _whole_log(seen: Observation) -> Log:
-    streams = MACHINES * (seen.spec.place.concurrency or 1)
+    streams = COPIES * (seen.spec.place.concurrency or 1)
     loop, span = seen.spec.lane.schedule, seen.course.meter
     assert isinstance(loop, ClosedLoop) and span
     spec = replace(
@@ -67,13 +74,19 @@ def record(seen: Observation, folder: Path) -> None:
     table = pa.Table.from_batches(batch.arrow for batch in seen.records).sort_by("end_ns")
     lots = (table["end_ns"].to_numpy() - seen.course.start_ns) // _LOT_NS
     (folder / _LOG).write_bytes(msgspec.json.encode(_whole_log(seen)))
+    batches = [
+        table.filter(lots == lot).combine_chunks().to_batches(_ROWS)
+        for lot in range(lots.max() + 1)
+    ]
     for machine in range(MACHINES):
-        outbox = Outbox(seen.spec, clock_offset_ns=0)
+        outbox = Outbox(seen.spec, MACHINES, clock_offset_ns=0)
         outbox.is_thinning = True
+        copies = range(machine, COPIES, MACHINES)
         with (folder / f"{machine}.pickle").open("wb") as file:
-            for lot in range(lots.max() + 1):
-                batches = table.filter(lots == lot).combine_chunks().to_batches(max_chunksize=128)
-                outbox.add([_as_one_of_many(batch, machine) for batch in batches])
+            for lot in batches:
+                outbox.add([_as_one_of_many(batch, copy) for batch in lot for copy in copies])
+                pickle.dump(Report(records=outbox.take()), file)
+            while outbox:
                 pickle.dump(Report(records=outbox.take()), file)
 
 

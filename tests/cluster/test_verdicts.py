@@ -104,6 +104,7 @@ def both_ways(monkeypatch):
             cells.append(cell_of(rows, *more, **named))
         whole, thin = cells
         assert verdict(thin) == (whole.status, {*whole.codes, "thinned"})
+        assert schema.cells_from_table(schema.cells_to_table([thin]))[0].codes == thin.codes
         return whole, thin
 
     return judged

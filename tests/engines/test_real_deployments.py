@@ -72,6 +72,13 @@ def check_a_run_s_total(url, engines, **settings):
     return result
 
 
+def test_two_engines_are_one_load_with_target(replicas):
+    first, second = replicas
+    result = check_a_run_s_total(first, replicas, target=second)
+    assert result.info["capacity"]["slots"] == 2
+    assert all(one["requests"] for one in only(result)["targets"])
+
+
 def decode_cell(url, engines, **settings):
     small = {"contexts": 64, "concurrency": 2, "max_tokens": 400, "duration": 4}
     result, made = counted_by(engines, sweep, url, **small | settings)

@@ -119,7 +119,7 @@ def test_a_server_that_hangs_costs_one_cell(sim):
     assert last["status"] in MEASURED
 
 
-@pytest.mark.parametrize("room", [33_000, 45_000])
+@pytest.mark.parametrize("room", [36_000, 48_000])
 def test_a_full_disk_leaves_a_directory_that_opens(sim, room):
     def limit_files():
         resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))

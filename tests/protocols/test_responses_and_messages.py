@@ -296,7 +296,7 @@ def test_a_row_in_anthropic_s_form_goes_to_any_api():
     (example,) = Dataset(Path(jsonl(row)), 1)
 
     def fields_for(endpoint):
-        api = ADAPTERS[endpoint]("m", OptionalFields(), {}, str)
+        api = ADAPTERS[endpoint]("m", OptionalFields(), {})
         return api.prompt_fields(example.turns[0], example.fields)
 
     assert fields_for("messages") == row

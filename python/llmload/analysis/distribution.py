@@ -41,7 +41,7 @@ class Distribution:
 
     def note_max(self, milliseconds: float) -> None:
         """Of values that others stand for."""
-        self._max = max(self._max, milliseconds)
+        self._max = max(self._max, float(milliseconds))
 
     def _add_to_bins(self, values: Floats, weight: int) -> None:
         if self._bins is None:

@@ -68,10 +68,13 @@ def _without_late_jumps(batch: Batch) -> Batch:
 
 def _hides_tokens(batch: Batch, calibration: Calibration) -> Mask:
     """Unless the probes showed that the server hides tokens unsaid, a reply must lack text."""
+    was_spread = batch.equals("counted_by", "total") & ~batch.has("hidden_tokens")
+    if not was_spread.any():
+        return was_spread
     tokens = batch["output_tokens"]
     extra = tokens - batch.chunks_received
     has_extra = extra > np.maximum(thresholds.COUNT_TOLERANCE * tokens, thresholds.UNSEEN_TOKENS)
-    suspected = has_extra & batch.equals("counted_by", "total") & ~batch.has("hidden_tokens")
+    suspected = has_extra & was_spread
     hid_in_the_probes = calibration.hidden_tokens and not calibration.names_hidden_tokens
     if not suspected.any() or hid_in_the_probes:
         return np.asarray(suspected)

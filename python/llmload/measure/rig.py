@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 from msgspec import structs
 
 from llmload.base import limits
-from llmload.base.errors import UsageError
 from llmload.base.units import show_duration
 from llmload.measure.sender import Sender, Terms, may_use_ring, own_files
 from llmload.model.events import Listener, Remark, ignore
@@ -115,14 +114,8 @@ class Rig:
 
 def require_room_here(settings: CommonSettings, streams: int) -> None:
     """It needs no server, so it can come first. With `--ray`, the machines are asked later."""
-    if settings.cluster:
-        return
-    if streams > limits.MAX_STREAMS:
-        raise UsageError(
-            f"One machine holds at most {limits.MAX_STREAMS:,} streams, and {streams:,} were asked "
-            "for. Ask for fewer, or send from several with --ray."
-        )
-    limits.allow_open_files(streams, settings.workers)
+    if not settings.cluster:
+        limits.allow_open_files(streams, settings.workers)
 
 
 def _wait_for_server(settings: CommonSettings, patience_s: float, listen: Listener) -> None:

@@ -86,9 +86,11 @@ class Batch:
     @cached_property
     def counts(self) -> Ints:
         """How many of the chunks that came each stored one stands for."""
+        stored = np.asarray(self.arrow["chunk_counts"].flatten(), np.int64)
+        if len(stored) == len(self.times):
+            return stored
         counts = np.ones(len(self.times), np.int64)
-        if self.is_thinned:
-            counts[self.has("chunk_counts")[self.owners]] = self.arrow["chunk_counts"].flatten()
+        counts[np.repeat(self.has("chunk_counts"), self.chunks)] = stored
         return counts
 
     @cached_property
@@ -99,7 +101,7 @@ class Batch:
     @cached_property
     def single_gaps(self) -> Ints:
         """As `gaps`, with their mean where chunks were merged. A long one never is."""
-        return self.gaps // self.counts if self.is_thinned else self.gaps
+        return (self.gaps / self.counts).astype(np.int64) if self.is_thinned else self.gaps
 
     @cached_property
     def moments(self) -> Ints:

@@ -9,6 +9,6 @@ from llmload.workloads.sources.sizing import WatchedSizing
 def test_slow_sizing_is_named_as_a_cause(monkeypatch, seconds_each, notes):
     clock = SimpleNamespace(monotonic=count(0, seconds_each).__next__)
     monkeypatch.setattr("llmload.workloads.sources.sizing.time", clock)
-    source = WatchedSizing(SimpleNamespace(jobs=lambda: iter("abc"), notes=lambda _: []))
+    source = WatchedSizing(SimpleNamespace(jobs=lambda _: iter("abc"), notes=lambda _: []))
     assert list(source.jobs()) == ["a", "b", "c"]
     assert len(source.notes(3)) == notes

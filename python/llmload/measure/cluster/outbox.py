@@ -1,6 +1,8 @@
 """A worker's records, made ready for the user's machine, so that it has little left to do."""
 
+import math
 from collections import deque
+from collections.abc import Iterator
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -27,25 +29,31 @@ def _on_the_users_clock(arrow: pa.RecordBatch, offset_ns: int) -> pa.RecordBatch
 class Outbox:
     """One thread adds, and another takes."""
 
-    def __init__(self, spec: Spec, clock_offset_ns: int) -> None:
+    def __init__(self, spec: Spec, machines: int, clock_offset_ns: int) -> None:
         self._judged_gap_ns = judged_gap_ns(spec)
         self._clock_offset_ns = clock_offset_ns
         self._streams: deque[bytes] = deque()
-        self._requests = 0
+        self._to_keep_whole = math.ceil(WHOLE_AT_FIRST / machines)
         self.is_thinning = False
 
     def __bool__(self) -> bool:
         return bool(self._streams)
 
+    def _as_stored(self, batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
+        whole = min(self._to_keep_whole, len(batch)) if self.is_thinning else len(batch)
+        self._to_keep_whole = max(self._to_keep_whole - whole, 0)
+        if whole:
+            yield batch.slice(0, whole)
+        if whole < len(batch):
+            yield thinned(batch.slice(whole), self._judged_gap_ns)
+
     def add(self, batches: list[pa.RecordBatch]) -> None:
         for batch in batches:
-            if self.is_thinning and self._requests >= WHOLE_AT_FIRST:
-                batch = thinned(batch, self._judged_gap_ns)
-            self._requests += batch.num_rows
-            batch = _on_the_users_clock(batch, self._clock_offset_ns)
+            moved = _on_the_users_clock(batch, self._clock_offset_ns)
             sink = pa.BufferOutputStream()
             with pa.ipc.new_stream(sink, REQUESTS) as writer:
-                writer.write_batch(batch)
+                for part in self._as_stored(moved):
+                    writer.write_batch(part)
             self._streams.append(sink.getvalue().to_pybytes())
 
     def take(self) -> list[bytes]:

@@ -35,7 +35,7 @@ class Task:
         self._assignment = assignment
         self._sender = sender
         self._as_trouble = as_trouble
-        self.outbox = Outbox(assignment.spec, assignment.clock_offset_ns)
+        self.outbox = Outbox(assignment.spec, assignment.share.machines, assignment.clock_offset_ns)
         self.drive: Drive | None = None
         self._slice: Slice | None = None
         self._warmed: int | None = None

@@ -15,7 +15,7 @@ from llmload.model.spec import Spec
 RUN_CHUNKS = 32
 #: One request in this many keeps every chunk, and stands for the others in the figures of gaps.
 SAMPLED_ONE_IN = 64
-#: Of each machine's requests. A cell with few would have no sample.
+#: Of a cell's requests. One with few would have no sample.
 WHOLE_AT_FIRST = 2 * SAMPLED_ONE_IN
 #: Fewer chunks than this would hardly become fewer.
 _FEWEST_CHUNKS = 8

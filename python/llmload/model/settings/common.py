@@ -6,6 +6,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, ClassVar
 
 from llmload.base import limits
+from llmload.base.errors import BadSetting
 from llmload.base.jsonvalue import JsonObject
 from llmload.model.endpoints import CHAT, ENDPOINTS, Endpoint, endpoint_at
 from llmload.model.settings import kinds
@@ -195,6 +196,14 @@ class CommonSettings(Configurable):
     def __post_init__(self) -> None:
         if self.ray is None:
             Settings._refuse(self, ["machines", "thin_above"], "needs --ray")
+
+    def _refuse_too_many(self, name: str, streams: int) -> None:
+        if streams > limits.MAX_STREAMS and not self.cluster:
+            cause = (
+                f"one machine holds at most {limits.MAX_STREAMS:,} streams; ask for fewer, or send "
+                "from several with --ray"
+            )
+            raise BadSetting(name, self.declared()[name].flag, cause)
 
     @property
     def urls(self) -> list[str]:

@@ -124,6 +124,7 @@ class LoadSettings(CommonSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        self._refuse_too_many("max_in_flight", self.max_in_flight or 0)
         #: The settings whose values are those of `--workload`.
         self.from_workload: set[str] = set()
         self._check_inputs()
@@ -263,6 +264,7 @@ class RunSettings(LoadSettings):
         if self.inject:
             self._refuse_beside_injections()
         super().__post_init__()
+        self._refuse_too_many("concurrency", max(self.concurrency or [0]))
         if self.concurrency and self.rate:
             raise UsageError(
                 "--concurrency and --rate are two kinds of load. "

@@ -64,6 +64,7 @@ class SweepSettings(CommonSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        self._refuse_too_many("concurrency", max(self.concurrency))
         if not self.api.generates:
             raise UsageError(
                 "A sweep measures prefill and decode, and embeddings generate nothing. "
