@@ -28,6 +28,14 @@ from llmload.model.spec import HoldWindow
 
 #: The sample that is asked for as the window opens or closes leaves this soon after.
 _EDGE_SAMPLE_NS = 100_000_000
+_OF_FIRST_REQUESTS = [
+    "sent_ns",
+    "first_token_ns",
+    "outcome",
+    "prompt_tokens",
+    "intended_prompt_tokens",
+    "cached_tokens",
+]
 _MAY_BE_COLD = (
     "Each replica or rank has its own cache, and none said that it held the prompts, so decode "
     "TTFT may include prefill. Turn on the count of cached tokens in the usage."
@@ -177,8 +185,11 @@ class _DecodeWindow:
         return (batch["conversation"] < self._streams) & batch.has("first_token_ns")
 
     def _add_first_requests(self) -> None:
-        # There is one for each stream, so they are read once and kept.
-        batches = [batch.arrow for batch in self._records.where(self._is_first_request)]
+        # There is one for each stream, so they are read once and kept, without their chunks.
+        batches = [
+            batch.arrow.select(_OF_FIRST_REQUESTS).filter(self._is_first_request(batch))
+            for batch in self._records
+        ]
         firsts = Records(lambda: batches)
         ttft_ms = (firsts.column("first_token_ns") - firsts.column("sent_ns")) / 1e6
         sizes = firsts.gather(lambda batch: batch.prompt_sizes)
