@@ -108,7 +108,7 @@ def ray() -> None:
         return
     simulated = ("--pace", _PACE_MS, "--kv-tokens", "256m")
     with namespaces.cluster() as cluster, cluster.simulator(*simulated) as url:
-        for streams in (1000, 3000):
+        for streams in (500, 3000):
             short, long = (_use(cluster, url, streams, seconds) for seconds in (_SHORT_S, _LONG_S))
             remark(f"{streams:,} streams, at {long.tok_s:,.0f} tok/s")
             more_s = long.user_s - short.user_s

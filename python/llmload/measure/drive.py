@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 TICK_S = 0.025
 #: With no more jobs to make, only progress and Ctrl-C wait for a tick.
 _FED_TICK_S = 0.2
+#: A record is promised to be on the disk 2 s after its request ended. This leaves time to write it.
+_RECORDS_WAIT_S = 0.5
 #: The workers double when they have been this busy for this long.
 _BUSY_SHARE = 0.75
 _BUSY_SPELL_NS = 200_000_000
@@ -49,6 +51,8 @@ class Driving(Protocol):
     cpu: OwnCpu
     meter: Meter
     has_ended: bool
+    #: How long its records may wait to be taken.
+    records_wait_s: float
 
     @property
     def first_meter(self) -> Meter: ...
@@ -62,6 +66,9 @@ class Driving(Protocol):
     def __exit__(self, *_: object) -> None: ...
 
     def tick(self, seconds: float | None = None) -> Meter: ...
+
+    def expect_nothing_for(self, seconds: float) -> None:
+        """The next tick may last up to this long, where a short one is costly."""
 
     def read_meter(self) -> Meter: ...
 
@@ -108,6 +115,7 @@ class Drive:
         self.first_meter = self.meter
         self._spell_began = self.meter
         self.has_ended = False
+        self.records_wait_s = _RECORDS_WAIT_S
 
     def __enter__(self) -> "Drive":
         self.feeder.top_up(self.meter, just_started=0)
@@ -144,6 +152,9 @@ class Drive:
         self._add_workers_if_busy()
         self.feeder.top_up(self.meter, self.meter.started - started_before)
         return self.meter
+
+    def expect_nothing_for(self, seconds: float) -> None:
+        """Its ticks are cheap, and it needs them to feed the core."""
 
     def _add_workers_if_busy(self) -> None:
         if self.meter.now_ns - self._spell_began.now_ns < _BUSY_SPELL_NS:

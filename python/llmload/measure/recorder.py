@@ -15,9 +15,7 @@ from llmload.measure.lookout import Lookout
 from llmload.model.observation import Meter
 from llmload.store.recording import Recording
 
-#: A record is promised to be on the disk 2 s after its request ended. This leaves time to write it.
-_RECORDS_EVERY_S = 0.5
-#: Under a fast load they are moved sooner, when they would hold this many tokens in memory.
+#: Under a fast load records are moved sooner, when they would hold this many tokens in memory.
 _MOST_WAITING_TOKENS = 300_000
 _SHORTEST_WAIT_S = 0.05
 #: A checkpoint writes all of the cell's samples again, so they get rarer as the cell goes on.
@@ -29,7 +27,7 @@ def _next_wait_s(last_wait_s: float, earlier: Meter, latest: Meter) -> float:
     """It grows by steps, as a load that has only just begun shows nothing of its pace."""
     elapsed_s = (latest.now_ns - earlier.now_ns) / 1e9
     piling_up_s = elapsed_s * _MOST_WAITING_TOKENS / max(latest.tokens - earlier.tokens, 1)
-    return max(min(piling_up_s, 2 * last_wait_s, _RECORDS_EVERY_S), _SHORTEST_WAIT_S)
+    return max(min(piling_up_s, 2 * last_wait_s), _SHORTEST_WAIT_S)
 
 
 class Keeper:
@@ -89,7 +87,7 @@ class Recorder:
             while not self._stopping.wait(wait_s):
                 self._move_records()
                 meter = self._drive.read_meter()
-                wait_s = _next_wait_s(wait_s, earlier, meter)
+                wait_s = min(_next_wait_s(wait_s, earlier, meter), self._drive.records_wait_s)
                 earlier = meter
             self._move_records()
         except Exception as error:

@@ -1,5 +1,6 @@
 """Follows a running load until its stop rule ends it."""
 
+import math
 from collections.abc import Callable
 
 from llmload.measure.drive import Driving
@@ -62,6 +63,8 @@ def _send_until(
 ) -> None:
     last_pulse = Meter()
     while not drive.has_ended:
+        if not course.early_end:
+            drive.expect_nothing_for(_sure_to_go_on_s(stop, drive.meter))
         meter = drive.tick()
         if lookout.early_end and not (course.early_end or drive.has_ended):
             course.early_end = lookout.early_end
@@ -75,6 +78,13 @@ def _send_until(
             trouble = server.trouble(_PULSE_PATIENCE_S)
             if trouble and trouble.kind == "connect":
                 drive.stop_sending()
+
+
+def _sure_to_go_on_s(stop: SendUntil, meter: Meter) -> float:
+    """Half of the time that seems to be left, since a count's is only a guess."""
+    left_s = _left_s(stop, meter)
+    is_draining = left_s == 0 and meter.admitted >= stop.min_requests
+    return math.inf if left_s is None or is_draining else left_s / 2
 
 
 def _left_s(stop: SendUntil, meter: Meter) -> float | None:

@@ -155,7 +155,10 @@ class WindowKeeper:
         check_ns = meter.now_ns + _PRECISION_CHECK_NS
         latest_start_ns = meter.now_ns + duration_ns
         while meter.now_ns < (end_ns := readings[0].now_ns + duration_ns):
-            meter = self._tick((end_ns - meter.now_ns) / 1e9)
+            left_s = (end_ns - meter.now_ns) / 1e9
+            if not precision:
+                self._drive.expect_nothing_for(left_s)
+            meter = self._tick(left_s)
             length_ns = meter.now_ns - readings[0].now_ns
             if not precision or meter.now_ns - readings[-1].now_ns < _READING_SHARE * length_ns:
                 continue

@@ -16,6 +16,8 @@ from llmload.model.share import Share
 _RATE_SPELL_NS = 500_000_000
 #: Analysis pays for each batch, and holds a few copies of one. This suits both.
 _BATCH_BYTES = 4 << 20
+#: They have waited on their machine already, and for a report.
+_RECORDS_WAIT_S = 0.25
 _NOT_SUMMED = ("now_ns", "start_ns", "stalled_ns", "conversations", "machines")
 _SUMMED = [name for name in Meter.__struct_fields__ if name not in _NOT_SUMMED]
 
@@ -54,6 +56,8 @@ class FleetDrive:
         self.load = load
         self.cpu = OwnCpu()
         self.has_ended = False
+        self.records_wait_s = _RECORDS_WAIT_S
+        self._idle_s = 0.0
         self._watch = watch
         self._shares = shares
         self._lead_ns = lead_ns
@@ -94,8 +98,12 @@ class FleetDrive:
         if self._watch.trouble:
             raise self._watch.trouble
 
+    def expect_nothing_for(self, seconds: float) -> None:
+        self._idle_s = seconds
+
     def tick(self, seconds: float | None = None) -> Meter:
-        self._watch.next_round()
+        self._watch.next_round(self._idle_s)
+        self._idle_s = 0.0
         # First, so that the meter and any trouble are no older than the end.
         has_ended = self._watch.has_ended
         self._raise_any_trouble()

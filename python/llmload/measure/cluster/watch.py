@@ -1,6 +1,6 @@
 """Asks the workers of one cell for their reports, on a thread of its own.
 
-This is all that crosses the cluster under load: a call to each machine a few times a second,
+This is all that crosses the cluster under load: a call to each machine one to four times a second,
 however many tokens and requests there are. It also keeps the workers' leases.
 """
 
@@ -18,7 +18,9 @@ from llmload.measure.cluster.messages import Report
 
 #: Rounds come quickly after an order, so that a short cell stays short, and then ever more slowly.
 _SHORTEST_ROUND_S = 0.01
-_LONGEST_ROUND_S = 0.25
+_USUAL_ROUND_S = 0.25
+#: While nothing is expected. A call costs this machine more than the records that it brings.
+_LONGEST_ROUND_S = 1.0
 _ROUND_SHARE_OF_WAIT = 0.25
 
 
@@ -37,6 +39,7 @@ class Watch:
         self._records: list[bytes] = []
         self._rounds = 0
         self._ordered_at = time.monotonic()
+        self._idle_until = 0.0
         self._has_news = threading.Event()
         self._changed = threading.Condition()
         self._thread = threading.Thread(target=self._run, name="llmload-watch", daemon=True)
@@ -61,8 +64,10 @@ class Watch:
         self._ordered_at = time.monotonic()
         self._has_news.set()
 
-    def next_round(self) -> None:
+    def next_round(self, idle_s: float = 0) -> None:
+        """Nothing is expected for `idle_s`."""
         with self._changed:
+            self._idle_until = time.monotonic() + idle_s
             rounds = self._rounds
             self._changed.wait_for(lambda: self._rounds > rounds or self.has_ended)
 
@@ -86,16 +91,22 @@ class Watch:
             began = time.monotonic()
             self._has_news.clear()
             self._ask_all()
-            round_s = _ROUND_SHARE_OF_WAIT * (began - self._ordered_at)
-            round_s = min(max(round_s, _SHORTEST_ROUND_S), _LONGEST_ROUND_S)
-            self._has_news.wait(began + round_s - time.monotonic())
+            self._rest_after(began)
+
+    def _rest_after(self, began: float) -> None:
+        by_age_s = max(_ROUND_SHARE_OF_WAIT * (began - self._ordered_at), _SHORTEST_ROUND_S)
+        if self._has_news.wait(began + min(by_age_s, _USUAL_ROUND_S) - time.monotonic()):
+            return
+        # By now, whoever waits for the next round has said how soon it is needed.
+        latest = min(began + min(by_age_s, _LONGEST_ROUND_S), self._idle_until)
+        self._has_news.wait(latest - time.monotonic())
 
     def _ask_all(self) -> None:
         """A machine that is slow to answer holds up no other for long, and is not asked twice."""
         for machine in self._at_work:
             if machine.index not in self._awaited:
                 self._awaited[machine.index] = machine.ask("report"), Silence()
-        wait([asked for asked, _ in self._awaited.values()], _LONGEST_ROUND_S)
+        wait([asked for asked, _ in self._awaited.values()], _USUAL_ROUND_S)
         with self._changed:
             for index, (asked, silence) in list(self._awaited.items()):
                 machine = self._machines[index]

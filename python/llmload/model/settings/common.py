@@ -25,7 +25,8 @@ from llmload.model.settings.declare import (
 )
 
 DEFAULT_URL = "http://localhost:8000"
-THIN_ABOVE_TOK_S = 100_000
+#: Up to here, judging every chunk takes a few percent of one core.
+THIN_ABOVE_TOK_S = 50_000
 #: Whether to show progress on stderr, or a function to call with each event.
 Progress = bool | Callable[[Any], None]
 
