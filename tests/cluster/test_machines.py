@@ -171,6 +171,18 @@ def test_machines_stop_together_once_a_step_of_a_search_has_its_requests(fake, n
     assert [node.calls["waive_min_requests"] for node in nodes] == [1, 1]
 
 
+def test_old_counts_do_not_make_waiting_requests_overdue(sim, nodes):
+    url = sim("--first-token-ms", 100)
+    result = search(url, slo="ttft.max<700ms", start=8, max=8, duration=7, max_tokens=4, **ON_RAY)
+    for cell in cells(result):
+        assert not cell["ended_early"] or cell["ttft_max_ms"] > 600
+
+
+def test_records_wait_on_their_machines_while_many_are_still_to_be_stored(sim, nodes, monkeypatch):
+    monkeypatch.setattr(watch, "_MOST_WAITING_BYTES", 1)
+    assert only(run(sim(), concurrency=4, requests=60, **ON_RAY))["completed_requests"] == 60
+
+
 def test_the_calls_do_not_grow_with_the_requests(sim, nodes):
     began = time.monotonic()
     result = run(sim(pace=0), concurrency=8, requests=6000, max_tokens=4, **ON_RAY)

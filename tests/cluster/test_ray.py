@@ -136,6 +136,7 @@ def test_what_cannot_work_is_refused_before_any_request(cluster, tmp_path):
         for flags, env, code, words in [
             (ON_RAY, {"RAY_AUTH_TOKEN": "wrong"}, 1, "RAY_AUTH_TOKEN to the cluster's token"),
             (("--ray", "auto", "--machines", 3), {}, 2, "the cluster has 2 nodes alive"),
+            (("--ray", "auto"), {"RAY_ADDRESS": "local"}, 2, "give a cluster that is running"),
             (("--ray", f"{HEAD}:1"), {}, 1, "llmload starts none"),
         ]:
             assert words in finished(cluster.llmload("run", url, *flags, env=env), code)

@@ -136,8 +136,16 @@ def test_a_server_that_dies_fails_the_cell_and_is_named(sim, fake):
 
     doomed = fake({"/v1/models": {"data": [{"id": "simulated-model"}]}, CHAT: die})
     with pytest.raises(llmload.LlmloadError, match=f"stopped answering.*:{doomed.port}"):
-        run(sim(), target=doomed.url, concurrency=2, duration=1, out="run")
+        run(sim(), target=doomed.url, concurrency=2, duration=600, max_tokens=200, out="run")
     assert only(llmload.load("run"))["status"] == "failed"
+
+
+def test_an_injection_goes_where_it_has_streams_to_disturb(sim):
+    urls = [sim("--prefill-tok-s", 20_000, pace=None) for _ in range(2)]
+    for streams in (1, 2):
+        load = {"concurrency": streams, "duration": 0.2, "slo": "freeze.p50<300ms"}
+        cell = only(llmload.run(target=urls, inject=8192, progress=False, **load))
+        assert cell["objectives"][0]["value_ms"] > 400
 
 
 def test_slips_are_told_before_any_load(sim, fake):
@@ -159,7 +167,7 @@ def test_slips_are_told_before_any_load(sim, fake):
 def test_only_ray_imports_ray(sim):
     flags = ("--target", sim(), "--requests", 1, "--max-tokens", 2)
     imported = cli("run", *flags, env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
-    assert "llmload.measure.sending" in imported
+    assert "llmload.measure.prepared" in imported
     assert "cluster." not in imported
     assert " ray" not in imported
 

@@ -148,6 +148,46 @@ def test_a_thinned_load_has_the_same_latencies_and_goodput(both_ways):
     assert thin.latency("chunk_gap").max == whole.latency("chunk_gap").max
 
 
+@pytest.mark.parametrize("first", range(4))
+def test_stalls_of_a_few_requests_break_an_objective_whether_or_not_those_are_sampled(
+    both_ways, first
+):
+    rows = noisy_streams(900, steps=100, hiccups=0, outcome="completed")
+    for row in rows[200 + first :: 25]:
+        row["chunk_ns"] = [ns + 130 * MS * (at // 2) for at, ns in enumerate(row["chunk_ns"])]
+        row["end_ns"] = row["chunk_ns"][-1]
+    whole, thin = both_ways(made.closed_loop, rows, 900, slo=["gap.p99<100ms"], gap_ns=100 * MS)
+    assert not thin.objectives[0].met
+    assert thin.objectives == whole.objectives
+    assert thin.stalled_share == pytest.approx(whole.stalled_share, rel=0.02)
+
+
+def test_chunks_that_came_with_the_first_are_not_merged_with_later_ones(both_ways):
+    rows = noisy_streams(400, steps=64, outcome="completed")
+    for row in rows:
+        row["chunk_ns"][:4] = [row["first_token_ns"]] * 4
+    whole, thin = both_ways(made.closed_loop, rows, 400)
+    assert thin.latency("itl") == whole.latency("itl")
+
+
+def test_thinned_chunks_of_several_tokens_are_still_shared_across_a_window_s_edges(both_ways):
+    rows = made.steady(range(600), step_ms=400, tokens=6)
+    for number, row in enumerate(rows):
+        row["request_id"] = number
+        # A request's longest gap is never merged, so one has to be longer than the rest.
+        row["chunk_ns"][-1] += MS
+    whole, thin = both_ways(made.decode, rows, 600, window_ms=(1003, 9003), speculative=True)
+    assert thin.total_tok_s == pytest.approx(whole.total_tok_s, rel=0.005)
+
+
+@pytest.mark.parametrize(("last_ms", "is_even"), [(9000, True), (5000, False)])
+def test_a_machine_that_runs_out_early_leaves_a_lighter_load_than_was_asked(last_ms, is_even):
+    rows = made.replies(range(0, 9001, 1000), machine=0)
+    rows += [row | {"stream": 1} for row in made.replies(range(0, last_ms + 1, 1000), machine=1)]
+    cell = made.closed_loop(rows, 2, **fleet(made.meter(), made.meter()))
+    assert cell.suspect_for == ([] if is_even else ["uneven_machines"])
+
+
 def without(rows, from_ms, to_ms):
     for row in rows:
         row["chunk_ns"] = [

@@ -143,7 +143,9 @@ class Certainty:
             self._started_by_warm = meter.started
             self._rounds = Rounds(self._wagers, meter.started)
         elif self._rounds and isinstance(self._schedule, ClosedLoop):
-            self._rounds.deal(meter.started, self._round_size(self._schedule, self._looks[-1]))
+            # A machine that is ahead of the others has numbers beyond their sum.
+            begun = max([meter.started, *(int(one.numbers.max()) + 1 for one in news)])
+            self._rounds.deal(begun, self._round_size(self._schedule, self._looks[-1]))
         for ended in news:
             self._add(ended)
         self._looks.append(meter)
@@ -195,7 +197,9 @@ class Certainty:
             return 0
         if objective.metric not in ("ttft", "latency") or objective.statistic == "mean":
             return 0
-        long_ago_ns = meter.now_ns - objective.limit_ms * 1e6
+        # Of several machines, the counts that are oldest set how much is sure.
+        now_ns = min((one.now_ns for one in meter.machines), default=meter.now_ns)
+        long_ago_ns = now_ns - objective.limit_ms * 1e6
         earlier = (look.started for look in reversed(self._looks) if look.now_ns <= long_ago_ns)
         served = meter.ended + (meter.decoding if objective.metric == "ttft" else 0)
         may_be_warmup = self._started_by_warm - self._ended_of_those

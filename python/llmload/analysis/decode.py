@@ -14,7 +14,7 @@ from llmload.analysis.decode_window import choose_stretch
 from llmload.analysis.distribution import Distribution, percentiles_of
 from llmload.analysis.evidence import token_basis
 from llmload.analysis.facts import BrokenSteps, Chunks, ColdStart, CountedShare, Decoding, Unknown
-from llmload.analysis.gaps import Gaps
+from llmload.analysis.gaps import Gaps, add_gaps
 from llmload.analysis.gpus import add_gpu_figures
 from llmload.analysis.large_chunks import tokens_made_in
 from llmload.analysis.requests import RequestTally
@@ -135,8 +135,7 @@ class _DecodeWindow:
 
     def _tokens_in_counted_time(self, chunks: Chunks) -> int:
         arrived = self._stretch.estimates.figure_tokens
-        # Merged chunks have been shared across the edges already.
-        if chunks.tokens <= thresholds.GROUPED_TOKENS * chunks.count or chunks.thinned_requests:
+        if chunks.tokens <= thresholds.GROUPED_TOKENS * chunks.count:
             return arrived
         settled_ns = settling_ns(self._step_ns)
         made = tokens_made_in(self._records, self._counted, settled_ns, self._streams)
@@ -260,9 +259,7 @@ class _DecodeWindow:
         """The median between arrivals, which pauses leave alone as they do not the mean."""
         gaps = Distribution()
         for batch in self._records:
-            for requests, weight in batch.with_every_chunk():
-                own = batch.where(requests)
-                gaps.add(own.gaps[own.gaps > thresholds.BURST_GAP_NS] / 1e6, weight)
+            add_gaps(gaps, batch, batch.single_gaps, batch.single_gaps > thresholds.BURST_GAP_NS)
         return (gaps.statistic("p50") or 0) * 1e6
 
 

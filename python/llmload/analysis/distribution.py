@@ -30,7 +30,7 @@ class Distribution:
             return
         self.count += weight * len(values)
         self._sum += weight * float(values.sum())
-        self.note_max(float(values.max()))
+        self._max = max(self._max, float(values.max()))
         if self.count <= _EXACT_UP_TO:
             self._values.append(np.repeat(values, weight))
             return
@@ -39,9 +39,14 @@ class Distribution:
         self._values = []
         self._add_to_bins(values, weight)
 
-    def note_max(self, milliseconds: float) -> None:
-        """Of values that others stand for."""
-        self._max = max(self._max, float(milliseconds))
+    def add_standing_for(self, milliseconds: Floats, count: int) -> None:
+        """As that many values, each as often as can be like the others."""
+        if len(milliseconds):
+            weight, left_over = divmod(count, len(milliseconds))
+            self.add(milliseconds, weight)
+            self.add(
+                milliseconds[np.linspace(0, len(milliseconds) - 1, left_over).astype(np.int64)]
+            )
 
     def _add_to_bins(self, values: Floats, weight: int) -> None:
         if self._bins is None:

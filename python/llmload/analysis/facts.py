@@ -312,6 +312,14 @@ class MachineLags(Struct, frozen=True):
     each: list[MachineLag]
 
 
+class RanOut(Struct, frozen=True):
+    """Machines that had sent their shares while others still had conversations to start."""
+
+    #: Of all the streams' time.
+    idle_share: float
+    longest_s: float
+
+
 class Clocks(Struct, frozen=True):
     """Of the machine whose clock is known least well."""
 

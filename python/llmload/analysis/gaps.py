@@ -6,7 +6,7 @@ from llmload.analysis import thresholds
 from llmload.analysis.distribution import Distribution
 from llmload.analysis.hidden import GUESSED
 from llmload.model.cell import Cell
-from llmload.model.records import Batch, Floats, Mask
+from llmload.model.records import Batch, Floats, Ints, Mask, ratios
 
 
 def longest_gaps_ms(batch: Batch) -> Floats:
@@ -18,6 +18,23 @@ def longest_gaps_ms(batch: Batch) -> Floats:
     return np.where(batch.chunks > 1, longest, np.nan)
 
 
+def add_gaps(distribution: Distribution, batch: Batch, gaps_ns: Ints | Floats, among: Mask) -> None:
+    """Of thinned requests, the long gaps count as they are, and a sample stands for the rest.
+
+    So how many gaps pass an objective's limit is exact, however few requests have them.
+    """
+    if not batch.is_thinned:
+        distribution.add(gaps_ns[among] / 1e6)
+        return
+    weights = batch.gap_weights[batch.owners]
+    is_exact = (weights == 1) | (batch.single_gaps >= batch["kept_gap_ns"][batch.owners])
+    distribution.add(gaps_ns[among & is_exact] / 1e6)
+    rest = among & ~is_exact
+    sampled = rest & (weights > 1)
+    standing_in = gaps_ns[sampled if sampled.any() else rest] / 1e6
+    distribution.add_standing_for(standing_in, int(batch.counts[rest].sum()))
+
+
 class Gaps:
     def __init__(self) -> None:
         self.by_chunk = Distribution()
@@ -26,16 +43,9 @@ class Gaps:
 
     def add(self, batch: Batch, among: Mask | None = None) -> None:
         has_gap = batch.follows if among is None else batch.follows & among
-        has_tokens = has_gap & ~batch.equals("counted_by", GUESSED)[batch.owners]
-        for requests, weight in batch.with_every_chunk():
-            is_own = requests[batch.owners] if batch.is_thinned else True
-            self.by_chunk.add(batch.gaps[has_gap & is_own] / 1e6, weight)
-            own = has_tokens & is_own
-            self._by_token.add(batch.gaps[own] / batch.tokens[own] / 1e6, weight)
-        if batch.is_thinned:
-            self.by_chunk.note_max(batch.single_gaps[has_gap].max(initial=0) / 1e6)
-            by_token_ns = batch.gaps[has_tokens] / batch.tokens[has_tokens]
-            self._by_token.note_max(by_token_ns.max(initial=0) / 1e6)
+        add_gaps(self.by_chunk, batch, batch.single_gaps, has_gap)
+        has_gap = has_gap & ~batch.equals("counted_by", GUESSED)[batch.owners]
+        add_gaps(self._by_token, batch, ratios(batch.gaps, batch.tokens), has_gap)
 
     def note_freezes(self, batch: Batch, among: Mask) -> None:
         """A freeze counts in any request, also in one that failed."""

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby, pairwise
 from statistics import median
@@ -132,6 +132,14 @@ class _Injection:
             "outcome", "cancelled"
         )
         return np.maximum(longest, is_waiting * (self.background["end_ns"] - last_ns) / 1e6)
+
+    def at_its_server(self) -> "_Injection":
+        """Without the streams of other servers, which the intruder cannot disturb."""
+        target = next(iter(self.intruder.texts("target")), None)
+        if target is None:
+            return self
+        own = self.background.where(self.background.equals("target", target))
+        return replace(self, background=own)
 
     def silences(self) -> Iterator[Silence]:
         """Before and after the intruder's wait, in which alone a stream has cause to stop."""
@@ -292,7 +300,7 @@ def _set_figures(cell: Cell, injections: list[_Injection], stop: Inject) -> None
 def _latencies(injections: list[_Injection]) -> dict[str, Distribution]:
     """For objectives: the intruder's wait, and what the background felt in it."""
     latencies: dict[str, Distribution] = defaultdict(Distribution)
-    for one in injections:
+    for one in map(_Injection.at_its_server, injections):
         background, during = one.background, one.is_during
         waits_ms = background.per_request(background.gaps * during) / 1e6
         tokens = background.per_request(background.tokens * during)

@@ -22,6 +22,8 @@ class _Waits(NamedTuple):
     counted_ns: Floats
     #: False for the last wait of a request that was cut. Its `tokens` are those of a usual chunk.
     was_answered: Mask
+    #: The chunks that it stands for. Only the one at an edge lies across it.
+    chunks: Ints
 
 
 class Made(NamedTuple):
@@ -43,7 +45,7 @@ def tokens_made_in(records: Records, counted: CountedTime, settling_ns: int, str
         shares = np.nan_to_num(ratios(waits.counted_ns, waits.length_ns), nan=1)
         whole_tokens += np.bincount(waits.streams[whole], (shares * waits.tokens)[whole], streams)
         whole_ns += np.bincount(waits.streams[whole], waits.counted_ns[whole], streams)
-        across_edges += float(((1 - shares) * waits.tokens)[whole].sum())
+        across_edges += float(((1 - shares) * waits.tokens / waits.chunks)[whole].sum())
     paces = ratios(whole_tokens, whole_ns)
 
     total = float(whole_tokens.sum())
@@ -54,7 +56,9 @@ def tokens_made_in(records: Records, counted: CountedTime, settling_ns: int, str
         in_part = ~_is_whole(waits) & (waits.counted_ns > 0)
         inside = np.minimum(waits.counted_ns * pace, waits.tokens)[in_part]
         total += float(inside.sum())
-        across_edges += float(np.minimum(inside, waits.tokens[in_part] - inside).sum())
+        across_edges += float(
+            (np.minimum(inside, waits.tokens[in_part] - inside) / waits.chunks[in_part]).sum()
+        )
         total += int(batch.tokens[~batch.follows & counted.holds(batch.times)].sum())
     return Made(total, across_edges)
 
@@ -68,7 +72,7 @@ def _waits(batch: Batch, counted: CountedTime, settling_ns: int) -> _Waits:
     waited = batch.follows & ((batch.gaps > 0) | counted.holds(batch.times))
     was_cut = batch.equals("outcome", "cancelled") & (batch.chunks > 1)
     last_chunks = np.cumsum(batch.chunks)[was_cut] - 1
-    usual_sizes = ratios(batch.per_request(batch.tokens * batch.follows), batch.chunks - 1)
+    usual_sizes = ratios(batch.per_request(batch.tokens * batch.follows), batch.chunks_received - 1)
 
     since_ns = np.concatenate([(batch.times - batch.gaps)[waited], batch.times[last_chunks]])
     until_ns = np.concatenate([batch.times[waited], batch["end_ns"][was_cut]])
@@ -79,4 +83,5 @@ def _waits(batch: Batch, counted: CountedTime, settling_ns: int) -> _Waits:
         length_ns=until_ns - since_ns,
         counted_ns=elapsed_ns[1] - elapsed_ns[0],
         was_answered=np.arange(len(since_ns)) < waited.sum(),
+        chunks=np.concatenate([batch.counts[waited], np.ones(was_cut.sum(), np.int64)]),
     )

@@ -56,7 +56,7 @@ def summarise_traffic(observation: Observation) -> tuple[Summary, LoadTally]:
     if not tally.all_ends.count:
         return Summary(cell, why_unmeasured="No request was sent."), tally
 
-    summary = Summary(cell, [*tally.requests.facts(), tally.estimates, tally.by_machine])
+    summary = Summary(cell, [*tally.requests.facts(), tally.estimates], by_machine=tally.by_machine)
     errors = tally.requests.errors
     cell.completed_requests = tally.completed.requests
     cell.failed_requests = errors.count

@@ -12,7 +12,7 @@ from llmload.analysis.facts import Estimates
 from llmload.analysis.gaps import Gaps, longest_gaps_ms
 from llmload.analysis.hidden import GUESSED
 from llmload.analysis.load_sums import Completed, Work
-from llmload.analysis.machines import SendLags
+from llmload.analysis.machine_tally import MachineTally
 from llmload.analysis.models import ModelTally
 from llmload.analysis.objectives import SPEEDS, ObjectiveTally
 from llmload.analysis.requests import RequestTally
@@ -93,7 +93,7 @@ class LoadTally:
         self.work = Work(self.start_ns)
         self.by_model = ModelTally(spec.lane.mix, self.start_ns)
         self.by_target = TargetTally(observation)
-        self.by_machine = SendLags(len(observation.course.machines))
+        self.by_machine = MachineTally(len(observation.course.machines))
         self.gaps = Gaps()
         self.completed.latencies["chunk_gap"] = self.gaps.by_chunk
         self.send_lag = Distribution()
@@ -123,6 +123,7 @@ class LoadTally:
         self.all_expected_hits += int(self._expected_hits(batch)[batch.chunks > 0].sum())
         self.last_start_ns = max(self.last_start_ns, int(batch["start_ns"].max()))
         self.all_ends.add(batch["end_ns"])
+        self.by_machine.add_all(batch)
         self.by_target.add_tokens(completed, self.work.add(completed))
         self.by_model.add_work(completed)
         add_evidence(self.estimates, completed.where(completed["end_ns"] > self.start_ns))
@@ -145,7 +146,7 @@ class LoadTally:
         lag_ns = batch["start_ns"] - batch["due_ns"] - batch["held_ns"]
         self.send_lag_ns += int(lag_ns.sum())
         self.send_lag.add(lag_ns / 1e6)
-        self.by_machine.add(batch, lag_ns)
+        self.by_machine.add_lags(batch, lag_ns)
         is_first_turn = (batch["turn"] == 1) & (batch["agent"] == 0)
         self.due.add(batch["due_ns"][is_first_turn])
         self.sent.add(batch["sent_ns"][is_first_turn & batch.has("sent_ns")])

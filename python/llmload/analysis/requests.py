@@ -137,8 +137,8 @@ class RequestTally:
         self.chunks.merged += int(batch["merged_chunks"].sum())
         self.chunks.unstamped += int(batch["unstamped_chunks"].sum())
         self.chunks.thinned_requests += int((batch.chunks < batch.chunks_received).sum())
-        for requests, weight in batch.with_every_chunk():
-            whole = batch.where(requests)
+        for weight in set(np.unique(batch.gap_weights).tolist()) - {0}:
+            whole = batch.where(batch.gap_weights == weight)
             if len(whole.times):
                 bursts, is_one_chunk = _bursts(whole, bool(self._conditions.engine.speculative))
                 self.chunks.bursts += weight * len(bursts)

@@ -6,7 +6,7 @@ from llmload.model.cell import Cell
 
 IMPRECISE = frozenset({"imprecise"})
 #: Findings about the measurement, which say nothing of the server.
-OF_THE_MEASUREMENT = IMPRECISE | {"client_lag", "clock_error"}
+OF_THE_MEASUREMENT = IMPRECISE | {"client_lag", "clock_error", "uneven_machines"}
 #: These never made a cell suspect before rows had `suspect_for`. A new finding does not go here.
 _HARMLESS_IN_OLDER_ROWS = frozenset(
     {"cache_cold", "overloaded", "rate_not_reached", "restarts", "stream_interval", "unsteady"}

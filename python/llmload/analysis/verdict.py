@@ -8,6 +8,7 @@ from typing import get_args, get_type_hints
 from llmload.analysis.checks import CHECKS
 from llmload.analysis.checks.answers import PASSED, Answer, Failed, NotRun
 from llmload.analysis.facts import Unknown
+from llmload.analysis.machine_tally import MachineTally
 from llmload.model.cell import Cell, Finding
 
 NO_TOKEN_ARRIVED = "No token arrived in time. Check the server's log."
@@ -22,6 +23,8 @@ class Summary:
     facts: list[object] = field(default_factory=list)
     #: Set if nothing was measured. It is shown only if no request failed.
     why_unmeasured: str | None = None
+    #: Of a load, for its machines' figures.
+    by_machine: MachineTally | None = None
 
 
 def _by_type(facts: Iterable[object]) -> dict[type, object]:

@@ -9,9 +9,9 @@ from llmload.base.errors import ClientFault, LlmloadError, MachineLost, ServerUn
 from llmload.measure.image_cost import learn_dataset_images
 from llmload.measure.injection import follow_injection
 from llmload.measure.lookout import Lookout
+from llmload.measure.prepared import PreparedLoad, Slice
 from llmload.measure.recorder import Keeper, Recorder
 from llmload.measure.rig import Rig
-from llmload.measure.sending import Sending, Slice
 from llmload.measure.stop_rules import follow, sampling_pace
 from llmload.model.events import Listener, ReportNote, Tick
 from llmload.model.observation import Course, Log, Meter, MeterSpan, Observation
@@ -28,14 +28,14 @@ def measure(spec: Spec, rig: Rig, recording: Recording, listen: Listener) -> Obs
     Ctrl-C, a dead server or machine, a bad row of a file and a fault of the core each end the cell.
     The caller keeps what there is, and then calls `raise_if_stopped`.
     """
-    with _prepared(spec, rig, listen) as sending:
-        if sending.warming and sending.warming.failed:
+    with _prepared(spec, rig, listen) as load:
+        if load.warming and load.warming.failed:
             rig.monitor.note_requests_cut()
         rig.monitor.wait_until_idle()
-        return _measure(spec, rig, sending, recording, listen)
+        return _measure(spec, rig, load, recording, listen)
 
 
-def _prepared(spec: Spec, rig: Rig, listen: Listener) -> AbstractContextManager[Sending]:
+def _prepared(spec: Spec, rig: Rig, listen: Listener) -> AbstractContextManager[PreparedLoad]:
     def show(warmed: int | None) -> None:
         if warmed is None:
             listen(Tick(spec.place, writing_prompts=True))
@@ -49,15 +49,15 @@ def _prepared(spec: Spec, rig: Rig, listen: Listener) -> AbstractContextManager[
 
 
 def _measure(
-    spec: Spec, rig: Rig, sending: Sending, recording: Recording, listen: Listener
+    spec: Spec, rig: Rig, load: PreparedLoad, recording: Recording, listen: Listener
 ) -> Observation:
-    course = Course(warming=sending.warming)
-    drive = sending.open_drive()
+    course = Course(warming=load.warming)
+    drive = load.open_drive()
     sampler = Sampler(rig.monitor, sampling_pace(spec.stop), drive.cpu)
     lookout = Lookout(spec, rig.conditions.calibration, drive)
 
     def log(meter: Meter) -> Log:
-        course.machines = sending.machines
+        course.machines = load.machines
         return Log(spec, rig.conditions, _with_meter(course, drive.first_meter, meter))
 
     def checkpoint() -> None:
@@ -76,8 +76,8 @@ def _measure(
                 follow_injection(spec.stop, drive, sampler, show)
             else:
                 follow(spec, drive, sampler, lookout, rig.server, course, show)
-        notes, images = sending.finish(drive.meter.conversations)
-        stopped_by = sending.source_error or _death(rig, drive.meter)
+        notes, images = load.finish(drive.meter.conversations)
+        stopped_by = load.source_error or _death(rig, drive.meter)
         if not stopped_by:
             rig.monitor.look_again()
             course.repeats_cold_images = images.are_repeated_though_cold
@@ -87,10 +87,10 @@ def _measure(
     except KeyboardInterrupt as interrupt:
         stopped_by = interrupt
         with suppress(LlmloadError):
-            notes = sending.finish(drive.meter.conversations).notes
+            notes = load.finish(drive.meter.conversations).notes
     _set_ending(course, stopped_by)
     rig.note_end_of_load(drive.meter)
-    rig.next_request_id += sending.request_ids
+    rig.next_request_id += load.request_ids
 
     for text in [*notes, *rig.monitor.notes()]:
         listen(ReportNote(text))

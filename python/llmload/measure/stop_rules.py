@@ -14,7 +14,7 @@ from llmload.observe.server import Server
 #: Gets the seconds that are left, if they are known.
 Show = Callable[[float | None], None]
 _SAMPLES_IN_A_WINDOW = 10
-#: While requests fail and none decodes, the server is asked this often whether it is there.
+#: While requests fail, a server that may be dead is asked this often whether it is there.
 _PULSE_EVERY_NS = 2_000_000_000
 _PULSE_PATIENCE_S = 0.25
 
@@ -62,6 +62,7 @@ def _send_until(
     stop: SendUntil, drive: Driving, lookout: Lookout, server: Server, course: Course, show: Show
 ) -> None:
     last_pulse = Meter()
+    has_peers = len(server.fronts) > 1
     while not drive.has_ended:
         if not course.early_end:
             drive.expect_nothing_for(_sure_to_go_on_s(stop, drive.meter))
@@ -72,7 +73,7 @@ def _send_until(
             drive.stop_sending()
         show(None if course.early_end else _left_s(stop, meter))
         # A dead server would otherwise be sent the whole of a long schedule.
-        looks_dead = meter.failed > last_pulse.failed and not meter.decoding
+        looks_dead = meter.failed > last_pulse.failed and (has_peers or not meter.decoding)
         if looks_dead and meter.now_ns - last_pulse.now_ns > _PULSE_EVERY_NS:
             last_pulse = meter
             trouble = server.trouble(_PULSE_PATIENCE_S)

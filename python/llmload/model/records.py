@@ -129,11 +129,10 @@ class Batch:
         spread[merged] = np.where(lengths_ns > 0, shares * self.tokens[merged], inside[merged])
         return spread
 
-    def with_every_chunk(self) -> Iterator[tuple[Mask, int]]:
-        """The requests whose single gaps are known, each lot with how many one stands for."""
-        weights = np.where(self.has("gap_weight"), self["gap_weight"], 1)
-        for weight in np.unique(weights[weights > 0]).tolist() if self.is_thinned else [1]:
-            yield weights == weight, weight
+    @cached_property
+    def gap_weights(self) -> Ints:
+        """How many requests each stands for where every chunk matters: 0 if its own were merged."""
+        return np.where(self.has("gap_weight"), self["gap_weight"], 1)
 
     def wait_ms(self, start: str, end: str) -> Floats:
         """Between two of each request's times. NaN if it never reached the second."""

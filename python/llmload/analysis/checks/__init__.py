@@ -24,6 +24,7 @@ CHECKS = (
     prompts.unwarmed,
     streams.background_ended,
     client.client_lag,
+    client.uneven_machines,
     client.clock_error,
     replies.buffered,
     replies.looping_output,

@@ -2,7 +2,15 @@
 
 from llmload.analysis import thresholds
 from llmload.analysis.checks.answers import PASSED, Answer, Failed
-from llmload.analysis.facts import Chunks, ClientUse, Clocks, IdleStreams, MachineLags, Sending
+from llmload.analysis.facts import (
+    Chunks,
+    ClientUse,
+    Clocks,
+    IdleStreams,
+    MachineLags,
+    RanOut,
+    Sending,
+)
 from llmload.base.units import show_count, show_ms
 
 
@@ -51,6 +59,15 @@ def client_lag(
     )
 
 
+def uneven_machines(ran_out: RanOut) -> Answer:
+    if ran_out.idle_share <= thresholds.COUNT_TOLERANCE:
+        return PASSED
+    return Failed(
+        f"A machine ran out of its share up to {ran_out.longest_s:.1f} s before the others, which "
+        f"left the streams idle for {ran_out.idle_share:.0%} of the time. Stop by --duration alone."
+    )
+
+
 def clock_error(clocks: Clocks) -> Answer:
     share = clocks.error_ms / clocks.window_ms
     if share <= thresholds.CLOCK_ERROR:
@@ -67,6 +84,6 @@ def thinned(chunks: Chunks) -> Answer:
     return Failed(
         f"The load passed --thin-above, so the chunk times of "
         f"{show_count(chunks.thinned_requests, 'request')} were thinned. Each keeps its row, its "
-        "counts and its latencies; percentiles of gaps are from a sample.",
+        "counts, its latencies and its long gaps; shorter gaps are known from a sample.",
         suspect=False,
     )

@@ -1,5 +1,5 @@
 """`--ray`: one load from several machines.
 
-`fleet`, `sending`, `watch` and `drive` run on the user's machine, and `worker`, `task` and
+`fleet`, `slices`, `watch` and `drive` run on the user's machine, and `worker`, `task` and
 `thinning` on each node. Only `ray_cluster` knows Ray.
 """

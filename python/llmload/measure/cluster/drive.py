@@ -26,7 +26,7 @@ def _whole_meter(meters: Sequence[Meter], shares: Sequence[Share]) -> Meter:
     reaches = (share.reach(one.conversations) for one, share in zip(meters, shares, strict=True))
     return structs.replace(
         Meter(machines=tuple(meters)),
-        now_ns=now_ns(),
+        now_ns=max(one.now_ns for one in meters) or now_ns(),
         start_ns=max(one.start_ns for one in meters),
         stalled_ns=max(one.stalled_ns for one in meters),
         # Not their sum: the next cell must go on after the last row that any machine sent.
@@ -138,4 +138,4 @@ class FleetDrive:
         self._watch.order("stop_sending")
 
     def cancel(self) -> None:
-        self._watch.order("cancel")
+        self._watch.abandon()

@@ -9,9 +9,9 @@ from llmload.base.units import show_count
 from llmload.measure.cluster import files
 from llmload.measure.cluster.machines import LONG_PATIENCE_S, Machine, Workers, call_all
 from llmload.measure.cluster.messages import Access, Model, Outfit
-from llmload.measure.cluster.sending import FleetSending
+from llmload.measure.cluster.slices import Slices
+from llmload.measure.prepared import PreparedLoad, ShowPreparation
 from llmload.measure.sender import Sender
-from llmload.measure.sending import Sending, ShowPreparation
 from llmload.model.events import Listener, Remark
 from llmload.model.settings.common import THIN_ABOVE_TOK_S
 from llmload.model.spec import Spec
@@ -89,15 +89,15 @@ class Fleet:
             )
 
     @contextmanager
-    def prepared(self, spec: Spec, sender: Sender, show: ShowPreparation) -> Iterator[Sending]:
+    def prepared(self, spec: Spec, sender: Sender, show: ShowPreparation) -> Iterator[PreparedLoad]:
         if not self._is_equipped:
-            # Only now have all the probes been sent.
+            # Only now have the probes shown how to write requests.
             self._call_all("equip", _outfit(self._server, sender))
             self._is_equipped = True
         thin_above = self._server.settings.thin_above or THIN_ABOVE_TOK_S
-        with closing(FleetSending(self._machines, spec, sender.terms, thin_above)) as sending:
-            sending.wait_until_prepared(show)
-            yield sending
+        with closing(Slices(self._machines, spec, sender.terms, thin_above)) as load:
+            load.wait_until_prepared(show)
+            yield load
 
 
 def _means_this_machine(host: str) -> bool:
@@ -129,5 +129,5 @@ def joined(server: Server, listen: Listener) -> Iterator[Fleet]:
     with workers_on(settings.cluster, settings.machines) as workers:
         _refuse_local_addresses(server, workers.elsewhere)
         fleet = Fleet(workers, server)
-        listen(Remark(f"Sending from {show_count(len(fleet.nodes), 'machine')}."))
+        listen(Remark(f"PreparedLoad from {show_count(len(fleet.nodes), 'machine')}."))
         yield fleet

@@ -24,12 +24,13 @@ def identity_reader() -> Callable[[], tuple[str | None, str | None, str]]:
         import hashlib
         import importlib.metadata
         import importlib.util
-        import os
         import socket
         from pathlib import Path
 
         network = Path("/proc/self/ns/net")
-        host = f"{socket.gethostname()} {os.readlink(network) if network.exists() else ''}"  # noqa: PTH115
+        host = socket.gethostname()
+        if network.exists():
+            host = f"{Path('/proc/sys/kernel/random/boot_id').read_text()} {network.readlink()}"
         found = importlib.util.find_spec("llmload")
         if not (found and found.origin):
             return None, None, host

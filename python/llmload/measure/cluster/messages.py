@@ -16,12 +16,14 @@ from llmload.workloads.prompts.writer import Learnt
 
 #: A worker that has not been asked for a report in this time ends its load.
 LEASE_S = 6.0
+BUG = "That is a bug in llmload. Run it again, and please report it."
 
 
 class Access(Struct, frozen=True, kw_only=True):
     """How to call the servers.
 
-    It alone holds keys. Ray passes a call this small from process to process, where a large one
+    It alone holds the keys, but for any in `--extra-body`.
+    Ray passes a call this small from process to process, where a large one
     would go through its object store, and a constructor's arguments into its own records.
     """
 

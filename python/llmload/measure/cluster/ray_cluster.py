@@ -1,8 +1,8 @@
 """Joins a Ray cluster, and puts a worker on its nodes. Nothing else imports Ray."""
 
 import logging
+import os
 import socket
-import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import ExitStack, contextmanager, suppress
@@ -10,10 +10,12 @@ from functools import partial
 from typing import Any
 
 from llmload.base.errors import LlmloadError, UsageError
+from llmload.base.threads import begun
 from llmload.base.units import show_count
 from llmload.measure.cluster.identity import Identity, identity_reader
 from llmload.measure.cluster.machines import LONG_PATIENCE_S, Machine, Workers, call_all
 from llmload.measure.cluster.worker import Worker
+from llmload.model.settings import kinds
 
 try:
     import ray
@@ -72,17 +74,19 @@ def _without_our_command_line() -> Iterator[None]:
 
 def _within(seconds: float, work: Callable[[], object]) -> "Future[object]":
     """For calls of Ray's that may never return. On a thread, Ray also leaves our signals alone."""
-    outcome: Future[object] = Future()
-
-    def run() -> None:
-        try:
-            outcome.set_result(work())
-        except Exception as error:  # Ray raises many kinds, from Python and from C++.
-            outcome.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
+    (outcome,) = begun(lambda call: call(), [work], most=1)
     wait([outcome], seconds)
     return outcome
+
+
+def _resolved(address: str) -> str:
+    """Ray takes `auto` for RAY_ADDRESS where that is set, even if it says to start a cluster."""
+    if address != "auto" or not os.environ.get("RAY_ADDRESS"):
+        return address
+    try:
+        return str(kinds.CLUSTER.read(os.environ["RAY_ADDRESS"]))
+    except ValueError as error:
+        raise UsageError(f"--ray auto goes by RAY_ADDRESS. Unset that, or {error}.") from None
 
 
 def _join(address: str) -> None:
@@ -107,7 +111,7 @@ def _connection(address: str) -> Iterator[None]:
         yield
         return
     with _without_our_command_line():
-        _join(address)
+        _join(_resolved(address))
         try:
             yield
         finally:

@@ -11,9 +11,9 @@ from llmload.base.errors import ClientFault
 from llmload.measure.cluster.messages import LEASE_S, Assignment, Report, Trouble
 from llmload.measure.cluster.outbox import Outbox
 from llmload.measure.drive import Drive
+from llmload.measure.prepared import Aftermath, Slice
 from llmload.measure.recorder import Recorder
 from llmload.measure.sender import Sender
-from llmload.measure.sending import Aftermath, Slice
 from llmload.model.observation import Meter
 from llmload.model.spec import EachOnce
 
@@ -64,11 +64,11 @@ class Task:
         assert self._slice
         return self._slice.finish(conversations)
 
-    def report(self) -> Report:
+    def report(self, with_records: bool) -> Report:
         self._asked_at = time.monotonic()
         # In this order, the meter knows of every record, and none is left behind at the end.
         has_ended = self._ended.is_set()
-        records = self.outbox.take()
+        records = self.outbox.take() if with_records else []
         drive, own = self.drive, self._slice
         meter = Meter()
         if drive:

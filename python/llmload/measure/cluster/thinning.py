@@ -35,35 +35,42 @@ def _dealt(batch: Batch) -> Ints:
     return np.asarray(share.astype(np.int64) * (SAMPLED_ONE_IN * RUN_CHUNKS) >> 32)
 
 
-def _stand_alone(batch: Batch, firsts: Ints, judged_gap_ns: float) -> Mask:
-    """The chunks whose own gap is kept."""
+def _kept_gaps_ns(batch: Batch, firsts: Ints, judged_gap_ns: float) -> Ints:
+    """Of each request: no gap this long or longer is merged."""
     heard = batch.chunks > 0
-    longest_ns = np.maximum.reduceat(batch.gaps, firsts[heard])
-    long_ns = np.maximum(
-        thresholds.PAUSE_GAPS * batch.mean_gaps_ns[heard], thresholds.PAUSE_S * 1e9
-    )
-    least_ns = np.fmin(np.minimum(longest_ns, judged_gap_ns), long_ns).clip(min=1)
-    alone = batch.gaps >= np.repeat(least_ns, batch.chunks[heard])
-    alone[firsts[heard]] = True
-    # A final count may be added to the last.
-    alone[firsts[heard] + batch.chunks[heard] - 1] = True
-    return np.asarray(alone)
+    longest_ns = np.zeros(len(batch))
+    longest_ns[heard] = np.maximum.reduceat(batch.gaps, firsts[heard])
+    pause_ns = np.fmax(thresholds.PAUSE_GAPS * batch.mean_gaps_ns, thresholds.PAUSE_S * 1e9)
+    least_ns = np.minimum(np.minimum(longest_ns, judged_gap_ns), pause_ns)
+    return np.asarray(least_ns.clip(min=1), np.int64)
+
+
+def _stand_alone(batch: Batch, kept_gaps_ns: Ints) -> Mask:
+    """A reply's first chunk, its last, to which a final count may be added, and its long gaps."""
+    is_first = ~batch.follows
+    return np.asarray(is_first | np.roll(is_first, -1) | (batch.gaps >= kept_gaps_ns[batch.owners]))
 
 
 def thinned(arrow: pa.RecordBatch, judged_gap_ns: float = np.inf) -> pa.RecordBatch:
     batch = Batch(arrow)
     # A window's edges are set by the steps of stream 0.
     may_be_thinned = (batch.chunks >= _FEWEST_CHUNKS) & (batch["stream"] != 0)
+    # Large chunks are few already, and each one matters at a window's edges.
+    may_be_thinned &= batch["output_tokens"] <= thresholds.BURST_TOKENS * batch.chunks
     if not may_be_thinned.any():
         return arrow
     lots, phases = np.divmod(_dealt(batch), RUN_CHUNKS)
     is_thinned = may_be_thinned & (lots > 0)
 
     firsts = np.cumsum(batch.chunks) - batch.chunks
-    alone = _stand_alone(batch, firsts, judged_gap_ns) | ~is_thinned[batch.owners]
+    kept_gaps_ns = _kept_gaps_ns(batch, firsts, judged_gap_ns)
+    alone = _stand_alone(batch, kept_gaps_ns) | ~is_thinned[batch.owners]
     # Runs end at other places in each request, so that no moment has more ends than another.
     places = np.arange(len(alone)) + (phases - firsts)[batch.owners]
     ends_a_run = alone | np.roll(alone, -1) | (places % RUN_CHUNKS == 0)
+    # The time between tokens leaves out all that came with the first.
+    came_first = batch.times == batch["first_token_ns"][batch.owners]
+    ends_a_run |= came_first & ~np.roll(came_first, -1)
 
     kept = np.flatnonzero(ends_a_run)
     offsets = pa.array(np.searchsorted(kept, np.append(firsts, len(alone))), pa.int32())
@@ -75,4 +82,5 @@ def thinned(arrow: pa.RecordBatch, judged_gap_ns: float = np.inf) -> pa.RecordBa
         chunk_tokens=pa.ListArray.from_arrays(offsets, tokens),
         chunk_counts=pa.ListArray.from_arrays(offsets, counts),
         gap_weight=weights.astype(np.int32),
+        kept_gap_ns=kept_gaps_ns,
     ).arrow

@@ -12,9 +12,9 @@ from typing import Any
 
 from msgspec import structs
 
-from llmload.base.errors import LlmloadError, MachineLost
+from llmload.base.errors import ClientFault, LlmloadError, MachineLost
 from llmload.measure.cluster.machines import PATIENCE_S, Machine, Silence
-from llmload.measure.cluster.messages import Report
+from llmload.measure.cluster.messages import BUG, Report
 
 #: Rounds come quickly after an order, so that a short cell stays short, and then ever more slowly.
 _SHORTEST_ROUND_S = 0.01
@@ -22,6 +22,8 @@ _USUAL_ROUND_S = 0.25
 #: While nothing is expected. A call costs this machine more than the records that it brings.
 _LONGEST_ROUND_S = 1.0
 _ROUND_SHARE_OF_WAIT = 0.25
+#: With this much still to be stored, as on a slow disk, the machines keep their records a while.
+_MOST_WAITING_BYTES = 128 << 20
 
 
 class Watch:
@@ -37,6 +39,7 @@ class Watch:
         self._lost = {machine.index for machine in machines if given_up_for}
         self._awaited: dict[int, tuple[Future[Any], Silence]] = {}
         self._records: list[bytes] = []
+        self._are_records_wanted = True
         self._rounds = 0
         self._ordered_at = time.monotonic()
         self._idle_until = 0.0
@@ -81,17 +84,30 @@ class Watch:
         self.order("cancel")
         self._thread.join()
 
+    def abandon(self) -> None:
+        """Ends the load, when nobody will take its records."""
+        self._are_records_wanted = False
+        self.order("cancel")
+
     def take_records(self) -> list[bytes]:
         with self._changed:
             taken, self._records = self._records, []
         return taken
 
     def _run(self) -> None:
-        while not self.has_ended:
-            began = time.monotonic()
-            self._has_news.clear()
-            self._ask_all()
-            self._rest_after(began)
+        try:
+            while not self.has_ended:
+                began = time.monotonic()
+                self._has_news.clear()
+                self._ask_all()
+                if not self.has_ended:
+                    self._rest_after(began)
+        except Exception as error:
+            # The workers' leases end their loads.
+            with self._changed:
+                self.trouble = ClientFault(f"The machines could not be followed ({error!r}). {BUG}")
+                self._lost = {machine.index for machine in self._machines}
+                self._changed.notify_all()
 
     def _rest_after(self, began: float) -> None:
         by_age_s = max(_ROUND_SHARE_OF_WAIT * (began - self._ordered_at), _SHORTEST_ROUND_S)
@@ -103,9 +119,12 @@ class Watch:
 
     def _ask_all(self) -> None:
         """A machine that is slow to answer holds up no other for long, and is not asked twice."""
+        if not self._are_records_wanted:
+            self.take_records()
+        has_room = sum(map(len, self._records)) < _MOST_WAITING_BYTES
         for machine in self._at_work:
             if machine.index not in self._awaited:
-                self._awaited[machine.index] = machine.ask("report"), Silence()
+                self._awaited[machine.index] = machine.ask("report", has_room), Silence()
         wait([asked for asked, _ in self._awaited.values()], _USUAL_ROUND_S)
         with self._changed:
             for index, (asked, silence) in list(self._awaited.items()):
@@ -125,16 +144,17 @@ class Watch:
             return
         del self._awaited[machine.index]
         self._records += report.records
-        self.reports[machine.index] = structs.replace(report, records=[])
+        # Here and below, the trouble is known before the end is.
         if report.trouble:
             self._end_all(report.trouble.as_error(machine.name))
+        self.reports[machine.index] = structs.replace(report, records=[])
 
     def _lose(self, machine: Machine, error: LlmloadError) -> None:
         del self._awaited[machine.index]
         # Should it come back, this is the first that it hears.
         machine.ask("cancel")
-        self._lost.add(machine.index)
         self._end_all(error if isinstance(error, MachineLost) else MachineLost(str(error)))
+        self._lost.add(machine.index)
 
     def _end_all(self, trouble: LlmloadError) -> None:
         """The rest of a load is not the load that was asked for."""

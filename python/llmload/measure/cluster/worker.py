@@ -10,10 +10,10 @@ from llmload.base.errors import ClientFault, LlmloadError, UsageError
 from llmload.base.threads import at_once
 from llmload.measure.cluster import files
 from llmload.measure.cluster.inbox import Inbox
-from llmload.measure.cluster.messages import Access, Assignment, Model, Outfit, Report, Trouble
+from llmload.measure.cluster.messages import BUG, Access, Assignment, Model, Outfit, Report, Trouble
 from llmload.measure.cluster.task import Task
+from llmload.measure.prepared import Aftermath
 from llmload.measure.sender import Sender, may_use_ring, own_files, prompt_counter
-from llmload.measure.sending import Aftermath
 from llmload.model.settings.common import CommonSettings
 from llmload.model.spec import AgentTraffic, DatasetTraffic, EmbeddingTraffic, TraceTraffic, Traffic
 from llmload.net.address import Address
@@ -59,8 +59,7 @@ class Worker:
             return Trouble("usage", message)
         if isinstance(error, LlmloadError):
             return Trouble("fault" if isinstance(error, ClientFault) else "error", message)
-        bug = "That is a bug in llmload. Run it again, and please report it."
-        return Trouble("fault", f"{type(error).__name__}: {message}. {bug}")
+        return Trouble("fault", f"{type(error).__name__}: {message}. {BUG}")
 
     # Once for a run.
 
@@ -139,8 +138,8 @@ class Worker:
         assert self._task
         return self._task
 
-    def report(self) -> Report | Trouble:
-        return self._unheard or self._current.report()
+    def report(self, with_records: bool) -> Report | Trouble:
+        return self._unheard or self._current.report(with_records)
 
     def connect(self) -> None:
         self._current.connect()

@@ -77,9 +77,10 @@ pub fn to_batch(origin: &Origin, records: &[Record]) -> RecordBatch {
         "dimensions" => column!(Int32Array, |row| row.seen.dimensions),
         "target" => column!(StringArray, |row| origin.targets[row.ticket.target]),
         "machine" => column!(Int32Array, |_| origin.machine),
-        // These two are filled in where chunk times are thinned.
+        // These three are filled in where chunk times are thinned.
         "chunk_counts" => new_null_array(lists::<Int32Type>(&[], |_| &[]).data_type(), records.len()),
         "gap_weight" => column!(Int32Array, |_| None::<i32>),
+        "kept_gap_ns" => column!(Int64Array, |_| None::<i64>),
     };
     batch.expect("every column has a value for each record")
 }

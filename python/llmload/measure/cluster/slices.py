@@ -11,8 +11,8 @@ from llmload.measure.cluster.machines import Machine, call_all
 from llmload.measure.cluster.messages import Assignment
 from llmload.measure.cluster.watch import Watch
 from llmload.measure.core_load import whole_load
+from llmload.measure.prepared import Aftermath, ShowPreparation
 from llmload.measure.sender import Terms
-from llmload.measure.sending import Aftermath, ShowPreparation
 from llmload.model.observation import MachineLog, Warming
 from llmload.model.spec import Inject, Spec
 from llmload.workloads.sources.base import OwnImages
@@ -46,7 +46,7 @@ def _whole_aftermath(parts: Sequence[Aftermath]) -> Aftermath:
     return Aftermath(list(notes.values()), images)
 
 
-class FleetSending:
+class Slices:
     """If a machine is lost while this prepares, the drive tells of it, so the cell gets a row."""
 
     def __init__(
@@ -81,6 +81,7 @@ class FleetSending:
             raise trouble
 
     def close(self) -> None:
+        self._watch.abandon()
         self._watch.end()
 
     def open_drive(self) -> FleetDrive:

@@ -31,7 +31,7 @@ class Aftermath(NamedTuple):
     images: OwnImages
 
 
-class Sending(Protocol):
+class PreparedLoad(Protocol):
     """From this machine, or from several. Making one writes its prompts and warms its users."""
 
     @property
@@ -71,6 +71,9 @@ class Slice:
             self.warming = warm(spec, share, sender, self._source.warming_jobs(share), show)
         has_intruder = share.has(spec.place.concurrency or 1)
         self._intruder = intruder_of(spec, sender.makers.first) if has_intruder else None
+        if self._intruder and len(sender.clients) > 1:
+            # Stream 0's server. Another may have no stream to disturb.
+            self._intruder = self._intruder._replace(routing_key=0)
         self._drive: Drive | None = None
         self.machines: list[MachineLog] = []
 
