@@ -6,7 +6,7 @@ RUST_SOURCES := Cargo.toml Cargo.lock $(shell find rust/core/src rust/sim/src ru
 export LLMLOAD_CACHE ?= $(HOME)/.cache/llmload-engines
 export PYO3_PYTHON := $(abspath $(BIN))/python
 
-.PHONY: build demo test install-engines test-engines test-install test-cluster lint bench trial fuzz
+.PHONY: build demo test install-engines install-ray test-engines test-install test-cluster lint bench trial fuzz
 
 build: $(VENV)/.built
 
@@ -38,7 +38,9 @@ $(VENV)/.ray: $(VENV)/.tools
 	$(BIN)/pip install --quiet 'ray[client]>=2.52'
 	touch $@
 
-test-cluster: build $(VENV)/.ray
+install-ray: $(VENV)/.ray
+
+test-cluster: build install-ray
 	$(BIN)/pytest -m cluster tests/cluster
 
 test-install: build
@@ -55,7 +57,7 @@ lint: build
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	cargo clippy --locked --manifest-path rust/fuzz/Cargo.toml --target-dir target -- -D warnings
 
-bench: build $(VENV)/.ray
+bench: build install-ray
 	cargo build --locked --release --package bare-reader --package bare-server
 	$(BIN)/python -m benches $(ARGS)
 
