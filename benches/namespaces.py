@@ -84,10 +84,13 @@ class Cluster:
 
     def workers(self, host: str) -> list[int]:
         """The processes of llmload's workers."""
+        return self.processes(host, b"ray::Worker")
+
+    def processes(self, host: str, in_command: bytes) -> list[int]:
         found = []
         for pid in self.pids(host):
             with suppress(OSError):
-                if Path(f"/proc/{pid}/cmdline").read_bytes().startswith(b"ray::Worker"):
+                if in_command in Path(f"/proc/{pid}/cmdline").read_bytes():
                     found.append(pid)
         return found
 

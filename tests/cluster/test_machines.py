@@ -10,7 +10,7 @@ from pathlib import Path
 
 import llmload
 import pytest
-from llmload.measure.cluster import fleet, task, watch
+from llmload.measure.cluster import fleet, outbox, task, watch
 from llmload.measure.cluster.machines import Machine
 from llmload.model.share import Share
 from PIL import Image
@@ -271,6 +271,16 @@ def test_a_machine_that_is_lost_between_cells_fails_the_next(sim, nodes):
     assert codes(cells(llmload.load("run"))[1]) == {"machine_lost"}
 
 
+def test_a_machine_that_hangs_before_the_first_cell_fails_it_within_seconds(sim, nodes):
+    def hang(event):
+        if "Sending from 2 machines" in getattr(event, "text", ""):
+            nodes[1].is_awake.clear()
+
+    with pytest.raises(llmload.LlmloadError, match="gave no answer for 5 s"):
+        run(sim(), requests=4, out="run", progress=hang, **ON_RAY)
+    assert codes(only(llmload.load("run"))) == {"machine_lost"}
+
+
 def test_a_worker_that_hears_nothing_ends_its_load(sim, nodes, monkeypatch):
     monkeypatch.setattr(task, "LEASE_S", 2)
     ask_all = watch.Watch._ask_all
@@ -307,7 +317,8 @@ def test_ctrl_c_ends_every_machine_s_load_and_keeps_its_records(sim, nodes):
     assert stored.requests.num_rows == started
 
 
-def test_a_fast_load_is_thinned_and_says_so(sim, nodes):
+def test_a_fast_load_is_thinned_and_says_so(sim, nodes, monkeypatch):
+    monkeypatch.setattr(outbox, "WHOLE_AT_FIRST", 128)
     load = {"concurrency": 100, "duration": 2, "max_tokens": 64}
     result = run(sim(), thin_above=100, **load, **ON_RAY)
     rows, cell = requests(result), only(result)

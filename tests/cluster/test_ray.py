@@ -1,6 +1,7 @@
 """A real Ray cluster of two network namespaces, with a token, and a wrong clock on one."""
 
 import json
+import os
 import signal
 import sys
 import time
@@ -128,6 +129,25 @@ def test_a_search_from_outside_the_cluster(cluster, out):
         )
     assert llmload.load(out).info["search"]["best"] == 2
     assert both_in(out)
+
+
+def test_a_head_that_hangs_ends_a_run_from_outside_within_seconds(cluster, out):
+    with cluster.simulator("--pace", 10) as url:
+        process = under_load(cluster, out, "run", url, *ENDLESS, "--ray", f"ray://{HEAD}:10001")
+        relays = cluster.processes(HEAD, b"ray.util.client.server")
+        try:
+            for pid in relays:
+                os.kill(pid, signal.SIGSTOP)
+            struck = time.monotonic()
+            assert "Check the cluster's head" in finished(process, 1)
+            assert time.monotonic() - struck < 25
+        finally:
+            for pid in relays:
+                os.kill(pid, signal.SIGCONT)
+    assert codes(only(llmload.load(out))) == {"machine_lost"}
+    for pid in cluster.workers(HEAD) + cluster.workers(NODE):
+        # Ray keeps them for half a minute, in case their client comes back.
+        os.kill(pid, signal.SIGKILL)
 
 
 def test_what_cannot_work_is_refused_before_any_request(cluster, tmp_path):

@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter, defaultdict
+from pathlib import Path
 
 import llmload
 import pytest
@@ -17,6 +18,7 @@ from support import (
     column,
     discovered,
     free_port,
+    message,
     only,
     refusal,
     reply,
@@ -138,6 +140,24 @@ def test_a_server_that_dies_fails_the_cell_and_is_named(sim, fake):
     with pytest.raises(llmload.LlmloadError, match=f"stopped answering.*:{doomed.port}"):
         run(sim(), target=doomed.url, concurrency=2, duration=600, max_tokens=200, out="run")
     assert only(llmload.load("run"))["status"] == "failed"
+
+
+def test_one_server_that_buffers_is_not_lost_among_the_others(sim):
+    urls = [sim(pace=10), sim(pace=10), sim("--habit", "buffer=25", pace=10)]
+    cell = only(run(urls[0], target=urls[1:], concurrency=3, requests=6, max_tokens=100))
+    assert f"of tokens from {urls[2]} came in bursts" in message(cell, "buffered")
+    assert cell["status"] == "suspect"
+
+
+def test_a_trace_says_that_its_rows_are_dealt_whatever_their_prefixes(sim):
+    row = {"timestamp": 0, "input_length": 600, "output_length": 2, "hash_ids": [1, 2]}
+    Path("trace.jsonl").write_text(f"{json.dumps(row)}\n" * 2)
+    result = llmload.run(target=[sim(), sim()], trace="trace.jsonl", progress=False)
+    assert any("go to the servers in turn" in note for note in result.info["notes"])
+
+
+def test_the_demo_takes_no_other_server():
+    assert "Leave out --target" in refusal("sweep", "--demo", "--target", "127.0.0.1:1", code=2)
 
 
 def test_an_injection_goes_where_it_has_streams_to_disturb(sim):

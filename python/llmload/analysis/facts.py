@@ -136,6 +136,10 @@ class Chunks(Struct):
     large_chunk_tokens: int = 0
     #: Those whose chunks were merged before they were stored.
     thinned_requests: int = 0
+    #: Those that kept every chunk, and stand for them.
+    sampled_requests: int = 0
+    #: With --target, the tokens and bursts of each server, as others would dilute them.
+    by_target: "dict[str, Chunks]" = field(default_factory=dict)
 
     @property
     def came_in_bursts(self) -> bool:

@@ -16,6 +16,7 @@ from llmload.analysis.facts import (
     WrongPrompts,
 )
 from llmload.analysis.hidden import GUESSED
+from llmload.analysis.parts import target_indexes
 from llmload.model.cell import Cell, FinishCount
 from llmload.model.observation import Conditions
 from llmload.model.records import Batch, Ints, Mask
@@ -133,19 +134,38 @@ class RequestTally:
 
     def _add_chunks(self, batch: Batch) -> None:
         self.chunks.count += int(batch.chunks_received.sum())
-        self.chunks.tokens += int((batch["output_tokens"] - batch["hidden_tokens"]).sum())
         self.chunks.merged += int(batch["merged_chunks"].sum())
         self.chunks.unstamped += int(batch["unstamped_chunks"].sum())
         self.chunks.thinned_requests += int((batch.chunks < batch.chunks_received).sum())
-        for weight in set(np.unique(batch.gap_weights).tolist()) - {0}:
-            whole = batch.where(batch.gap_weights == weight)
-            if len(whole.times):
-                bursts, is_one_chunk = _bursts(whole, bool(self._conditions.engine.speculative))
-                self.chunks.bursts += weight * len(bursts)
-                self.chunks.burst_tokens += weight * int(bursts.sum())
-                self.chunks.large_chunk_tokens += weight * int(bursts[is_one_chunk].sum())
-        # A sample may stand for a few more tokens than there were.
-        self.chunks.burst_tokens = min(self.chunks.burst_tokens, self.chunks.tokens)
+        self.chunks.sampled_requests += int((batch.gap_weights > 1).sum())
+        self._add_bursts(batch)
+
+    def _add_bursts(self, batch: Batch) -> None:
+        is_whole = batch.gap_weights > 0
+        whole = batch if is_whole.all() else batch.where(is_whole)
+        # Of each request: its tokens, its bursts, their tokens, and those of single chunks.
+        amounts = np.zeros((4, len(batch)))
+        amounts[0] = batch["output_tokens"] - batch["hidden_tokens"]
+        if len(whole.times):
+            owners, sizes, is_one_chunk = _bursts(whole, bool(self._conditions.engine.speculative))
+            for row, values in enumerate((None, sizes, sizes * is_one_chunk), 1):
+                amounts[row, is_whole] = whole.gap_weights * np.bincount(owners, values, len(whole))
+        _add_amounts(self.chunks, *amounts.sum(axis=1))
+        if names := self._conditions.deployment.targets:
+            targets = target_indexes(batch, names)
+            sums = np.array([np.bincount(targets, row, len(names)) for row in amounts])
+            for name, own in zip(names, sums.T, strict=True):
+                _add_amounts(self.chunks.by_target.setdefault(name, Chunks()), *own)
+
+
+def _add_amounts(
+    known: Chunks, tokens: float, bursts: float, burst_tokens: float, large_chunk_tokens: float
+) -> None:
+    known.tokens += int(tokens)
+    known.bursts += int(bursts)
+    # A sample may stand for a few more tokens than there were.
+    known.burst_tokens = min(known.burst_tokens + int(burst_tokens), known.tokens)
+    known.large_chunk_tokens += int(large_chunk_tokens)
 
 
 def _add_short_replies(known: ShortReplies, batch: Batch, among: Mask) -> None:
@@ -173,8 +193,8 @@ def _add_short_replies(known: ShortReplies, batch: Batch, among: Mask) -> None:
     known.at_the_longest += int((got[short] == known.longest).sum())
 
 
-def _bursts(batch: Batch, speculative: bool) -> tuple[Ints, Mask]:
-    """The tokens of each run of chunks that came together, if no step gives that many.
+def _bursts(batch: Batch, speculative: bool) -> tuple[Ints, Ints, Mask]:
+    """The request and tokens of each run of chunks that came together, if no step gives so many.
 
     With them comes whether each was a single chunk of a longer reply.
     """
@@ -195,4 +215,4 @@ def _bursts(batch: Batch, speculative: bool) -> tuple[Ints, Mask]:
     is_whole_reply = sizes == (batch["output_tokens"] - batch["hidden_tokens"])[owners]
     is_one_chunk = (np.diff(starts, append=len(batch.times)) == 1) & ~is_whole_reply
     counts = is_burst & (has_others | is_whole_reply)
-    return sizes[counts], is_one_chunk[counts]
+    return owners[counts], sizes[counts], is_one_chunk[counts]

@@ -4,12 +4,11 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
-import pyarrow as pa
 
 from llmload.analysis import thresholds
 from llmload.analysis.distribution import Distribution
 from llmload.analysis.facts import SlowTarget, SlowTargets
-from llmload.analysis.parts import add_by_part
+from llmload.analysis.parts import add_by_part, target_indexes
 from llmload.analysis.verdict import Summary
 from llmload.model.cell import TargetFigures
 from llmload.model.observation import Observation
@@ -30,15 +29,11 @@ class TargetTally:
     def __bool__(self) -> bool:
         return bool(self._names)
 
-    def _indexes(self, batch: Batch) -> Ints:
-        import pyarrow.compute as pc
-
-        found = pc.index_in(batch.arrow["target"], pa.array(self._names, pa.string()))
-        return np.asarray(found.fill_null(0), np.int64)
-
     def sums(self, batch: Batch, values: Floats | Ints | Mask) -> Floats:
         """Of a value of each request, for each server."""
-        return np.bincount(self._indexes(batch), values, len(self._names)).astype(np.float64)
+        return np.bincount(target_indexes(batch, self._names), values, len(self._names)).astype(
+            np.float64
+        )
 
     def add_tokens(self, batch: Batch, tokens: Floats | Ints) -> None:
         """Those of each request that are in the cell's total."""
@@ -54,7 +49,9 @@ class TargetTally:
     def add_latencies(self, batch: Batch, latencies_ms: Mapping[str, Floats]) -> None:
         for name in self._latencies.keys() & latencies_ms.keys() if self else ():
             if name == "latency" or not self._embeds:
-                add_by_part(self._latencies[name], self._indexes(batch), latencies_ms[name])
+                add_by_part(
+                    self._latencies[name], target_indexes(batch, self._names), latencies_ms[name]
+                )
 
     def add_to(self, summary: Summary, streams: Floats | None = None) -> None:
         """The cell must have its total. `streams` are each server's, where those are fixed."""

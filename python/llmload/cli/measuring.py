@@ -11,8 +11,9 @@ from llmload.cli.options import command_with, take
 def _start_demo(given: dict[str, object], stack: ExitStack) -> None:
     from llmload.experiments.simulator import DEMO_DURATION, DEMO_FLAGS, simulator
 
-    if "url" in given:
-        raise UsageError("--demo sweeps a server of its own. Leave out the URL, or --demo.")
+    if "url" in given or given.get("target"):
+        named = "the URL" if "url" in given else "--target"
+        raise UsageError(f"--demo sweeps a server of its own. Leave out {named}, or --demo.")
     given["url"] = stack.enter_context(simulator(*DEMO_FLAGS)).url
     if not given.get("resume"):
         given.setdefault("duration", DEMO_DURATION)

@@ -15,11 +15,15 @@ from llmload.measure.rig import Rig
 from llmload.measure.stop_rules import follow, sampling_pace
 from llmload.model.events import Listener, ReportNote, Tick
 from llmload.model.observation import Course, Log, Meter, MeterSpan, Observation
-from llmload.model.spec import Inject, Spec
+from llmload.model.spec import Inject, Spec, TraceTraffic
 from llmload.observe.sampler import Sampler
 from llmload.store.recording import Recording
 
 _BAD_INPUT = "A row of the workload's file could not be sent."
+_TRACE_IS_DEALT = (
+    "The trace's rows go to the servers in turn, so rows that share a prefix or a chat may not "
+    "share a cache. To measure routing by prefix, give the router's URL."
+)
 
 
 def measure(spec: Spec, rig: Rig, recording: Recording, listen: Listener) -> Observation:
@@ -92,6 +96,8 @@ def _measure(
     rig.note_end_of_load(drive.meter)
     rig.next_request_id += load.request_ids
 
+    if isinstance(spec.lane.traffic, TraceTraffic) and len(rig.server.clients) > 1:
+        notes = [*notes, _TRACE_IS_DEALT]
     for text in [*notes, *rig.monitor.notes()]:
         listen(ReportNote(text))
     return replace(recording.finish(log(drive.meter), sampler.samples), stopped_by=stopped_by)

@@ -84,6 +84,7 @@ def thinned(chunks: Chunks) -> Answer:
     return Failed(
         f"The load passed --thin-above, so the chunk times of "
         f"{show_count(chunks.thinned_requests, 'request')} were thinned. Each keeps its row, its "
-        "counts, its latencies and its long gaps; shorter gaps are known from a sample.",
+        "counts, its latencies and its long gaps; shorter gaps are known from a sample "
+        f"of {chunks.sampled_requests:,}.",
         suspect=False,
     )

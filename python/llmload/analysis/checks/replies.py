@@ -32,12 +32,16 @@ def was_buffered(chunks: Chunks, client: ClientUse | None) -> bool:
 
 
 def buffered(chunks: Chunks, engine: EngineTraits, client: ClientUse | None) -> Answer:
-    if not was_buffered(chunks, client) or chunks.came_in_large_chunks:
-        return PASSED
-    if engine.speculative is None:
-        return NotRun(NEVER_STORED)
+    parts = {f" from {name}": own for name, own in chunks.by_target.items()}
+    for source, own in (parts or {"": chunks}).items():
+        if was_buffered(own, client) and not own.came_in_large_chunks:
+            return NotRun(NEVER_STORED) if engine.speculative is None else _buffered(own, source)
+    return PASSED
+
+
+def _buffered(chunks: Chunks, source: str) -> Failed:
     return Failed(
-        f"{chunks.burst_tokens / chunks.tokens:.0%} of tokens came in bursts of about "
+        f"{chunks.burst_tokens / chunks.tokens:.0%} of tokens{source} came in bursts of about "
         f"{chunks.burst_tokens / chunks.bursts:.0f} after long gaps. "
         "Turn off buffering in the proxy (nginx: proxy_buffering off)."
     )

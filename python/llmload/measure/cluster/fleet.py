@@ -3,6 +3,7 @@
 import ipaddress
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
+from functools import partial
 
 from llmload.base.errors import UsageError
 from llmload.base.units import show_count
@@ -68,6 +69,8 @@ class Fleet:
         self._rooms: list[int] = self._call_all("reach_servers", _access(server))
 
     def _call_all(self, method: str, argument: object) -> list[int]:
+        # A machine that is already lost is not given the long patience.
+        call_all(self._machines, "now_ns")
         return call_all(self._machines, method, argument, patience_s=LONG_PATIENCE_S)
 
     @property
@@ -88,14 +91,17 @@ class Fleet:
                 "raise `ulimit -n` where its node is started."
             )
 
-    @contextmanager
-    def prepared(self, spec: Spec, sender: Sender, show: ShowPreparation) -> Iterator[PreparedLoad]:
+    def _equip(self, sender: Sender) -> None:
+        """Only at the first cell have the probes shown how to write requests."""
         if not self._is_equipped:
-            # Only now have the probes shown how to write requests.
             self._call_all("equip", _outfit(self._server, sender))
             self._is_equipped = True
+
+    @contextmanager
+    def prepared(self, spec: Spec, sender: Sender, show: ShowPreparation) -> Iterator[PreparedLoad]:
         thin_above = self._server.settings.thin_above or THIN_ABOVE_TOK_S
-        with closing(Slices(self._machines, spec, sender.terms, thin_above)) as load:
+        equip = partial(self._equip, sender)
+        with closing(Slices(self._machines, spec, sender.terms, thin_above, equip)) as load:
             load.wait_until_prepared(show)
             yield load
 
@@ -129,5 +135,5 @@ def joined(server: Server, listen: Listener) -> Iterator[Fleet]:
     with workers_on(settings.cluster, settings.machines) as workers:
         _refuse_local_addresses(server, workers.elsewhere)
         fleet = Fleet(workers, server)
-        listen(Remark(f"PreparedLoad from {show_count(len(fleet.nodes), 'machine')}."))
+        listen(Remark(f"Sending from {show_count(len(fleet.nodes), 'machine')}."))
         yield fleet

@@ -25,6 +25,8 @@ class Machine:
     #: Its address in the cluster.
     node: str
     ask: Ask
+    #: The address on the head that passes the calls on, for a user outside the cluster.
+    through: str | None = None
 
     @property
     def name(self) -> str:
@@ -32,9 +34,13 @@ class Machine:
 
     def lost(self, *, silent_s: float | None = None) -> MachineLost:
         what = "died" if silent_s is None else f"gave no answer for {silent_s:g} s"
-        return MachineLost(
-            f"The worker on {self.name} {what}. Check that node, or go on with fewer --machines."
-        )
+        cause = f"The worker on {self.name} {what}"
+        if self.through:
+            return MachineLost(
+                f"{cause}, or the way to it through {self.through} was lost. "
+                "Check the cluster's head, and that node."
+            )
+        return MachineLost(f"{cause}. Check that node, or go on with fewer --machines.")
 
     def result(self, answered: "Future[Any]") -> Any:
         if answered.exception():

@@ -5,7 +5,8 @@ import os
 import socket
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -14,8 +15,12 @@ from llmload.base.threads import begun
 from llmload.base.units import show_count
 from llmload.measure.cluster.identity import Identity, identity_reader
 from llmload.measure.cluster.machines import LONG_PATIENCE_S, Machine, Workers, call_all
+from llmload.measure.cluster.relay import Relay
 from llmload.measure.cluster.worker import Worker
 from llmload.model.settings import kinds
+
+# Read at its import. Ray would answer a SIGTERM with a dump of its native stack.
+os.environ.setdefault("RAY_DISABLE_FAILURE_SIGNAL_HANDLER", "1")
 
 try:
     import ray
@@ -142,12 +147,14 @@ def _identities(nodes: list[Node]) -> list[Identity | None]:
 
 
 def _choose(wanted: int | None) -> list[tuple[Node, Identity]]:
-    """A node that does not answer gives way to a spare one."""
+    """A node that does not answer gives way to a spare one. With no number, it is left out."""
     unasked = sorted((node for node in ray.nodes() if node["Alive"]), key=_fitness)
     count = wanted or len(unasked)
     chosen: list[tuple[Node, Identity]] = []
     silent: list[str] = []
     while missing := count - len(chosen):
+        if chosen and not wanted:
+            break
         if missing > len(unasked):
             usable = len(chosen) + len(unasked)
             without = f" ({', '.join(silent)} did not start a process)" if silent else ""
@@ -173,8 +180,15 @@ def _refuse_other_releases(chosen: list[tuple[Node, Identity]], own: Identity) -
             )
 
 
+def _require_connection() -> None:
+    """A thread may outlast ours, and without one any call of Ray's would start a cluster."""
+    if not ray.is_initialized():
+        raise ConnectionError
+
+
 def _ask(actor: Any, method: str, *arguments: object) -> "Future[Any]":
     try:
+        _require_connection()
         asked: Future[Any] = actor.answer.remote(method, *arguments).future()
     except Exception as error:  # From outside the cluster, a lost connection is raised here.
         asked = Future()
@@ -186,6 +200,7 @@ def _dismiss(actors: list[Any]) -> None:
     wait([_ask(actor, "close") for actor in actors], _LEAVE_S / 2)
     for actor in actors:
         with suppress(Exception):
+            _require_connection()
             ray.kill(actor)
 
 
@@ -204,6 +219,11 @@ def workers_on(address: str, wanted: int | None) -> Iterator[Workers]:
             Machine(index, node["NodeManagerAddress"], partial(_ask, actor))
             for index, ((node, _), actor) in enumerate(zip(chosen, actors, strict=True))
         ]
+        if ray.util.client.ray.is_connected():
+            relays = [held.enter_context(closing(Relay(one.ask))) for one in machines]
+            machines = [
+                replace(one, ask=relays[one.index].ask, through=address) for one in machines
+            ]
         call_all(machines, "now_ns", patience_s=LONG_PATIENCE_S)
         elsewhere = [one for one in machines if chosen[one.index][1].host != own.host]
         yield Workers(machines, elsewhere, ray.put)

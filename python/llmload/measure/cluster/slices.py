@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from llmload.base.errors import ClientFault, LlmloadError, MachineLost
 from llmload.measure.cluster.clocks import Offset, offsets_of
@@ -50,7 +50,12 @@ class Slices:
     """If a machine is lost while this prepares, the drive tells of it, so the cell gets a row."""
 
     def __init__(
-        self, machines: Sequence[Machine], spec: Spec, terms: Terms, thin_above: float
+        self,
+        machines: Sequence[Machine],
+        spec: Spec,
+        terms: Terms,
+        thin_above: float,
+        equip: Callable[[], None],
     ) -> None:
         self._shares = spec.shares(len(machines))
         self._machines = machines[: len(self._shares)]
@@ -60,6 +65,7 @@ class Slices:
         self._offsets: list[Offset] = []
         self._errors_ns: list[int] = []
         try:
+            equip()
             self._offsets = offsets_of(self._machines)
         except MachineLost as lost:
             self._watch = Watch(self._machines, given_up_for=lost)

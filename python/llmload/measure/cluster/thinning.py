@@ -15,8 +15,8 @@ from llmload.model.spec import Spec
 RUN_CHUNKS = 32
 #: One request in this many keeps every chunk, and stands for the others in the figures of gaps.
 SAMPLED_ONE_IN = 64
-#: Of a cell's requests. One with few would have no sample.
-WHOLE_AT_FIRST = 2 * SAMPLED_ONE_IN
+#: Of a cell's requests, so that a small sample stands for only a small part of them.
+WHOLE_AT_FIRST = 16 * SAMPLED_ONE_IN
 #: Fewer chunks than this would hardly become fewer.
 _FEWEST_CHUNKS = 8
 #: Its multiples fill a range evenly, and keep step with no machine, stream or server.
