@@ -1,5 +1,6 @@
 """Joins a Ray cluster, and puts a worker on its nodes. Nothing else imports Ray."""
 
+import atexit
 import logging
 import os
 import socket
@@ -120,7 +121,9 @@ def _connection(address: str) -> Iterator[None]:
         try:
             yield
         finally:
-            _within(_LEAVE_S, ray.shutdown)
+            if not _within(_LEAVE_S, ray.shutdown).done():
+                # Ray would wait for the same thing again, and keep the process from ending.
+                atexit.unregister(ray.shutdown)
 
 
 def _fitness(node: Node) -> tuple[object, ...]:
