@@ -62,14 +62,16 @@ def _replayed(what: str, cell_id: str, *command: object) -> float:
 
 def machines() -> None:
     """64 machines at ten million tok/s, each playing the records of one real one"""
-    load_id, decode_id = f"load-{_RECORDED_STREAMS}", f"decode-64-{_RECORDED_STREAMS}"
-    short_mb, long_mb = (
-        _replayed(f"A load of {seconds} s", load_id, "run", *_LOAD, "--duration", seconds)
-        for seconds in (_SHORT_S, _LONG_S)
-    )
-    result("memory, the longer load / the shorter", long_mb / short_mb, "×", at_most=1.2)
-    window = flags(contexts=64, prompts="shared", duration=_SHORT_S)
-    _replayed(f"A decode window of {_SHORT_S} s", decode_id, "sweep", *window)
+    window = flags(contexts=64, prompts="shared")
+    for kind, cell_id, command in [
+        ("load", f"load-{_RECORDED_STREAMS}", ("run", *_LOAD)),
+        ("decode window", f"decode-64-{_RECORDED_STREAMS}", ("sweep", *window)),
+    ]:
+        short_mb, long_mb = (
+            _replayed(f"A {kind} of {seconds} s", cell_id, *command, "--duration", seconds)
+            for seconds in (_SHORT_S, _LONG_S)
+        )
+        result(f"memory, the longer {kind} / the shorter", long_mb / short_mb, "×", at_most=1.2)
 
 
 class _Use(NamedTuple):

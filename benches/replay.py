@@ -6,10 +6,9 @@ Run as a program, it is the user's machine alone, so that its CPU and memory can
 import pickle
 import sys
 import time
-from collections.abc import Iterator
 from concurrent.futures import Future
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import msgspec
 import numpy as np
@@ -83,42 +82,46 @@ def record(seen: Observation, folder: Path) -> None:
         outbox.is_thinning = True
         copies = range(machine, COPIES, MACHINES)
         with (folder / f"{machine}.pickle").open("wb") as file:
-            for lot in batches:
+            for number, lot in enumerate(batches):
                 outbox.add([_as_one_of_many(batch, copy) for batch in lot for copy in copies])
-                pickle.dump(Report(records=outbox.take()), file)
-            while outbox:
-                pickle.dump(Report(records=outbox.take()), file)
+                while outbox:
+                    for stream in outbox.take(sys.maxsize):
+                        pickle.dump(number, file)
+                        pickle.dump(stream, file)
+            pickle.dump(None, file)
 
 
-def _reports(path: Path) -> Iterator[Report]:
-    """Each lot comes when its time has, and empty reports between them."""
-    began_ns = time.monotonic_ns()
-    meter = Meter(connected=1)
-    lots = 0
-    with path.open("rb") as file:
-        while file.peek(1):
-            is_due = time.monotonic_ns() - began_ns > (lots + 1) * _LOT_NS
-            lots += is_due
-            yield replace(pickle.load(file) if is_due else Report(), meter=meter)
-    yield Report(meter=meter, has_ended=True)
+class _Player:
+    """A lot may be taken once its time has come, as far as a report has room."""
 
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        self._began_ns = time.monotonic_ns()
+        self._next_lot: int | None = pickle.load(file)
 
-def _machine(index: int, folder: Path) -> Machine:
-    reports = _reports(folder / f"{index}.pickle")
+    def _is_due(self) -> bool:
+        lots_over = (time.monotonic_ns() - self._began_ns) // _LOT_NS
+        return self._next_lot is not None and self._next_lot < lots_over
 
-    def ask(method: str, *_: object) -> "Future[Any]":
+    def _report(self, room_bytes: int) -> Report:
+        records: list[bytes] = []
+        while self._is_due() and sum(map(len, records)) < room_bytes:
+            records.append(pickle.load(self._file))
+            self._next_lot = pickle.load(self._file)
+        return Report(records=records, meter=Meter(connected=1), has_ended=self._next_lot is None)
+
+    def ask(self, method: str, *arguments: int) -> "Future[Any]":
         answered: Future[Any] = Future()
-        answered.set_result(next(reports) if method == "report" else None)
+        answered.set_result(self._report(*arguments) if method == "report" else None)
         return answered
-
-    return Machine(index, "replayed", ask)
 
 
 def play(folder: Path) -> None:
     """Writes the cell, and the seconds from the last record to its verdict and its chart."""
     log = msgspec.json.decode((folder / _LOG).read_bytes(), type=Log)
     shares: list[Share] = log.spec.shares(MACHINES)
-    watch = Watch([_machine(index, folder) for index in range(MACHINES)])
+    players = [_Player((folder / f"{index}.pickle").open("rb")) for index in range(MACHINES)]
+    watch = Watch([Machine(index, "replayed", one.ask) for index, one in enumerate(players)])
     drive = FleetDrive(watch, shares, CoreLoad(cell_id="", timeout_ns=1), 0, float("inf"))
     recording = OnDisk(CellFiles(folder / "run", log.spec.place.cell_id))
     keeper = Keeper(

@@ -56,10 +56,11 @@ class Outbox:
                     writer.write_batch(part)
             self._streams.append(sink.getvalue().to_pybytes())
 
-    def take(self) -> list[bytes]:
+    def take(self, room_bytes: int) -> list[bytes]:
+        """The last batch may pass the room."""
         taken: list[bytes] = []
         size = 0
-        while self._streams and size < _MOST_BYTES_A_REPORT:
+        while self._streams and size < min(room_bytes, _MOST_BYTES_A_REPORT):
             taken.append(self._streams.popleft())
             size += len(taken[-1])
         return taken

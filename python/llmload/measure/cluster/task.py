@@ -64,11 +64,11 @@ class Task:
         assert self._slice
         return self._slice.finish(conversations)
 
-    def report(self, with_records: bool) -> Report:
+    def report(self, room_bytes: int) -> Report:
         self._asked_at = time.monotonic()
         # In this order, the meter knows of every record, and none is left behind at the end.
         has_ended = self._ended.is_set()
-        records = self.outbox.take() if with_records else []
+        records = self.outbox.take(room_bytes)
         drive, own = self.drive, self._slice
         meter = Meter()
         if drive:

@@ -4,6 +4,7 @@ This is all that crosses the cluster under load: a call to each machine one to f
 however many tokens and requests there are. It also keeps the workers' leases.
 """
 
+import math
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -121,10 +122,12 @@ class Watch:
         """A machine that is slow to answer holds up no other for long, and is not asked twice."""
         if not self._are_records_wanted:
             self.take_records()
-        has_room = sum(map(len, self._records)) < _MOST_WAITING_BYTES
+        # A window's records all come at its end, from every machine at once.
+        room_bytes = _MOST_WAITING_BYTES - sum(map(len, self._records))
+        room_each = math.ceil(room_bytes / len(self._machines))
         for machine in self._at_work:
             if machine.index not in self._awaited:
-                self._awaited[machine.index] = machine.ask("report", has_room), Silence()
+                self._awaited[machine.index] = machine.ask("report", room_each), Silence()
         wait([asked for asked, _ in self._awaited.values()], _USUAL_ROUND_S)
         with self._changed:
             for index, (asked, silence) in list(self._awaited.items()):

@@ -138,8 +138,8 @@ class Worker:
         assert self._task
         return self._task
 
-    def report(self, with_records: bool) -> Report | Trouble:
-        return self._unheard or self._current.report(with_records)
+    def report(self, room_bytes: int) -> Report | Trouble:
+        return self._unheard or self._current.report(room_bytes)
 
     def connect(self) -> None:
         self._current.connect()
