@@ -81,6 +81,19 @@ def test_nor_are_its_late_requests():
     assert said(cell, "client_lag").startswith("On machine 3 (node-3), llmload sent requests")
 
 
+def test_a_column_of_a_cell_is_read_without_holding_all_its_batches():
+    rows = made.steady(range(4))
+    held = []
+
+    def read():
+        for _ in range(20):
+            held.append(pa.total_allocated_bytes())
+            yield from pa.Table.from_pylist(rows, schema.REQUESTS).to_batches()
+
+    assert len(Records(read).column("end_ns")) == 80
+    assert held[-1] <= held[2]
+
+
 def noisy_streams(streams=400, steps=500, hiccups=0.01, seed=0, **more):
     """Each stream has its own steps, and now and then a long one."""
     random = np.random.default_rng(seed)

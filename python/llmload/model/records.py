@@ -215,7 +215,9 @@ class Records:
 
     def gather(self, pick: Callable[[Batch], NDArray[Any]]) -> NDArray[Any]:
         """A value for each request. Only for cells whose requests are few beside their tokens."""
-        return np.concatenate([pick(batch) for batch in self] or [np.zeros(0, np.int64)])
+        # A column is only a view, which would keep its whole batch in memory.
+        parts = [pick(batch).copy() for batch in self]
+        return np.concatenate(parts or [np.zeros(0, np.int64)])
 
     def column(self, name: str) -> Ints:
         return self.gather(lambda batch: batch[name])
