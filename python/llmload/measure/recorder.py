@@ -26,6 +26,9 @@ _CHECKPOINT_SHARE_OF_AGE = 0.01
 def _next_wait_s(last_wait_s: float, earlier: Meter, latest: Meter) -> float:
     """It grows by steps, as a load that has only just begun shows nothing of its pace."""
     elapsed_s = (latest.now_ns - earlier.now_ns) / 1e9
+    if not elapsed_s:
+        # The meter of several machines stands still between their reports.
+        return last_wait_s
     piling_up_s = elapsed_s * _MOST_WAITING_TOKENS / max(latest.tokens - earlier.tokens, 1)
     return max(min(piling_up_s, 2 * last_wait_s), _SHORTEST_WAIT_S)
 
