@@ -8,22 +8,31 @@ import click
 
 from llmload.base.environment import set_own_default
 from llmload.base.errors import LlmloadError
-from llmload.cli import measuring, results, simulator, terminal, tuning
+from llmload.cli import completion, measuring, results, simulator, terminal, tuning
+from llmload.cli.help import Group
 
 _INTERRUPTED = 130
+#: In the order in which a new user needs them.
+_COMMANDS = {
+    "Measure a server": (measuring.sweep, measuring.run, measuring.search, tuning.tune),
+    "Read the results": results.COMMANDS,
+    "Set up and try out": (simulator.sim, measuring.selftest, completion.completion),
+}
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.group(
+    "llmload",
+    cls=Group,
+    by_topic=_COMMANDS,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
 @click.version_option(package_name="llmload", prog_name="llmload")
 def commands() -> None:
     """Measure how fast an LLM server is, and whether the numbers can be believed.
 
     Start with `llmload sweep URL`, or with `llmload sweep --demo` if you have no server.
+    `llmload COMMAND --help` has each command's flags and examples.
     """
-
-
-for _command in (*measuring.COMMANDS, tuning.tune, *results.COMMANDS, simulator.sim):
-    commands.add_command(_command)
 
 
 def _run() -> int:

@@ -85,16 +85,19 @@ _PARTS = {"wire": _WIRE, "gateway": _GATEWAY, "engine": _ENGINE}
 _MOST_DIGITS = 9
 
 
-def fault_list() -> str:
-    """For the help. Each paragraph's first line tells click not to fold the rest."""
-    paragraphs = []
-    for part, faults in _PARTS.items():
-        lines = ["\b", f"Faults of the {part}, with their default values:"]
-        for name, (default, meaning) in faults.items():
-            written = name if default is None else f"{name}={default}"
-            lines.append(f"  {written:25}  {meaning}")
-        paragraphs.append("\n".join(lines))
-    return "\n\n".join(paragraphs)
+def fault_lists() -> dict[str, list[tuple[str, str]]]:
+    """For the help: each fault and its meaning, under a heading for each part."""
+    return {
+        f"Faults of the {part}, with their default values": [
+            (name if default is None else f"{name}={default}", meaning)
+            for name, (default, meaning) in faults.items()
+        ]
+        for part, faults in _PARTS.items()
+    }
+
+
+def fault_meanings() -> dict[str, str]:
+    return {name: meaning for faults in _PARTS.values() for name, (_, meaning) in faults.items()}
 
 
 def _read_value(flag: str, name: str, default: int | str | None, text: str) -> bool | int | str:

@@ -5,6 +5,7 @@ from contextlib import ExitStack
 import click
 
 from llmload.base.errors import UsageError
+from llmload.cli.help import Command
 from llmload.cli.options import command_with, take
 
 
@@ -43,7 +44,10 @@ def sweep(**flags: object) -> None:
 
 @command_with("load:RunSettings", "common:Switches")
 def run(**flags: object) -> None:
-    """Measure a server under one workload: synthetic, a dataset or a trace."""
+    """Measure a server under one workload: synthetic, a dataset or a trace.
+
+    URL is an OpenAI-compatible server, by default http://localhost:8000. K is 1,024.
+    """
     from llmload.api.performing import perform_run
     from llmload.cli.watch import watch_load
     from llmload.model.settings.load import RunSettings
@@ -53,7 +57,10 @@ def run(**flags: object) -> None:
 
 @command_with("load:SearchSettings", "common:Switches")
 def search(**flags: object) -> None:
-    """Find the highest load, or the most users of a --workload, that keeps every objective."""
+    """Find the highest load, or the most users of a --workload, that keeps every objective.
+
+    URL is an OpenAI-compatible server, by default http://localhost:8000. K is 1,024.
+    """
     from llmload.api.performing import perform_search
     from llmload.cli.watch import watch_load
     from llmload.model.settings.load import SearchSettings
@@ -61,12 +68,9 @@ def search(**flags: object) -> None:
     watch_load(perform_search, SearchSettings, flags)
 
 
-@click.command()
+@click.command(cls=Command)
 def selftest() -> None:
     """Check what this machine's client can carry, and how exactly it times it (about 20 s)."""
     from llmload.api.performing import selftest
 
     click.echo(selftest(), nl=False)
-
-
-COMMANDS = (sweep, run, search, selftest)

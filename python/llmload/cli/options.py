@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from llmload.cli.help import Command
+
 if TYPE_CHECKING:
     from llmload.model.settings.declare import Settings
 
@@ -13,7 +15,7 @@ if TYPE_CHECKING:
 _STDOUT = "-"
 
 
-class _CommandWithSettings(click.Command):
+class CommandWithSettings(Command):
     """It imports its settings only when it is used, so that `llmload --help` imports none."""
 
     def __init__(self, *, classes: tuple[str, ...], **more: Any) -> None:
@@ -30,10 +32,10 @@ class _CommandWithSettings(click.Command):
 
 
 def command_with(
-    *classes: str, name: str | None = None
+    *classes: str, name: str | None = None, cls: type[CommandWithSettings] = CommandWithSettings
 ) -> Callable[[Callable[..., None]], click.Command]:
     """A command whose flags are these classes' settings, each named like `load:RunSettings`."""
-    return click.command(name, cls=_CommandWithSettings, classes=classes)
+    return click.command(name, cls=cls, classes=classes)
 
 
 def take(cls: type["Settings"], given: dict[str, object]) -> Mapping[str, object]:

@@ -5,12 +5,13 @@ from pathlib import Path
 import click
 
 from llmload.base.errors import LlmloadError
+from llmload.cli.completion import directories
 from llmload.cli.options import command_with, take, with_stdout_as_no_file
 from llmload.cli.terminal import tell
 
 
 @command_with("results:ReportSettings")
-@click.argument("directory", metavar="DIR")
+@click.argument("directory", metavar="DIR", shell_complete=directories)
 def report(directory: str, **flags: object) -> None:
     """Render a stored run or tuning again, with its stored verdicts."""
     from llmload.model.settings.results import REPORT_FORMATS, ReportSettings
@@ -49,8 +50,8 @@ def analyse(**flags: object) -> None:
 
 
 @command_with("results:CompareSettings")
-@click.argument("baseline", metavar="A")
-@click.argument("others", metavar="B...", nargs=-1, required=True)
+@click.argument("baseline", metavar="A", shell_complete=directories)
+@click.argument("others", metavar="B...", nargs=-1, required=True, shell_complete=directories)
 def compare(baseline: str, others: tuple[str, ...], **flags: object) -> None:
     """Say whether each cell is better than in run A, worse, the same or inconclusive."""
     from llmload.api.comparing import perform_compare

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 import click
 
 from llmload.base.errors import LlmloadError
+from llmload.cli.completion import CommandBeforeAnother
 from llmload.cli.options import command_with, take
 from llmload.cli.terminal import tell
 
@@ -20,16 +21,12 @@ def _show(tuning: "Tuning") -> None:
     click.echo(render(tuning, "text"), nl=False)
 
 
-@command_with("tune:TuneSettings", "tune:TuneSwitches")
+@command_with("tune:TuneSettings", "tune:TuneSwitches", cls=CommandBeforeAnother)
 def tune(**flags: object) -> None:
     """Launch each configuration of a server, measure it, and name the best.
 
     After -- comes sweep, run or search, with its flags and no URL. No shell reads --serve: a value
     fills its {NAME} as text, and may be several words or none where {NAME} is a whole word.
-
-    \b
-      llmload tune --serve 'llama-server -m model.gguf --port {port} -np {slots}' \\
-        --vary slots=2,4,8 -- run --concurrency 8
     """
     from llmload.api.tuning import dry_run, perform_tune
     from llmload.cli.watch import watched

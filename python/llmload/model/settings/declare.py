@@ -2,7 +2,7 @@
 
 A setting is a field of a dataclass:
 
-    timeout: Time = setting(kinds.time(), "The longest wait for a token.")
+    timeout: Time = setting(kinds.time(), "The longest wait for a token.", topic=Topic.SERVER)
 
 The class's constructor is then the Python signature of its command, for type checkers too. The
 command line, the config file and run.json read the same declaration.
@@ -12,13 +12,14 @@ import os
 import warnings
 from collections.abc import Iterable, Mapping
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from llmload.base.errors import BadSetting, DoubtfulSetting, UsageError
 from llmload.base.shell import shareable_path
 from llmload.model.settings.kinds import Kind
+from llmload.model.settings.topics import Topic
 
 #: What a caller may give for a setting, and what the code then gets.
 Given = TypeVar("Given")
@@ -32,6 +33,9 @@ _Self = TypeVar("_Self", bound="Settings")
 class Setting(Generic[Given, Value]):
     kind: Kind
     help: str
+    _: KW_ONLY
+    #: The heading under which `--help` lists it.
+    topic: Topic
     default: object = None
     #: The flag without its dashes, and the key in a config file. By default, from the name.
     key: str = ""

@@ -4,25 +4,42 @@ It is not part of `cli`, because `llmload.tune` reads a measuring command's flag
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import click
+from click.shell_completion import CompletionItem
 
+from llmload.base.option import TopicOption
 from llmload.model.settings.declare import Setting, Settings, stated
+from llmload.model.settings.kinds import Kind
+
+
+def _complete(
+    kind: Kind, context: click.Context, parameter: click.Parameter, begun: str
+) -> list[CompletionItem]:
+    if kind.path_type:
+        return [CompletionItem(begun, type=kind.path_type)]
+    return [CompletionItem(choice) for choice in kind.choices if choice.startswith(begun)]
 
 
 def _parameter(setting: Setting[Any, Any]) -> click.Parameter:
     kind = setting.kind
+    complete = partial(_complete, kind)
     if setting.positional and kind.is_repeatable:
         return click.Argument([setting.name], nargs=-1, metavar=kind.metavar)
     if setting.positional:
         metavar = kind.metavar if setting.required else None
-        return click.Argument([setting.name], required=setting.required, metavar=metavar)
-    names = [setting.flag, setting.name]
+        return click.Argument(
+            [setting.name], required=setting.required, metavar=metavar, shell_complete=complete
+        )
+    option = partial(
+        TopicOption, [setting.flag, setting.name], topic=setting.topic, help=setting.help
+    )
     if kind.is_switch:
         # With no default, a switch that is not given leaves the config file's value.
-        return click.Option(names, is_flag=True, default=None, help=setting.help)
-    return click.Option(names, metavar=kind.metavar, multiple=kind.is_repeatable, help=setting.help)
+        return option(is_flag=True, default=None)
+    return option(metavar=kind.metavar, multiple=kind.is_repeatable, shell_complete=complete)
 
 
 def parameters_of(cls: type[Settings]) -> list[click.Parameter]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from llmload.base import limits, units
 from llmload.base.jsonvalue import JsonObject
@@ -57,6 +57,9 @@ class Kind:
     to_stored: Callable[[Any], Any] = _as_it_is
     is_switch: bool = False
     is_repeatable: bool = False
+    #: What a shell offers for it: these words, or the names of files or of directories.
+    choices: tuple[str, ...] = ()
+    path_type: Literal["file", "dir"] | None = None
 
 
 def wrong_type(value: object, wanted: str) -> ValueError:
@@ -104,7 +107,11 @@ def _beside_file(value: object, folder: Path) -> Path:
 
 
 def path(metavar: str) -> Kind:
-    return Kind(_read_path, metavar, from_file=_beside_file)
+    return Kind(_read_path, metavar, from_file=_beside_file, path_type="file")
+
+
+def directory(metavar: str) -> Kind:
+    return replace(path(metavar), path_type="dir")
 
 
 def _name_or_beside_file(value: object, folder: Path) -> str:
@@ -132,7 +139,7 @@ def one_of(*choices: str) -> Kind:
             raise ValueError(f"{value!r} is not a choice; use {' or '.join(choices)}")
         return word
 
-    return Kind(read, "|".join(choices))
+    return Kind(read, "|".join(choices), choices=choices)
 
 
 def count(least: int = 1, most: int = limits.MAX_TOKENS) -> Kind:
@@ -308,14 +315,14 @@ SWITCH = Kind(_read_switch, is_switch=True)
 PROGRESS = Kind(_read_progress)
 KEY = replace(text("KEY"), read=lambda key: _read_text(key).strip())
 LABEL = replace(text("NAME"), read=_read_label)
-NAME_OR_PATH = replace(text("NAME|PATH"), from_file=_name_or_beside_file)
+NAME_OR_PATH = replace(text("NAME|PATH"), from_file=_name_or_beside_file, path_type="file")
 STREAMS = count(most=limits.MAX_STREAMS * limits.MAX_MACHINES)
 CONTEXTS = list_of(count(least=0), smallest_likely=_SMALLEST_LIKELY_CONTEXT)
 SIZES = list_of(count(), smallest_likely=_SMALLEST_LIKELY_CONTEXT)
 NAMES = replace(list_of(text("NAME")), doubt=_no_doubt)
 URLS_OR_NONE = Kind(_read_urls, f"URL|{NO_URL}", is_repeatable=True)
 TARGETS = Kind(_read_targets, "URL", is_repeatable=True)
-CLUSTER = Kind(_read_cluster, "ADDRESS", from_file=_quoted)
+CLUSTER = Kind(_read_cluster, "ADDRESS", from_file=_quoted, choices=("auto", NO_URL))
 LENGTH = Kind(Length.parse, "LENGTH")
 TURN_LENGTH = replace(LENGTH, to_stored=_number_if_fixed)
 TURNS = Kind(Length.parse_turns, "N", to_stored=_number_if_fixed)

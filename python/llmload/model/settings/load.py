@@ -22,6 +22,7 @@ from llmload.model.settings.declare import (
     Time,
     setting,
 )
+from llmload.model.settings.topics import Topic
 
 Objectives = Setting[str | Iterable[str], list[AnyObjective]]
 _Tokens = Setting[int | str, Length | None]
@@ -33,92 +34,126 @@ class LoadSettings(CommonSettings):
     workload: Text = setting(
         kinds.one_of(*presets.NAMES),
         "Users of this kind: sizes, pauses and objectives from public traces. Flags override them.",
+        topic=Topic.WORKLOAD,
     )
     prompt_tokens: _Tokens = setting(
         kinds.LENGTH,
         "1k, a range such as 100-2k, normal:MEAN,SD, lognormal:MEAN,SD.  [default: 1k; "
         "256 for embeddings]",
+        topic=Topic.REQUESTS,
     )
     max_tokens: _Tokens = setting(
         kinds.LENGTH,
         "The reply's length, in the same forms; a cap for a dataset or trace.  [default: 256]",
+        topic=Topic.REQUESTS,
     )
     prefix_tokens: Count = setting(
-        kinds.count(least=0), "How much of each prompt is a shared prefix."
+        kinds.count(least=0), "How much of each prompt is a shared prefix.", topic=Topic.REQUESTS
     )
     prefix_groups: Count = setting(
-        kinds.count(), "How many different prefixes there are.  [default: 1]"
+        kinds.count(), "How many different prefixes there are.  [default: 1]", topic=Topic.REQUESTS
     )
     images: Count = setting(
         kinds.count(least=0, most=limits.MAX_IMAGES),
         "Generated images in each prompt, all different. They replace a dataset's own.",
+        topic=Topic.INPUTS,
     )
     image_size: Setting[str | int | tuple[int, int], ImageSize | None] = setting(
-        kinds.IMAGE_SIZE, f"Their size in pixels.  [default: {DEFAULT_IMAGE_SIZE}]"
+        kinds.IMAGE_SIZE,
+        f"Their size in pixels.  [default: {DEFAULT_IMAGE_SIZE}]",
+        topic=Topic.INPUTS,
     )
     batch_size: Count = setting(
-        kinds.count(most=limits.MAX_BATCH_SIZE), "Inputs in a request for embeddings.  [default: 1]"
+        kinds.count(most=limits.MAX_BATCH_SIZE),
+        "Inputs in a request for embeddings.  [default: 1]",
+        topic=Topic.INPUTS,
     )
     mix: Setting[Mapping[str, float | str] | Iterable[str], dict[str, float] | None] = setting(
-        kinds.MIX, "A model or adapter, and its share of the conversations. Repeatable."
+        kinds.MIX,
+        "A model or adapter, and its share of the conversations. Repeatable.",
+        topic=Topic.INPUTS,
     )
     dataset: File = setting(
-        kinds.path("FILE"), "Prompts from JSON, JSONL, CSV, Parquet or lines of text."
+        kinds.path("FILE"),
+        "Prompts from JSON, JSONL, CSV, Parquet or lines of text.",
+        topic=Topic.FILES,
     )
     cache: Text = setting(
         kinds.one_of("cold", "keep"),
         "cold tags each row of a dataset, so that no cache knows it; keep sends rows as they are."
         "  [default: cold]",
+        topic=Topic.FILES,
     )
     trace: File = setting(
         kinds.path("FILE|DIR"),
         "Sizes and times from a Mooncake, Bailian, Azure or BurstGPT trace, or from coding-agent "
         "traces.",
+        topic=Topic.FILES,
     )
     speed: Number = setting(
-        kinds.number("FACTOR"), "Replay the trace this many times faster.  [default: 1]"
+        kinds.number("FACTOR"),
+        "Replay the trace this many times faster.  [default: 1]",
+        topic=Topic.FILES,
     )
     start_offset: Time = setting(
-        kinds.time(least=0, most=10**10), "Skip this much of the trace, from its first row."
+        kinds.time(least=0, most=10**10),
+        "Skip this much of the trace, from its first row.",
+        topic=Topic.FILES,
     )
     trace_unit: Text = setting(
         kinds.one_of("ms", "s"),
         "The unit of numeric timestamps.  [default: ms for Mooncake, else s]",
+        topic=Topic.FILES,
     )
     block_tokens: Count = setting(
         kinds.count(least=8),
         "The size of a hash block.  [default: 512 for Mooncake, 16 for Bailian]",
+        topic=Topic.FILES,
     )
     turns: _Tokens = setting(
         kinds.TURNS,
         "Turns in a conversation, with the server's replies as history: 4, 2-10 or "
         "lognormal:MEAN,SD.  [default: 1]",
+        topic=Topic.CONVERSATIONS,
     )
     turn_tokens: _Tokens = setting(
-        kinds.TURN_LENGTH, "The size of each later synthetic turn, as for a prompt.  [default: 64]"
+        kinds.TURN_LENGTH,
+        "The size of each later synthetic turn, as for a prompt.  [default: 64]",
+        topic=Topic.CONVERSATIONS,
     )
     think_time: Setting[float | str, Pause | None] = setting(
-        kinds.PAUSE, "A user's pause before each request: 5s, 1s-10s or lognormal:30s,1m."
+        kinds.PAUSE,
+        "A user's pause before each request: 5s, 1s-10s or lognormal:30s,1m.",
+        topic=Topic.CONVERSATIONS,
     )
     max_think_time: Time = setting(
-        kinds.time(least=0), "A cap on pauses.  [default: 60s for coding-agent traces]"
+        kinds.time(least=0),
+        "A cap on pauses.  [default: 60s for coding-agent traces]",
+        topic=Topic.CONVERSATIONS,
     )
     arrivals: Text = setting(
         kinds.one_of("poisson", "constant", "gamma"),
         "How an open loop's requests are spaced.  [default: poisson]",
+        topic=Topic.SCHEDULE,
     )
     burstiness: Number = setting(
         kinds.number("CV", most=20),
         "For gamma: the gaps' standard deviation over their mean.  [default: 2]",
+        topic=Topic.SCHEDULE,
     )
-    max_in_flight: Count = setting(kinds.STREAMS, "A cap on an open loop's requests.")
+    max_in_flight: Count = setting(
+        kinds.STREAMS, "A cap on an open loop's requests.", topic=Topic.SCHEDULE
+    )
     warmup: Time = setting(
-        kinds.time(least=0), "Load for this long first, left out of the figures."
+        kinds.time(least=0),
+        "Load for this long first, left out of the figures.",
+        topic=Topic.SCHEDULE,
     )
     slo: Objectives = setting(
         kinds.OBJECTIVES,
         "Such as 'ttft.p99<2s', on ttft, latency, itl, tpot, gap or freeze; 'speed.p10>20', in "
         "tok/s; or 'errors<1%', which a search has by default. Repeatable.",
+        topic=Topic.WORKLOAD,
         default=[],
     )
 
@@ -244,20 +279,24 @@ class RunSettings(LoadSettings):
     concurrency: Setting[Sizes, list[int] | None] = setting(
         kinds.list_of(kinds.STREAMS),
         "A closed loop: this many requests, or users, at once. A list gives a curve.  [default: 1]",
+        topic=Topic.LOAD,
     )
     rate: Setting[str | float | Iterable[float | str], list[float] | None] = setting(
         kinds.list_of(kinds.number("RATE")),
         "An open loop: this many requests a second. A list gives a curve.",
+        topic=Topic.LOAD,
     )
-    requests: Count = setting(_REQUESTS, "Stop after this many requests.")
+    requests: Count = setting(_REQUESTS, "Stop after this many requests.", topic=Topic.LOAD)
     duration: Time = setting(
         kinds.time(),
         "Stop sending after this long.  [default: 30s, or the whole file; with --inject, 5s "
         "before and after]",
+        topic=Topic.LOAD,
     )
     inject: Setting[Sizes, list[int] | None] = setting(
         kinds.SIZES,
         "Send one cold prompt of each size, such as 8k,32k, while --concurrency streams decode.",
+        topic=Topic.LOAD,
     )
 
     def __post_init__(self) -> None:
@@ -296,17 +335,26 @@ class SearchSettings(LoadSettings):
     by: Choice = setting(
         kinds.one_of("concurrency", "rate"),
         "What to raise.  [default: concurrency]",
+        topic=Topic.SEARCH,
         default="concurrency",
     )
     start: Number = setting(
-        kinds.number("LOAD"), "The first load to try.  [default: 1, or more if users pause]"
+        kinds.number("LOAD"),
+        "The first load to try.  [default: 1, or more if users pause]",
+        topic=Topic.SEARCH,
     )
     max: Number = setting(
-        kinds.number("LOAD"), "The highest load to try.  [default: what the KV cache holds]"
+        kinds.number("LOAD"),
+        "The highest load to try.  [default: what the KV cache holds]",
+        topic=Topic.SEARCH,
     )
-    duration: Time = setting(kinds.time(), "The least time at each load.  [default: 10s]")
+    duration: Time = setting(
+        kinds.time(), "The least time at each load.  [default: 10s]", topic=Topic.SEARCH
+    )
     requests: Count = setting(
-        _REQUESTS, "The fewest requests at each load.  [default: enough for the percentiles]"
+        _REQUESTS,
+        "The fewest requests at each load.  [default: enough for the percentiles]",
+        topic=Topic.SEARCH,
     )
 
     def __post_init__(self) -> None:
