@@ -67,4 +67,6 @@ def completion(context: click.Context, shell: str) -> None:
     """
     completer = get_completion_class(shell)
     assert completer
-    click.echo(completer(context.find_root().command, {}, _PROGRAM, _VARIABLE).source())
+    script = completer(context.find_root().command, {}, _PROGRAM, _VARIABLE).source()
+    # click's script for fish would end each description at its first comma.
+    click.echo(script.replace('string split ","', 'string split --max 1 ","'))

@@ -90,6 +90,6 @@ EXAMPLES: dict[str, dict[str, str]] = {
     "completion": {
         "bash 4.4 or later": "llmload completion bash >> ~/.bashrc",
         "zsh, where ~/.zshrc runs compinit": "llmload completion zsh >> ~/.zshrc",
-        "fish": "llmload completion fish > ~/.config/fish/completions/llmload.fish",
+        "fish": "llmload completion fish >> ~/.config/fish/config.fish",
     },
 }
