@@ -1,13 +1,12 @@
 """The commands that measure: what they print, and their exit statuses."""
 
-import os
-import pty
 import re
 import subprocess
 from pathlib import Path
 
 import pytest
 from support import COMMAND, cli, free_port, jsonl, refusal
+from support.terminal import in_terminal
 
 
 @pytest.mark.parametrize("heavy", ["numpy", "pyarrow", "llmload._core"])
@@ -63,20 +62,15 @@ def test_a_dry_run_shows_the_arithmetic_and_sends_nothing(sim):
     assert Path("sent").read_text() == ""
 
 
-def test_the_demo_says_that_it_is_simulated_and_draws_a_bar_on_a_terminal():
-    ours, theirs = pty.openpty()
-    subprocess.run(["stty", "cols", "100", "rows", "30"], stdin=theirs, check=True)
+def test_the_demo_says_that_it_is_simulated_and_fills_in_a_matrix_on_a_terminal():
     words = ["sweep", "--demo", "--contexts", "1k", "--concurrency", "2"]
-    done = subprocess.run(
-        [*COMMAND, *words], stdout=subprocess.PIPE, stderr=theirs, text=True, check=True
-    )
-    screen = os.read(ours, 65536).decode(errors="replace")
-    os.close(ours)
-    os.close(theirs)
-    assert "The server is simulated" in done.stdout
-    for part in ("%|", "decode 1K × 2, ", "tok/s, ", " left"):
-        assert part in screen
-    assert len(list(Path("llmload-runs").iterdir())) == 1
+    with in_terminal(*COMMAND, *words, stdout=subprocess.PIPE) as terminal:
+        assert terminal.wait() == 0
+        assert b"The server is simulated" in terminal.process.stdout.read()
+    for part in (" simulated ", "Decode", "Prefill", "decode 1K × 2"):
+        assert part in terminal.output.decode()
+    (run,) = Path("llmload-runs").iterdir()
+    assert terminal.text == f"Saved in {run}"
 
 
 def test_bad_input_gets_one_line_before_any_load(sim):

@@ -12,7 +12,7 @@ from llmload.model.events import CellEnded
 from llmload.model.info import Grid
 from llmload.reports import charts
 from llmload.reports.formats import render
-from llmload.reports.progress import StderrProgress
+from llmload.reports.live.view import View
 from llmload.store.run import info_of
 from llmload.store.writer import RunWriter
 from msgspec.structs import replace
@@ -73,7 +73,8 @@ def test_a_load_shows_its_steady_rate_though_its_total_has_no_interval(capsys):
     text = report("md", cell, made("load", 4))
     assert "395.0 ±6.3% tok/s while all of the load was on (95% interval 370.0–400.0)" in text
     assert "| 294.0 | 395.0 ±6.3% |" in text
-    StderrProgress()(CellEnded(cell))
+    with View("run") as view:
+        view(CellEnded(cell))
     assert "294.0 tok/s (395.0 ±6.3% steady)" in capsys.readouterr().err
 
 

@@ -1,6 +1,7 @@
 """Running llmload, as a command and from Python."""
 
 import os
+import re
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -10,6 +11,8 @@ import llmload
 from llmload.cli import commands
 
 COMMAND = [sys.executable, "-m", "llmload"]
+#: The line of progress that comes first if a start is slow, as on a busy machine.
+_OPENING = re.compile(r"\Allmload \w+: .*\n")
 
 
 def cli(*words, env=None, **more):
@@ -30,8 +33,9 @@ def refusal(*words, code, **more):
     done = cli(*words, **more)
     assert done.returncode == code, done.stderr
     assert done.stdout == ""
-    assert done.stderr.count("\n") == 1, done.stderr
-    return done.stderr
+    said = _OPENING.sub("", done.stderr)
+    assert said.count("\n") == 1, done.stderr
+    return said
 
 
 @contextmanager

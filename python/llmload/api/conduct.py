@@ -1,18 +1,30 @@
 """Takes an experiment from its settings to its reports, however it ends."""
 
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, TypeVar
 
 from llmload.base.errors import LlmloadError, WriteError
-from llmload.model.events import Event, Listener, ReportNote, RunBegan, ignore
-from llmload.model.info import timestamp
+from llmload.model.descriptions import what_was_measured
+from llmload.model.events import (
+    Doing,
+    Event,
+    Listener,
+    OwnListener,
+    PublicEvent,
+    ReportNote,
+    RunBegan,
+    ServerFound,
+    ignore,
+)
+from llmload.model.info import RunInfo, timestamp
 from llmload.model.settings.common import CommonSettings, Progress
 from llmload.observe.provenance import add_meta
-from llmload.reports.progress import StderrProgress
+from llmload.reports.live.view import View
 
 if TYPE_CHECKING:
     from llmload.experiments.bench import Experiment
+    from llmload.observe.server import Server
     from llmload.store.run import Run
     from llmload.store.writer import RunWriter
 
@@ -34,32 +46,62 @@ class _NoteTaker:
         self._listen(event)
 
 
+def _only_public(callers_own: Listener) -> Listener:
+    def listen(event: Event) -> None:
+        if isinstance(event, PublicEvent):
+            callers_own(event)
+
+    return listen
+
+
 @contextmanager
-def listener_for(progress: Progress) -> Iterator[Listener]:
-    if callable(progress):
+def listener_for(progress: Progress, command: str) -> Iterator[Listener]:
+    if isinstance(progress, OwnListener):
         yield progress
+    elif callable(progress):
+        yield _only_public(progress)
     elif progress:
-        with closing(StderrProgress()) as shown:
-            yield shown
+        with View(command) as view:
+            yield view
     else:
         yield ignore
 
 
+def _found(server: "Server", info: RunInfo | None = None) -> ServerFound:
+    """`info` adds the machine, and what `--meta` says."""
+    engine = server.model_engine
+    model = server.engine.facts.model
+    build = " ".join(filter(None, [engine.name, engine.facts.version]))
+    is_simulated = engine.is_simulated or server.engine.is_simulated
+    if info and not is_simulated:
+        model, *builds = what_was_measured(info)
+        build = "".join(builds)
+    scrub = server.client.secrets.scrub
+    url = server.client.address.shown
+    return ServerFound(scrub(model), scrub(build), url, is_simulated, len(server.fronts) - 1)
+
+
 def conduct(
+    command: str,
     make: Callable[[OwnSettings, Listener], "Experiment"],
     settings: OwnSettings,
     *,
     saves_html: bool = True,
 ) -> "Run":
-    with listener_for(settings.progress) as listen:
+    with listener_for(settings.progress, command) as listen:
         note_taker = _NoteTaker(listen)
         experiment = make(settings, note_taker)
+        listen(_found(experiment.rig.server))
         with experiment.rig.with_its_machines(note_taker), experiment.begin() as writer:
             add_meta(writer.info, settings.meta)
             writer.info.label = settings.label
+            listen(_found(experiment.rig.server, writer.info))
             listen(RunBegan(writer.path, experiment.way_on(writer)))
             with _running(writer, note_taker.notes, experiment.way_on(writer), saves_html):
-                experiment.measure_all(writer)
+                try:
+                    experiment.measure_all(writer)
+                finally:
+                    listen(Doing("writing the reports"))
     from llmload.store.run import Run
 
     return Run(writer.path)

@@ -30,7 +30,7 @@ def perform_sweep(arguments: Arguments) -> "Run":
     """
     from llmload.experiments.sweep import Sweep
 
-    return conduct(Sweep, _sweep_settings(arguments))
+    return conduct("sweep", Sweep, _sweep_settings(arguments))
 
 
 def _curve_or_injections(settings: RunSettings, listen: Listener) -> "Experiment":
@@ -49,7 +49,8 @@ def perform_run(arguments: Arguments) -> "Run":
     It writes a run directory, and returns it. A missed objective is a result, in each cell's
     `objectives`. `LlmloadError` is raised if the server, a file or a setting cannot be used.
     """
-    return conduct(_curve_or_injections, RunSettings.read(without_switches(RunSettings, arguments)))
+    settings = RunSettings.read(without_switches(RunSettings, arguments))
+    return conduct("run", _curve_or_injections, settings)
 
 
 def perform_search(arguments: Arguments) -> "Run":
@@ -61,7 +62,8 @@ def perform_search(arguments: Arguments) -> "Run":
     """
     from llmload.experiments.search import Search
 
-    return conduct(Search, SearchSettings.read(without_switches(SearchSettings, arguments)))
+    settings = SearchSettings.read(without_switches(SearchSettings, arguments))
+    return conduct("search", Search, settings)
 
 
 def measure_for_tuning(settings: CommonSettings, near: float | None) -> "Run":
@@ -70,11 +72,11 @@ def measure_for_tuning(settings: CommonSettings, near: float | None) -> "Run":
     from llmload.experiments.sweep import Sweep
 
     if isinstance(settings, SearchSettings):
-        return conduct(partial(Search, near=near), settings, saves_html=False)
+        return conduct("search", partial(Search, near=near), settings, saves_html=False)
     if isinstance(settings, RunSettings):
-        return conduct(_curve_or_injections, settings, saves_html=False)
+        return conduct("run", _curve_or_injections, settings, saves_html=False)
     assert isinstance(settings, SweepSettings)
-    return conduct(Sweep, settings, saves_html=False)
+    return conduct("sweep", Sweep, settings, saves_html=False)
 
 
 def dry_run(arguments: Arguments) -> str:
@@ -88,9 +90,9 @@ def dry_run(arguments: Arguments) -> str:
 
 
 def selftest() -> str:
-    from llmload.experiments.selftest import selftest
-    from llmload.reports.formats import render_document
-    from llmload.reports.selftest_report import selftest_document
+    with listener_for(True, "selftest") as listen:
+        from llmload.experiments.selftest import selftest
+        from llmload.reports.formats import render_document
+        from llmload.reports.selftest_report import selftest_document
 
-    with listener_for(True) as listen:
         return render_document(selftest_document(selftest(listen)), "text")

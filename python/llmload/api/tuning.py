@@ -40,7 +40,10 @@ def perform_tune(arguments: Arguments) -> Tuning:
     or a server cannot be ended.
     """
     prepared = _prepared(arguments)
-    with listener_for(prepared.settings.progress) as listen, closing(prepared.open_folder()) as out:
+    with (
+        listener_for(prepared.settings.progress, "tune") as listen,
+        closing(prepared.open_folder()) as out,
+    ):
         tuner = Tuner(prepared, out, measure_for_tuning, listen)
         results = tuner.take_up_earlier_launches()
         way_on = prepared.way_on(out.path)

@@ -1,5 +1,6 @@
 """The commands that send load."""
 
+from collections.abc import Mapping
 from contextlib import ExitStack
 
 import click
@@ -9,7 +10,7 @@ from llmload.cli.help import Command
 from llmload.cli.options import command_with, take
 
 
-def _start_demo(given: dict[str, object], stack: ExitStack) -> None:
+def _with_demo(given: dict[str, object], stack: ExitStack) -> dict[str, object]:
     from llmload.experiments.simulator import DEMO_DURATION, DEMO_FLAGS, simulator
 
     if "url" in given or given.get("target"):
@@ -18,6 +19,7 @@ def _start_demo(given: dict[str, object], stack: ExitStack) -> None:
     given["url"] = stack.enter_context(simulator(*DEMO_FLAGS)).url
     if not given.get("resume"):
         given.setdefault("duration", DEMO_DURATION)
+    return given
 
 
 @command_with("sweep:SweepSwitches", "sweep:SweepSettings")
@@ -34,12 +36,14 @@ def sweep(**flags: object) -> None:
     given = with_config(SweepSettings, flags)
     switches = SweepSwitches.read(take(SweepSwitches, given))
     with ExitStack() as stack:
-        if switches.demo:
-            _start_demo(given, stack)
+
+        def served(given: Mapping[str, object]) -> Mapping[str, object]:
+            return _with_demo(dict(given), stack) if switches.demo else given
+
         if switches.dry_run:
-            click.echo(dry_run(given), nl=False)
+            click.echo(dry_run(served(given)), nl=False)
         else:
-            watch(perform_sweep, given, strict=switches.strict)
+            watch(lambda given: perform_sweep(served(given)), given, strict=switches.strict)
 
 
 @command_with("load:RunSettings", "common:Switches")

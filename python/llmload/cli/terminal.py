@@ -2,23 +2,68 @@
 
 import io
 import os
+import signal
 import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING
 
 import click
 
 from llmload.base.errors import DoubtfulSetting
 
+if TYPE_CHECKING:
+    from llmload.reports.live.view import View
+
 _STANDARD_FILES = 3
+#: The view that has stderr, while one does.
+_views: "list[View]" = []
 
 
 def tell(text: str) -> None:
-    from llmload.base.secrets import printable
+    from llmload.reports.live.stderr import Stderr, stated_columns
+    from llmload.reports.live.text import plain_lines
 
+    if _views:
+        _views[-1].say(text)
+        return
     with suppress(OSError):
-        click.echo(printable(text), err=True)
+        for line in plain_lines(text, stated_columns(), Stderr().is_ascii):
+            click.echo(line, err=True)
+
+
+@contextmanager
+def _erased_at_ctrl_z(view: "View") -> Iterator[None]:
+    """The shell would write its prompt over the picture."""
+    if sys.platform == "win32" or not view.draws:
+        yield
+        return
+
+    def suspend(number: int, _: object) -> None:
+        with view.paused():
+            signal.signal(number, signal.SIG_DFL)
+            signal.raise_signal(number)
+            signal.signal(number, suspend)
+
+    before = signal.getsignal(signal.SIGTSTP)
+    if before == signal.SIG_DFL:
+        signal.signal(signal.SIGTSTP, suspend)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTSTP, before)
+
+
+@contextmanager
+def showing(view: "View") -> Iterator[None]:
+    """In the block, whatever is told goes above the view."""
+    with view, _erased_at_ctrl_z(view):
+        _views.append(view)
+        try:
+            yield
+        finally:
+            _views.pop()
 
 
 def _show_warning(message: Warning | str, *_: object, **__: object) -> None:

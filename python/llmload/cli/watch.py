@@ -1,7 +1,6 @@
 """Runs a measuring command in the terminal."""
 
 from collections.abc import Callable
-from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
@@ -9,13 +8,13 @@ import click
 
 from llmload.base.errors import LlmloadError
 from llmload.cli.options import take
-from llmload.cli.terminal import tell
-from llmload.model.events import Event, RunBegan
+from llmload.cli.terminal import showing, tell
+from llmload.model.events import Event, Listener, OwnListener, RunBegan
 from llmload.model.settings.common import Switches
 from llmload.model.settings.config import with_config
 from llmload.model.settings.declare import Arguments
 from llmload.model.settings.load import LoadSettings
-from llmload.reports.progress import StderrProgress
+from llmload.reports.live.view import View
 
 if TYPE_CHECKING:
     from llmload.store.run import Run
@@ -38,26 +37,36 @@ def _show_run(run: "Run") -> None:
         tell(f"Saved in {run.path}")
 
 
+class _Witness(OwnListener):
+    """Passes events on, and remembers where the run is."""
+
+    def __init__(self, listen: Listener) -> None:
+        self._listen = listen
+        self.began: RunBegan | None = None
+
+    def __call__(self, event: Event) -> None:
+        if isinstance(event, RunBegan):
+            self.began = event
+        self._listen(event)
+
+
 def watched(
     perform: Callable[[Arguments], _Result],
     given: Arguments,
     load: Callable[[Path], _Result],
     show: Callable[[_Result], None],
 ) -> _Result:
-    """Shows its progress, and then its report, however it ends."""
-    progress = StderrProgress()
-    began: RunBegan | None = None
+    """Shows its progress, and then its report, however it ends.
 
-    def listen(event: Event) -> None:
-        nonlocal began
-        if isinstance(event, RunBegan):
-            began = event
-        progress(event)
-
+    Whatever is slow to import or to start belongs in `perform`, where the view is already up.
+    """
+    view = View(click.get_current_context().info_name or "")
+    witness = _Witness(view)
     try:
-        with closing(progress):
-            result = perform({**given, "progress": listen})
+        with showing(view):
+            result = perform({**given, "progress": witness})
     except (KeyboardInterrupt, LlmloadError) as stop:
+        began = witness.began
         if began:
             show(load(began.path))
         if isinstance(stop, KeyboardInterrupt):

@@ -1,5 +1,6 @@
 """`run`: a cell for each load that was asked for."""
 
+import time
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
@@ -7,7 +8,8 @@ from llmload.base.errors import UsageError
 from llmload.base.units import show_count, show_duration
 from llmload.experiments import loads
 from llmload.measure.rig import require_room_here
-from llmload.model.events import Listener
+from llmload.model.cell import Place
+from llmload.model.events import Listener, Planned
 from llmload.model.settings.load import RunSettings
 from llmload.model.spec import ClosedLoop, Replay, Schedule, SendUntil
 
@@ -25,6 +27,7 @@ def duration_s_of(settings: RunSettings) -> float | None:
 class Curve:
     def __init__(self, settings: RunSettings, listen: Listener) -> None:
         self._settings = settings
+        self._listen = listen
         self._most_streams = max(settings.concurrency or [settings.max_in_flight or 0])
         require_room_here(settings, self._most_streams)
         self._loads = loads.Loads(settings, listen)
@@ -68,9 +71,28 @@ class Curve:
         closed_loop = self._loads.timed_closed_loop if self._is_steady else ClosedLoop
         return map(closed_loop, settings.concurrency or [1])
 
+    def _places(self) -> tuple[Place, ...]:
+        settings = self._settings
+        if self._replays:
+            return (Place("load"),)
+        if settings.rate:
+            return tuple(Place("load", rate=rate) for rate in settings.rate)
+        return tuple(Place("load", concurrency=one) for one in settings.concurrency or [1])
+
+    def _time_of(self, later_loads: int, last_s: float | None) -> float | None:
+        """Going by the last load's length, or else by `--duration`."""
+        if not later_loads:
+            return 0
+        planned_s = self._duration_s and (self._settings.warmup or 0) + self._duration_s
+        each_s = last_s or planned_s
+        return later_loads * each_s if each_s else None
+
     def measure_all(self, writer: "RunWriter") -> None:
         settings = self._settings
-        for schedule in self._schedules():
+        places = self._places()
+        self._listen(Planned("loads", places, settings.api.generates))
+        last_s = None
+        for number, schedule in enumerate(self._schedules(), 1):
             min_requests = 0
             warmup_s = settings.warmup or 0
             if isinstance(schedule, ClosedLoop) and schedule.population:
@@ -85,7 +107,9 @@ class Curve:
                 min_requests=min_requests,
                 max_requests=settings.requests,
             )
-            self._loads.measure(writer, schedule, stop)
+            began = time.monotonic()
+            self._loads.measure(writer, schedule, stop, self._time_of(len(places) - number, last_s))
+            last_s = time.monotonic() - began
 
     def way_on(self, writer: "RunWriter") -> str:
         return loads.way_on(writer)

@@ -15,7 +15,7 @@ from llmload.measure.cell import raise_if_stopped
 from llmload.measure.injection import SETTLING_S
 from llmload.measure.rig import require_room_here
 from llmload.model.cell import Cell, Place
-from llmload.model.events import CellEnded, Listener, Remark, ReportNote
+from llmload.model.events import CellBegan, CellEnded, Listener, Planned, Remark, ReportNote
 from llmload.model.lengths import Length
 from llmload.model.observation import Observation
 from llmload.model.plan import FEW_SAMPLES, LONG_SAMPLE_S, longest_prompt
@@ -52,6 +52,11 @@ class Injections:
         require_room_here(settings, self._most_streams)
         self._loads = loads.Loads(settings, listen)
         self.rig = self._loads.rig
+        self._places = tuple(
+            Place("inject", size, streams)
+            for size in settings.inject or []
+            for streams in self._loads_of_background
+        )
 
     def begin(self) -> RunWriter:
         self.rig.require_room_for(self._most_streams)
@@ -90,6 +95,7 @@ class Injections:
 
     def measure_all(self, writer: RunWriter) -> None:
         bench = Bench(self.rig, writer, self._listen)
+        self._listen(Planned("loads", self._places))
         for size in self._settings.inject or []:
             for cell in self._cells_of(size, bench, writer):
                 self._listen(CellEnded(cell))
@@ -103,6 +109,7 @@ class Injections:
             if full and not unmeasured:
                 unmeasured = place.cell("over_capacity", f"{full.label} was over it too")
             if unmeasured is None:
+                self._listen(CellBegan(place))
                 alone = alone or self._alone(size, bench)
                 if not isinstance(alone, Cell):
                     cell = self._measure(place, alone, bench)
@@ -165,6 +172,7 @@ class Injections:
         attempt = kept = 0
         while True:
             attempt += 1
+            self._listen(CellBegan(place, self._later_s(place, stop, kept)))
             seen = bench.measure_only(self._spec(place, stop, reply_tokens + kept, attempt))
             may_lengthen = reply_tokens < self._room and attempt - kept <= _MOST_LENGTHENINGS
             if may_lengthen and _needs_longer_replies(seen):
@@ -179,6 +187,13 @@ class Injections:
             kept += 1
             if kept == INJECTIONS or cell.injections != kept:
                 return cell
+
+    def _later_s(self, place: Place, stop: Inject, kept: int) -> float:
+        """Of the injections after the one that begins, if their prompts take as long as its."""
+        later = self._places[self._places.index(place) + 1 :]
+        cells = 1 + sum(self._skipped(one) is None for one in later)
+        each_s = SETTLING_S + 2 * stop.duration_s + median(stop.alone_ttft_s)
+        return (cells * INJECTIONS - kept - 1) * each_s
 
     def _reply_tokens(self, place: Place, stop: Inject) -> int:
         alone_s = median(stop.alone_ttft_s)

@@ -15,7 +15,7 @@ from llmload.measure.calibration import calibrate
 from llmload.measure.image_cost import learn_generated_images
 from llmload.measure.rig import set_up
 from llmload.model.cell import Cell, Place
-from llmload.model.events import CellEnded, Listener, Remark, ReportNote
+from llmload.model.events import CellBegan, CellEnded, Doing, Listener, Remark, ReportNote
 from llmload.model.inputs import as_shown
 from llmload.model.settings import presets
 from llmload.model.settings.load import LoadSettings
@@ -118,8 +118,10 @@ class Loads:
         self._settings = settings
         self._listen = listen
         check_free(settings.out)
+        listen(Doing("reading the workload"))
         self._workload = open_workload(settings)
         self.rig = set_up(settings, listen)
+        listen(Doing("sizing the workload"))
         self.outline = self._outline()
         self._cells_measured = 0
         self._conversations = 0
@@ -131,6 +133,7 @@ class Loads:
         habits = self.outline.habits
         from llmload.measure.replies import learn_replies
 
+        self._listen(Doing("timing a reply on the idle server"))
         resent = habits.reply_tokens if habits and habits.resends_replies else 0
         return learn_replies(self.rig, resent_tokens=resent)
 
@@ -237,10 +240,14 @@ class Loads:
         spec = Spec(place=place, lane=lane, stop=stop, price_per_hour=self._settings.price_per_hour)
         return spec.judged_by(self._settings.objectives)
 
-    def measure(self, writer: "RunWriter", schedule: Schedule, stop: SendUntil) -> Cell:
+    def measure(
+        self, writer: "RunWriter", schedule: Schedule, stop: SendUntil, later_s: float | None = None
+    ) -> Cell:
+        """`later_s` is the time that later loads will take."""
         from llmload.experiments.bench import Bench
         from llmload.measure.cell import raise_if_stopped
 
+        self._listen(CellBegan(_place_of(schedule), later_s))
         bench = Bench(self.rig, writer, self._listen)
         cell, seen = bench.measure_and_keep(self._spec(schedule, stop))
         self._cells_measured += 1

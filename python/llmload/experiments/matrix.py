@@ -14,7 +14,7 @@ from llmload.experiments.time_left import TimeLeft
 from llmload.measure.cell import raise_if_stopped
 from llmload.measure.rig import Rig
 from llmload.model.cell import MEASURED, SKIPPED, Cell, Finding, Status
-from llmload.model.events import CellEnded, Listener, ReportNote
+from llmload.model.events import CellBegan, CellEnded, CellsKept, Listener, Planned, ReportNote
 from llmload.model.observation import CLIENT_ENDINGS, Observation
 from llmload.model.plan import FEW_SAMPLES, Plan, Point
 from llmload.model.settings.sweep import SweepSettings
@@ -79,8 +79,12 @@ class Matrix:
         )
         if self._lengths and any(point.is_decode for point in self.pending):
             self._listen(ReportNote(SIZED_REPLIES))
+        self._listen(Planned("matrix", tuple(point.place for point in points)))
         while self.pending:
             point = self.pending[0]
+            self._listen(CellsKept(tuple(self._writer.cells.values())))
+            # Its ticks tell the time of the whole sweep.
+            self._listen(CellBegan(point.place, later_s=0))
             try:
                 self._measure(point)
             except ServerUnreachable as error:
@@ -91,6 +95,7 @@ class Matrix:
                 raise
             if point in self.pending:
                 self.pending.remove(point)
+        self._listen(CellsKept(tuple(self._writer.cells.values())))
 
     def _measure(self, point: Point) -> None:
         if point.context != self._row.context:

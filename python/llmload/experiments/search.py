@@ -19,7 +19,7 @@ from llmload.experiments import loads, user_steps
 from llmload.experiments.next_load import Ladder
 from llmload.experiments.tries import keep_as_earlier_try
 from llmload.model.cell import Cell
-from llmload.model.events import Listener, Remark, ReportNote
+from llmload.model.events import Listener, Planned, Remark, ReportNote
 from llmload.model.info import SearchResult
 from llmload.model.settings import presets
 from llmload.model.settings.load import SearchSettings
@@ -204,8 +204,10 @@ class Search:
         )
         if self._by_streams:
             top = self._most_streams()
-        ladder = self._ladder(top.load)
         begun = self._begun()
+        objectives = ", ".join(map(str, settings.objectives))
+        self._listen(Planned("search", (), settings.api.generates, objectives, begun.user))
+        ladder = self._ladder(top.load)
         if self._habits and self._may_fall_into_step():
             self._listen(ReportNote(_IN_STEP))
         self._listen(Remark(f"At each load: {self._least_in_words().lower()}."))

@@ -2,7 +2,9 @@
 
 import tempfile
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -15,7 +17,7 @@ from llmload.measure.cell import measure, raise_if_stopped
 from llmload.measure.core_load import usable_cores
 from llmload.measure.rig import set_up
 from llmload.model.cell import Place
-from llmload.model.events import Listener, Remark, ignore
+from llmload.model.events import Doing, Listener, Remark, StagesDone
 from llmload.model.lengths import Length
 from llmload.model.observation import MeterSpan, Observation
 from llmload.model.records import Floats, Records
@@ -42,6 +44,8 @@ _SHORT_REQUESTS = SyntheticTraffic(
     context_limit=NO_LIMIT,
 )
 _STAGE_S = 3.0
+#: With the start of its simulator, and its analysis.
+_WHOLE_STAGE_S = 4.0
 _ROOMY = ("--kv-tokens", "64m")
 #: The simulator logs a request just after its last token.
 _LOGGING_S = 0.1
@@ -102,10 +106,10 @@ def _one_prompt(streams: int, reply_tokens: int) -> Lane:
 
 
 def _load(
-    url: str, streams: int, lane: Lane, stop: SendUntil, recording: InMemory
+    url: str, streams: int, lane: Lane, stop: SendUntil, recording: InMemory, listen: Listener
 ) -> tuple[Observation, MeterSpan]:
     spec = Spec(place=Place("load", concurrency=streams), lane=lane, stop=stop)
-    seen = measure(spec, set_up(CommonSettings(url, api_key="")), recording, ignore)
+    seen = measure(spec, set_up(CommonSettings(url, api_key="")), recording, listen)
     raise_if_stopped(seen)
     assert seen.course.meter
     return seen, seen.course.meter
@@ -121,13 +125,13 @@ def _stage(streams: int, tok_s: float, meter: MeterSpan) -> Stage:
     )
 
 
-def _paced_stage(streams: int, pace_ms: int) -> Stage:
+def _paced_stage(streams: int, pace_ms: int, listen: Listener) -> Stage:
     lane = _one_prompt(streams, reply_tokens=int(_STAGE_S * 1000 / pace_ms))
     stop = SendUntil(max_requests=streams)
     with tempfile.TemporaryDirectory() as folder:
         send_log = Path(folder) / "sent.jsonl"
         with simulator("--pace", pace_ms, "--send-log", send_log, *_ROOMY) as server:
-            seen, meter = _load(server.url, streams, lane, stop, InMemory())
+            seen, meter = _load(server.url, streams, lane, stop, InMemory(), listen)
             time.sleep(_LOGGING_S)
         errors = timing_errors(seen.records, send_log)
     tok_s_each = meter.last.paced_tokens / max(meter.last.paced_ns, 1) * 1e9
@@ -138,27 +142,40 @@ def _paced_stage(streams: int, pace_ms: int) -> Stage:
     return replace(stage, error_p50_us=p50, error_p99_us=p99)
 
 
-def _unpaced_stage(streams: int, lane: Lane) -> Stage:
+def _unpaced_stage(streams: int, lane: Lane, listen: Listener) -> Stage:
     stop = SendUntil(duration_s=_STAGE_S)
     with simulator("--pace", 0, *_ROOMY) as server:
-        _, meter = _load(server.url, streams, lane, stop, _MeterOnly())
+        _, meter = _load(server.url, streams, lane, stop, _MeterOnly(), listen)
     length_s = (meter.last.now_ns - meter.last.start_ns) / 1e9
     stage = _stage(streams, meter.last.tokens / length_s, meter)
     return replace(stage, req_s=meter.last.completed / length_s)
 
 
-def selftest(listen: Listener) -> SelfTest:
-    most_streams = max(1, limits.most_streams())
-    paced = []
+def _stages(most_streams: int) -> list[tuple[str, Callable[[Listener], Stage]]]:
+    """Each with its name. The paced ones come first."""
+    stages: list[tuple[str, Callable[[Listener], Stage]]] = []
     for wanted, pace_ms in _PACED:
         streams = min(wanted, most_streams)
-        listen(Remark(f"{streams:,} streams, a token every {pace_ms} ms"))
-        paced.append(_paced_stage(streams, pace_ms))
+        name = f"{streams:,} streams, a token every {pace_ms} ms"
+        stages.append((name, partial(_paced_stage, streams, pace_ms)))
     streams = min(_UNPACED_STREAMS, most_streams)
-    listen(Remark(f"{streams:,} streams, unpaced"))
-    long_replies = _unpaced_stage(streams, _one_prompt(streams, _UNPACED_REPLY_TOKENS))
-    listen(Remark(f"{streams:,} streams of short requests, unpaced"))
+    long = _one_prompt(streams, _UNPACED_REPLY_TOKENS)
     short = Lane(traffic=_SHORT_REQUESTS, schedule=ClosedLoop(streams), longest_prompt=0)
-    short_requests = _unpaced_stage(streams, short)
+    for what, lane in (("streams", long), ("streams of short requests", short)):
+        stages.append((f"{streams:,} {what}, unpaced", partial(_unpaced_stage, streams, lane)))
+    return stages
+
+
+def selftest(listen: Listener) -> SelfTest:
+    most_streams = max(1, limits.most_streams())
+    stages = _stages(most_streams)
+    names = tuple(name for name, _ in stages)
+    done: list[Stage] = []
+    for name, carry_out in stages:
+        listen(StagesDone(names, tuple(done), (len(stages) - len(done)) * _WHOLE_STAGE_S))
+        listen(Remark(name))
+        listen(Doing("starting a simulated server"))
+        done.append(carry_out(listen))
+    *paced, long_replies, short_requests = done
     open_files = limits.allow_open_files()
     return SelfTest(paced, long_replies, short_requests, open_files, most_streams, usable_cores())

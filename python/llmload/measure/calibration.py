@@ -13,7 +13,7 @@ from llmload.measure.probe import Probe, send
 from llmload.measure.rig import Rig
 from llmload.measure.routes import NO_ROUTE_ERRORS, missing_route
 from llmload.measure.sender import prompt_counter
-from llmload.model.events import Listener, Remark, ReportNote
+from llmload.model.events import Doing, Listener, Remark, ReportNote
 from llmload.model.observation import Calibration
 from llmload.protocols.errors import is_busy
 from llmload.protocols.negotiation import least_length, negotiate
@@ -45,6 +45,7 @@ def calibrate(rig: Rig, listen: Listener) -> bool:
 
     The first probe also takes the server's start-up cost, so that it is in no sample.
     """
+    listen(Doing("calibrating with a few requests"))
     others = {one.api.shown_model: replace(rig, makers=Makers([one])) for one in rig.makers.all[1:]}
     for own_rig in others.values():
         _calibrate_model(own_rig, listen)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from msgspec import structs
 
 from llmload.base.errors import ClientFault, LlmloadError, MachineLost, ServerUnreachable
+from llmload.measure.gauges import LatestGauges
 from llmload.measure.image_cost import learn_dataset_images
 from llmload.measure.injection import follow_injection
 from llmload.measure.lookout import Lookout
@@ -13,7 +14,7 @@ from llmload.measure.prepared import PreparedLoad, Slice
 from llmload.measure.recorder import Keeper, Recorder
 from llmload.measure.rig import Rig
 from llmload.measure.stop_rules import follow, sampling_pace
-from llmload.model.events import Listener, ReportNote, Tick
+from llmload.model.events import Doing, Listener, ReportNote, Tick
 from llmload.model.observation import Course, Log, Meter, MeterSpan, Observation
 from llmload.model.spec import Inject, Spec, TraceTraffic
 from llmload.observe.sampler import Sampler
@@ -32,9 +33,11 @@ def measure(spec: Spec, rig: Rig, recording: Recording, listen: Listener) -> Obs
     Ctrl-C, a dead server or machine, a bad row of a file and a fault of the core each end the cell.
     The caller keeps what there is, and then calls `raise_if_stopped`.
     """
+    listen(Doing("preparing the load"))
     with _prepared(spec, rig, listen) as load:
         if load.warming and load.warming.failed:
             rig.monitor.note_requests_cut()
+        listen(Doing("waiting for the server to be idle"))
         rig.monitor.wait_until_idle()
         return _measure(spec, rig, load, recording, listen)
 
@@ -59,6 +62,7 @@ def _measure(
     drive = load.open_drive()
     sampler = Sampler(rig.monitor, sampling_pace(spec.stop), drive.cpu)
     lookout = Lookout(spec, rig.conditions.calibration, drive)
+    gauges = LatestGauges(sampler, rig.conditions)
 
     def log(meter: Meter) -> Log:
         course.machines = load.machines
@@ -69,7 +73,21 @@ def _measure(
 
     def show(left_s: float | None) -> None:
         meter = drive.meter
-        listen(Tick(spec.place, tokens=meter.tokens, requests_ended=meter.ended, left_s=left_s))
+        listen(
+            Tick(
+                spec.place,
+                tokens=meter.tokens,
+                requests_ended=meter.ended,
+                left_s=left_s,
+                elapsed_s=max(meter.now_ns - meter.start_ns, 0) / 1e9 if meter.start_ns else None,
+                tokens_per_count=drive.load.tokens_per_chunk,
+                requests_open=max(meter.started - meter.ended, 0),
+                requests_decoding=meter.decoding,
+                requests_failed=meter.failed,
+                draining=left_s == 0,
+                gauges=gauges.at(meter),
+            )
+        )
 
     checkpoint()
     stopped_by: BaseException | None
@@ -80,6 +98,7 @@ def _measure(
                 follow_injection(spec.stop, drive, sampler, show)
             else:
                 follow(spec, drive, sampler, lookout, rig.server, course, show)
+        listen(Doing("judging"))
         notes, images = load.finish(drive.meter.conversations)
         stopped_by = load.source_error or _death(rig, drive.meter)
         if not stopped_by:

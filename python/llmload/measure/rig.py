@@ -11,9 +11,10 @@ from msgspec import structs
 from llmload.base import limits
 from llmload.base.units import show_duration
 from llmload.measure.sender import Sender, Terms, may_use_ring, own_files
-from llmload.model.events import Listener, Remark, ignore
+from llmload.model.events import Doing, Listener, Remark, ignore
 from llmload.model.observation import Calibration, Conditions, Meter
 from llmload.model.settings.common import CommonSettings
+from llmload.net.address import Address
 from llmload.observe.engines.base import Engine
 from llmload.observe.monitor import Monitor
 from llmload.observe.readiness import wait_until_ready
@@ -94,6 +95,7 @@ class Rig:
         if not self.server.settings.cluster:
             yield
             return
+        listen(Doing("joining the Ray cluster"))
         from llmload.measure.cluster.fleet import joined
 
         with joined(self.server, listen) as self.fleet:
@@ -132,12 +134,16 @@ def _wait_for_server(settings: CommonSettings, patience_s: float, listen: Listen
 
 def set_up(settings: CommonSettings, listen: Listener = ignore) -> Rig:
     """It sends no load. The user's own files are read first, as their faults need no server."""
+    if settings.tokenizer or settings.corpus:
+        listen(Doing("loading the tokenizer" if settings.tokenizer else "reading the corpus"))
     text, counter = own_files(settings)
     has_ring = may_use_ring()
     limits.allow_open_files()
     patient_until = time.monotonic() + (settings.wait or 0)
     if settings.wait:
+        listen(Doing("waiting for the server to be ready"))
         _wait_for_server(settings, settings.wait, listen)
+    listen(Doing(f"finding the server at {Address.parse(settings.urls[0]).authority}"))
     server = discover(settings)
 
     def maker_for(model: str) -> RequestMaker:

@@ -55,6 +55,14 @@ class Sampler:
     def samples(self) -> list[Sample]:
         return list(self._samples)
 
+    @property
+    def latest(self) -> Sample | None:
+        return self._samples[-1] if self._samples else None
+
+    @property
+    def interval_s(self) -> float:
+        return self._interval_s
+
     def sample_now(self, wait_s: float = 0) -> None:
         with self._changed:
             self._asked += 1

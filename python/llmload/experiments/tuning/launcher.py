@@ -19,7 +19,7 @@ from llmload.launch import log, ports
 from llmload.launch.guarded import Guarded
 from llmload.launch.messages import News, Order, Task
 from llmload.model.commands import Command, split_environment
-from llmload.model.events import Listener, ReportNote
+from llmload.model.events import Doing, Listener, ReportNote
 from llmload.model.settings.common import CommonSettings
 from llmload.model.tuning import Launch
 from llmload.net.address import Address
@@ -79,10 +79,14 @@ class Launcher:
         watch = Watch(server, settings, has_stop=order.stop is not None)
         failed = None
         try:
+            self._listen(Doing("starting the server"))
             with server:
-                watch.until_ready(trial.patience_s)
-                launch.start_s = round(time.monotonic() - began, 2)
-                self._measure_ready_server(trial, port, settings, watch)
+                try:
+                    watch.until_ready(trial.patience_s)
+                    launch.start_s = round(time.monotonic() - began, 2)
+                    self._measure_ready_server(trial, port, settings, watch)
+                finally:
+                    self._listen(Doing("stopping the server"))
                 # Ctrl-C while the server is being ended does not undo that.
                 launch.state = "measured"
         except LaunchFailed as error:
@@ -108,6 +112,7 @@ class Launcher:
         if not (watch.is_our_child or settings.launch_command):
             settings.launch_command = shown_command(trial.configuration, port, self._secrets)
         failed = put_under_load(self._measure, settings, trial.near, trial.launch, self._listen)
+        self._listen(Doing("checking that the server is still there"))
         # A server that has gone is the deeper cause of any such failure.
         watch.after_the_load()
         if failed:
@@ -155,6 +160,7 @@ class Launcher:
         launch.log_tail = log.tail_of(lines)
 
     def _wait_for_memory(self, gpu_memory: GpuMemory, launch: Launch) -> None:
+        self._listen(Doing("waiting for the server's memory to be free"))
         for gpu, held in gpu_memory.wait_until_free().items():
             self._warn(
                 f"After launch {launch.number}, GPU {gpu} kept {held / 2**30:.1f} GB more in use "

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from llmload.base.errors import ClientFault, KeyRefused, LlmloadError, WriteError
 from llmload.experiments.tuning.failures import LaunchFailed
 from llmload.model.cell import MEASURED, Cell
-from llmload.model.events import CellEnded, Event, Listener, RunBegan
+from llmload.model.events import CellEnded, Event, Listener, OwnListener, RunBegan
 from llmload.model.settings.common import CommonSettings
 from llmload.model.settings.load import SearchSettings
 from llmload.model.tuning import Launch
@@ -18,7 +18,7 @@ def _why(cell: Cell) -> str:
     return cell.findings[0].message if cell.findings else str(cell.reason)
 
 
-class _Follower:
+class _Follower(OwnListener):
     """A listener that gives a run up as soon as no later cell could make up for one."""
 
     def __init__(

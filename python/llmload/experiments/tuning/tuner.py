@@ -13,7 +13,7 @@ from llmload.experiments.tuning.loading import Measure
 from llmload.experiments.tuning.preparation import Preparation
 from llmload.model.configuration_names import Names
 from llmload.model.descriptions import what_was_measured
-from llmload.model.events import LaunchEnded, Listener, Remark
+from llmload.model.events import LaunchBegan, LaunchEnded, Listener, Ranked, Remark
 from llmload.model.goals import ANSWER, unit_of
 from llmload.model.settings.load import SearchSettings
 from llmload.model.settings.tune import DEFAULT_WAIT_S
@@ -89,6 +89,8 @@ class Tuner:
         info.effects = effects(prepared.shown_values, results.grid, results.noise, info.goal)
         winner = info.winner
         info.best, info.command = (winner.values, winner.command) if winner else (None, None)
+        names = tuple(map(self._names.of, prepared.shown_values))
+        self._listen(Ranked(tuple(info.ranking), names, info.unit))
         return results
 
     def _next(self, results: Results) -> int | None:
@@ -139,11 +141,14 @@ class Tuner:
         if earlier := results.grid[launch.configuration].launches:
             line += f", repeat {earlier}"
         typical_s = typical_length_s(self._info.launches)
+        left_s = None
         if self._budget:
-            line += f"  [{show_duration(round(self._budget.left_s))} of the budget left]"
+            left_s = self._budget.left_s
+            line += f"  [{show_duration(round(left_s))} of the budget left]"
         elif typical_s:
-            due = self._prepared.schedule.launches_due(results.grid)
-            line += f"  [about {show_duration(round(due * typical_s))} left]"
+            left_s = self._prepared.schedule.launches_due(results.grid) * typical_s
+            line += f"  [about {show_duration(round(left_s))} left]"
+        self._listen(LaunchBegan(launch.number, launch.configuration, left_s))
         self._listen(Remark(line))
 
     def _carry_out(self, trial: Trial) -> None:
