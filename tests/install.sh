@@ -14,7 +14,7 @@ for source in "$scratch"/wheel/*.whl "$project" "git+file://$project"; do
   venv/bin/pip install --quiet "$source"
   venv/bin/llmload sweep --demo --contexts 1k --concurrency 2 --duration 0.3 --out run >/dev/null 2>log || { cat log; exit 1; }
   venv/bin/python -c 'import llmload; assert llmload.load("run").cells.num_rows == 2; assert "/venv/" in llmload.__file__'
-  grep -q Plotly run/report.html
+  grep -q polyline run/report.html
   venv/bin/python -c 'import llmload, pathlib; assert [*pathlib.Path(llmload.__file__).parent.rglob("chat.toml")]'
   echo "works when installed from $source"
   venv/bin/pip uninstall --quiet --yes llmload

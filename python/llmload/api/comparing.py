@@ -14,10 +14,25 @@ from llmload.base.errors import LlmloadError, UsageError
 from llmload.base.units import show_count
 from llmload.model.records import Records
 from llmload.model.settings.results import COMPARISON_FORMATS, CompareSettings
-from llmload.reports.comparison_data import ComparedPair, as_table, run_labels, warnings_of_all
-from llmload.reports.comparison_report import render_comparison
-from llmload.reports.differences import differences
-from llmload.reports.formats import choose_format, save_report
+from llmload.reports.comparison.data import (
+    ComparedPair,
+    as_data,
+    as_table,
+    run_labels,
+    warnings_of_all,
+)
+from llmload.reports.comparison.differences import differences
+from llmload.reports.comparison.document import comparison_document
+from llmload.reports.data import as_json
+from llmload.reports.document import Document
+from llmload.reports.formats import (
+    CARD,
+    CARD_NEEDS_A_FILE,
+    choose_format,
+    draw_card,
+    render_document,
+    save_report,
+)
 from llmload.store import reader
 from llmload.store.layout import CellFiles
 from llmload.store.run import Run, cells_of, info_of
@@ -35,10 +50,16 @@ class Comparison:
     failures: list[str]
     #: Of runs that were measured by unlike methods, or whose records cannot be read.
     warnings: list[str]
-    #: In the format that was asked for.
+    #: In the format that was asked for; for a card, as text.
     report: str = field(repr=False)
     #: `passed`, `failed` or `inconclusive`.
     outcome: str
+    _document: Document = field(repr=False, compare=False)
+
+    def _repr_html_(self) -> str:
+        from llmload.reports import page
+
+        return page.render_for_notebook(self._document)
 
     @property
     def passed(self) -> bool:
@@ -81,6 +102,8 @@ def _opened(run: _RunOrPath) -> Run:
 
 def perform_compare(runs: Sequence[_RunOrPath], settings: CompareSettings) -> Comparison:
     form = choose_format(settings.format, settings.out, COMPARISON_FORMATS)
+    if form == CARD and not settings.out:
+        raise UsageError(CARD_NEEDS_A_FILE)
     baseline, *others = (_side(_opened(run)) for run in runs)
     baseline_label, *labels = run_labels([side.info for side in (baseline, *others)])
     pairs = [
@@ -93,15 +116,20 @@ def perform_compare(runs: Sequence[_RunOrPath], settings: CompareSettings) -> Co
         )
         for label, other in zip(labels, others, strict=True)
     ]
-    report = render_comparison(baseline.info, pairs, form)
+    document = comparison_document([side.info for side in (baseline, *others)], pairs)
+    if form == "json":
+        report = as_json(document.summary, as_data(pairs))
+    else:
+        report = render_document(document, "text" if form == CARD else form)
     if settings.out:
-        save_report(report, settings.out)
+        save_report(draw_card(document) if form == CARD else report, settings.out)
     return Comparison(
         changes=as_table(pairs),
         failures=[failure for pair in pairs for failure in pair.change.failures],
         warnings=warnings_of_all(pairs),
         report=report,
         outcome=outcome_of_all(pair.change for pair in pairs),
+        _document=document,
     )
 
 
@@ -119,7 +147,8 @@ def compare(
 
     Each is better, worse, the same or inconclusive. With `fail_on_regression`, such as "5%", a run
     fails if any is worse, and with `strict` also if any is inconclusive. That is a result, not an
-    exception. `format` is that of the report (text, md, html or json), and `out` a file for it.
+    exception. `format` is that of the report (text, md, brief, html, json or card), and `out` a
+    file for it.
     """
     settings = CompareSettings(
         fail_on_regression=fail_on_regression, strict=strict, format=format, out=out

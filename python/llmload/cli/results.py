@@ -1,10 +1,11 @@
 """The commands that read stored results."""
 
+import sys
 from pathlib import Path
 
 import click
 
-from llmload.base.errors import LlmloadError
+from llmload.base.errors import LlmloadError, UsageError
 from llmload.cli.completion import directories
 from llmload.cli.options import command_with, take, with_stdout_as_no_file
 from llmload.cli.terminal import tell
@@ -15,17 +16,28 @@ from llmload.cli.terminal import tell
 def report(directory: str, **flags: object) -> None:
     """Render a stored run or tuning again, with its stored verdicts."""
     from llmload.model.settings.results import REPORT_FORMATS, ReportSettings
-    from llmload.reports.formats import choose_format, render, save_report
-    from llmload.reports.tuning.formats import render as render_tuning
+    from llmload.reports import formats
+    from llmload.reports.tuning import formats as tuning_formats
     from llmload.store.run import Run
     from llmload.store.tuning import Tuning, is_tuning
 
     settings = ReportSettings.read(with_stdout_as_no_file(flags))
-    form = choose_format(settings.format, settings.out, REPORT_FORMATS)
+    form = formats.choose_format(settings.format, settings.out, REPORT_FORMATS)
+    is_a_card = form == formats.CARD
+    if is_a_card and not settings.out and sys.stdout and sys.stdout.isatty():
+        raise UsageError(formats.CARD_NEEDS_A_FILE)
     path = Path(directory).expanduser()
-    rendered = render_tuning(Tuning(path), form) if is_tuning(path) else render(Run(path), form)
+    rendered: str | bytes
+    if is_tuning(path) and is_a_card:
+        rendered = formats.draw_card(tuning_formats.document_of(Tuning(path)))
+    elif is_tuning(path):
+        rendered = tuning_formats.render(Tuning(path), form)
+    elif is_a_card:
+        rendered = formats.draw_card(formats.document_of(Run(path)))
+    else:
+        rendered = formats.render(Run(path), form)
     if settings.out:
-        save_report(rendered, settings.out)
+        formats.save_report(rendered, settings.out)
     else:
         click.echo(rendered, nl=False)
 

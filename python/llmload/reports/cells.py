@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Sequence
 from typing import TypeVar
 
+from llmload.analysis import thresholds
 from llmload.base.units import MISSING, show_number, show_percent, show_size
 from llmload.model.cell import Cell, Rate
 from llmload.reports.document import Table
@@ -44,6 +45,15 @@ def wide_margin(rate: Rate | None) -> str:
     return f" ±{show_percent(margin, 1 if margin < 2 * _WIDE_MARGIN else 0)}"
 
 
+def sustained(cell: Cell) -> Rate | None:
+    """A load's steady rate where that is sure, and else its total.
+
+    An overloaded server does most of a short step's work after the sending has stopped.
+    """
+    margin = cell.steady.margin if cell.steady else None
+    return cell.steady if margin is not None and margin <= thresholds.IMPRECISE else cell.total
+
+
 def show_tok_s(rate: Rate | None) -> str:
     return show_number(rate.tok_s) + wide_margin(rate) if rate else MISSING
 
@@ -73,13 +83,15 @@ def show_bare_status(cell: Cell) -> str:
 
 
 def show_status(cell: Cell, shared: Collection[str] = ()) -> str:
-    """A valid cell goes without the codes that are `shared` by all."""
-    is_valid = cell.status == "valid"
-    return _status_with(cell, [code for code in cell.codes if not (is_valid and code in shared)])
+    """Without the `shared` codes, which the findings say once."""
+    return _status_with(cell, [code for code in cell.codes if code not in shared])
 
 
-def table(rows: Sequence[Row], columns: Columns[Row], words: tuple[int, ...] = (0,)) -> Table:
-    return Table(list(columns), [[show(row) for show in columns.values()] for row in rows], words)
+def table(
+    rows: Sequence[Row], columns: Columns[Row], words: tuple[int, ...] = (0,), keys: int = 1
+) -> Table:
+    texts = [[show(row) for show in columns.values()] for row in rows]
+    return Table(list(columns), texts, words, keys)
 
 
 def table_of_known(rows: Sequence[Row], label: Columns[Row], columns: Columns[Row]) -> list[Table]:
@@ -90,4 +102,4 @@ def table_of_known(rows: Sequence[Row], label: Columns[Row], columns: Columns[Ro
         if any(show(row) != MISSING for row in rows)
     }
     rows = [row for row in rows if any(show(row) != MISSING for show in known.values())]
-    return [table(rows, label | known, tuple(range(len(label))))] if rows else []
+    return [table(rows, label | known, tuple(range(len(label))), len(label))] if rows else []

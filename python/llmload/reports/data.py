@@ -3,18 +3,20 @@
 import csv
 import io
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import pyarrow as pa
 
 from llmload.base.secrets import printable
+from llmload.reports.document import Summary
 from llmload.store.run import Run, info_of
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
-def as_json(run: Run) -> str:
-    return json.dumps({**run.info, "cells": run.cells.to_pylist()}, indent=2) + "\n"
+def as_json(summary: Summary, data: Mapping[str, object]) -> str:
+    """With the answer first, as in every format."""
+    return json.dumps({"summary": " ".join(summary.paragraphs), **data}, indent=2) + "\n"
 
 
 def _list_as_text(items: list[object]) -> str:

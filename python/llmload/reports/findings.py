@@ -10,33 +10,51 @@ from llmload.reports.document import Note, Section
 
 _MOST_LISTED = 6
 #: From this many cells on, what they share is said only once.
-_MANY_CELLS = 3
+MANY_CELLS = 3
+_QUOTING_AN_ERROR = ("request_errors", "unwarmed")
 _NUMBER = re.compile(r"\d[\d,.]*")
 
 
-def where(some: Sequence[Cell], cells: Sequence[Cell]) -> str:
-    """Names `some` of the `cells`, in the middle of a sentence."""
-    ids = {cell.cell_id for cell in some}
-    measured = [cell for cell in cells if cell.status in MEASURED]
-    if len(ids) >= _MANY_CELLS:
-        if ids == {cell.cell_id for cell in measured}:
-            return "every measured cell"
-        if ids == {cell.cell_id for cell in measured if cell.phase == some[0].phase}:
-            return f"every measured {some[0].phase} cell"
-    labels = list({cell.cell_id: cell.label for cell in some}.values())
+def without_numbers(text: str) -> str:
+    return _NUMBER.sub("", text)
+
+
+def listed_labels(labels: Sequence[str]) -> str:
     more = f" and {len(labels) - _MOST_LISTED} more" if len(labels) > _MOST_LISTED else ""
     return ", ".join(labels[:_MOST_LISTED]) + more
 
 
+def _as_a_whole(some: Sequence[Cell], cells: Sequence[Cell]) -> str | None:
+    """Their name, if they are many, and all that were measured or all of one phase."""
+    ids = {cell.cell_id for cell in some}
+    measured = [cell for cell in cells if cell.status in MEASURED]
+    if len(ids) < MANY_CELLS:
+        return None
+    if ids == {cell.cell_id for cell in measured}:
+        return "every measured cell"
+    if ids == {cell.cell_id for cell in measured if cell.phase == some[0].phase}:
+        return f"every measured {some[0].phase} cell"
+    return None
+
+
+def where(some: Sequence[Cell], cells: Sequence[Cell]) -> str:
+    """Names `some` of the `cells`, in the middle of a sentence."""
+    labels = list({cell.cell_id: cell.label for cell in some}.values())
+    return _as_a_whole(some, cells) or listed_labels(labels)
+
+
 def shared_codes(cells: Sequence[Cell]) -> set[str]:
-    """The findings of every measured cell. They describe the server more than any one cell."""
-    codes = [set(cell.codes) for cell in cells if cell.status in MEASURED]
-    return set.intersection(*codes) if len(codes) >= _MANY_CELLS else set()
+    """The findings of a whole run or phase. They describe the server more than any one cell."""
+    by_code = defaultdict(list)
+    for cell in cells:
+        for code in cell.codes:
+            by_code[code].append(cell)
+    return {code for code, some in by_code.items() if _as_a_whole(some, cells)}
 
 
 @dataclass
 class _Group:
-    """Cells whose messages differ at most in their numbers."""
+    """Cells whose findings are alike."""
 
     cells: list[Cell] = field(default_factory=list)
     found: list[Finding] = field(default_factory=list)
@@ -66,7 +84,14 @@ def _grouped(
 
 
 def _wording(finding: Finding) -> str:
-    return _NUMBER.sub("", finding.message)
+    return without_numbers(finding.message)
+
+
+def _kind(finding: Finding) -> tuple[str, str]:
+    """Findings are alike if their remedies are. A quoted error must be alike too."""
+    if finding.code in _QUOTING_AN_ERROR:
+        return finding.code, _wording(finding)
+    return finding.code, without_numbers(finding.message.rpartition(". ")[2])
 
 
 def _findings_of(cell: Cell) -> list[Finding]:
@@ -75,18 +100,22 @@ def _findings_of(cell: Cell) -> list[Finding]:
     return cell.findings
 
 
-def findings(cells: Sequence[Cell]) -> Section:
+def in_lines(cells: Sequence[Cell]) -> list[str]:
     """Those that leave a cell valid come last."""
     pairs = [(cell, finding) for cell in cells for finding in _findings_of(cell)]
     groups = []
-    for group in _grouped(pairs, lambda finding: (finding.code, _wording(finding))):
-        if len(group.cells) >= _MANY_CELLS:
+    for group in _grouped(pairs, _kind):
+        if len(group.cells) >= MANY_CELLS:
             groups.append(group)
         else:
             groups += _grouped(zip(group.cells, group.found, strict=True), lambda found: found)
     groups.sort(key=lambda group: any(cell.status == "valid" for cell in group.cells))
     lines = [f"{where(group.cells, cells)}: {group.codes}: {group.message}" for group in groups]
-    return Section("Findings", [Note(line[0].upper() + line[1:]) for line in lines])
+    return [line[0].upper() + line[1:] for line in lines]
+
+
+def findings(cells: Sequence[Cell]) -> Section:
+    return Section("Findings", [Note(line) for line in in_lines(cells)])
 
 
 def unchecked(cells: Sequence[Cell]) -> Section:

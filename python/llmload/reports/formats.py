@@ -20,30 +20,37 @@ from llmload.store.layout import CellFiles
 from llmload.store.run import Run, cells_of, info_of
 
 #: The module whose `render` takes a document. Each is imported when needed, as each has a library.
-_DOCUMENT_FORMATS = {"text": "text", "md": "markdown", "html": "html"}
-_DATA_FORMATS = {"json": data.as_json, "csv": data.as_csv}
+_TEXT_FORMATS = {"text": "text", "md": "markdown", "brief": "brief", "html": "page"}
 SAVED_FORMATS = ("md", "html")
-#: Endings of a file's name, other than the formats' own names.
-_OTHER_ENDINGS = {"": "text", "txt": "text", "markdown": "md", "htm": "html"}
+CARD = "card"
+CARD_NEEDS_A_FILE = "A card is an image. Name its file with --out, such as --out card.png."
+_ENDINGS = {
+    "text": (".txt", ".text", ""),
+    "md": (".md", ".markdown"),
+    "html": (".html", ".htm"),
+    "json": (".json",),
+    "csv": (".csv",),
+    CARD: (".png",),
+}
 
 
 def choose_format(stated: str | None, out: Path | None, formats: Sequence[str]) -> str:
     if stated or out is None:
         return stated or "text"
-    ending = out.suffix.removeprefix(".").lower()
-    form = _OTHER_ENDINGS.get(ending, ending)
-    if form not in formats:
-        endings = ", ".join(f".{name}" for name in formats).replace(".text", ".txt")
-        raise UsageError(
-            f"--out {out}: this command has no format for {out.suffix}. "
-            f"End the name with one of {endings}, or give --format."
-        )
-    return form
+    endings = {form: _ENDINGS[form] for form in formats if form in _ENDINGS}
+    for form, own in endings.items():
+        if out.suffix.lower() in own:
+            return form
+    usual = ", ".join(own[0] for own in endings.values())
+    raise UsageError(
+        f"--out {out}: this command has no format for {out.suffix}. "
+        f"End the name with one of {usual}, or give --format."
+    )
 
 
-def save_report(report: str, out: Path) -> None:
+def save_report(report: str | bytes, out: Path) -> None:
     try:
-        out.write_text(report, encoding="utf-8")
+        out.write_bytes(report if isinstance(report, bytes) else report.encode(errors="replace"))
     except OSError as error:
         raise UsageError(
             f"Cannot write {out}: {error.strerror}. Give another file with --out."
@@ -51,12 +58,18 @@ def save_report(report: str, out: Path) -> None:
 
 
 def render_document(document: Document, form: str) -> str:
-    renderer = import_module(f"llmload.reports.{_DOCUMENT_FORMATS[form]}")
+    renderer = import_module(f"llmload.reports.{_TEXT_FORMATS[form]}")
     return str(renderer.render(document))
 
 
+def draw_card(document: Document) -> bytes:
+    from llmload.reports import card
+
+    return card.draw(document)
+
+
 def _details(run: Run, cell: Cell, shared: set[str]) -> Details:
-    own = [found for found in cell.findings if cell.status != "valid" or found.code not in shared]
+    own = [found for found in cell.findings if found.code not in shared]
     blocks: list[Block] = [Note(f"{found.code}: {found.message}") for found in own]
     blocks += [*charts.percentiles(cell), *timeline_chart(cell)]
     if cell.phase != "prefill":
@@ -77,19 +90,27 @@ def _each_cell(run: Run, cells: Sequence[Cell]) -> Section:
     )
 
 
-def render(run: Run, form: str) -> str:
-    if form in _DATA_FORMATS:
-        return _DATA_FORMATS[form](run)
+def document_of(run: Run, *, has_charts: bool = False) -> Document:
     info = info_of(run)
     cells = cells_of(run)
     if info.plan:
         document = matrix_document(info, info.plan, cells)
     elif info.settings.get("inject"):
-        document = injection_document(info, cells, has_charts=form == "html")
+        document = injection_document(info, cells, has_charts=has_charts)
     else:
         document = load_document(info, cells)
-    if form == "html":
-        document = replace(document, sections=[*document.sections, _each_cell(run, cells)])
+    if has_charts:
+        return replace(document, sections=[*document.sections, _each_cell(run, cells)])
+    return document
+
+
+def render(run: Run, form: str) -> str:
+    """In any format but the card."""
+    if form == "csv":
+        return data.as_csv(run)
+    document = document_of(run, has_charts=form == "html")
+    if form == "json":
+        return data.as_json(document.summary, {**run.info, "cells": run.cells.to_pylist()})
     return render_document(document, form)
 
 

@@ -7,9 +7,10 @@ from llmload.model.cell import MEASURED, Cell, Stretch
 from llmload.model.info import RunInfo
 from llmload.reports import findings, sections
 from llmload.reports.cells import Columns, show_bare_status, show_context, show_ttft, table
-from llmload.reports.charts import axis
 from llmload.reports.cluster_report import cluster_sections
-from llmload.reports.document import Block, Chart, Document, Note, Plot, Section, Table
+from llmload.reports.document import Block, Document, Note, Section, Table
+from llmload.reports.plots import Axis, Chart, Mark, Point, Series
+from llmload.reports.summary.injections import injection_summary
 
 _BAR_CHARS = 30
 _COLUMNS: Columns[Cell] = {
@@ -30,7 +31,7 @@ def _show_speed(tok_s: float | None) -> str:
 
 
 def _table_section(cells: Sequence[Cell]) -> Section:
-    blocks: list[Block] = [table(cells, _COLUMNS, words=(0, len(_COLUMNS) - 1))]
+    blocks: list[Block] = [table(cells, _COLUMNS, words=(0, len(_COLUMNS) - 1), keys=2)]
     blocks += [
         Note(f"{cell.label}: {cell.reason}.")
         for cell in cells
@@ -54,32 +55,16 @@ def _table_section(cells: Sequence[Cell]) -> Section:
 def timeline_chart(cell: Cell) -> list[Chart]:
     if not cell.timeline:
         return []
-    last = cell.timeline[-1]
-    line: Plot = {
-        "name": "Background",
-        "x": [*(stretch.start_s for stretch in cell.timeline), last.end_s],
-        "y": [*(stretch.tok_s for stretch in cell.timeline), last.tok_s],
-        "mode": "lines",
-        "line": {"shape": "hv"},
-        "fill": "tozeroy",
-        "hovertemplate": "%{x:.2f} s: %{y:,.1f} tok/s<extra></extra>",
-    }
-    wait: Plot = {
-        "type": "rect",
-        "yref": "paper",
-        "x0": 0,
-        "x1": _wait_s(cell.timeline),
-        "y0": 0,
-        "y1": 1,
-        "fillcolor": "rgba(229,72,77,0.15)",
-        "line": {"width": 0},
-    }
-    layout: Plot = {
-        "xaxis": {"title": {"text": "Seconds from its sending; shaded until its first token"}},
-        "yaxis": axis("Background tok/s"),
-        "shapes": [wait],
-    }
-    return [Chart(f"Timeline of one injection: {cell.label}", [line], layout)]
+    points = [Point(stretch.start_s, stretch.tok_s) for stretch in cell.timeline]
+    points.append(Point(cell.timeline[-1].end_s, cell.timeline[-1].tok_s))
+    chart = Chart(
+        f"Timeline of one injection: {cell.label}",
+        Axis("Seconds from its sending; shaded until its first token"),
+        Axis("Background tok/s"),
+        [Series("Background", points, "steps")],
+        [Mark(0, until=_wait_s(cell.timeline))],
+    )
+    return [chart]
 
 
 def _wait_s(timeline: Sequence[Stretch]) -> float:
@@ -132,4 +117,6 @@ def injection_document(info: RunInfo, cells: Sequence[Cell], *, has_charts: bool
             sections.notes(info),
         ],
         warnings=sections.warnings(info),
+        summary=injection_summary(info, cells),
+        is_simulated=bool(info.engine.simulated),
     )

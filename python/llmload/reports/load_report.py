@@ -24,6 +24,7 @@ from llmload.reports.cells import (
 from llmload.reports.cluster_report import cluster_sections
 from llmload.reports.document import Block, Document, Facts, Note, Section, Table
 from llmload.reports.models_report import model_tables
+from llmload.reports.summary.loads import load_summary
 from llmload.reports.users_report import depth_tables, users_section
 
 _LATENCIES = {
@@ -212,15 +213,7 @@ def _overview(info: RunInfo, cells: Sequence[Cell]) -> list[Section]:
     if not info.search:
         return [Section("Load curve", curve)]
     steps = Section("Steps", [*curve, *_why_steps_failed(info.search, cells)])
-    return [steps] if info.search.user else [_answer(info.search), steps]
-
-
-def _answer(search: SearchResult) -> Section:
-    return Section("Answer", [Note(search.answer)] if search.answer else [])
-
-
-def _opening(search: SearchResult | None, cells: Sequence[Cell]) -> list[Section]:
-    return [_answer(search), users_section(search, cells)] if search and search.user else []
+    return [users_section(info.search, cells), steps] if info.search.user else [steps]
 
 
 def _told_in_full(search: SearchResult | None, cells: Sequence[Cell]) -> list[Cell]:
@@ -235,22 +228,28 @@ def load_document(info: RunInfo, cells: Sequence[Cell]) -> Document:
     method = info.method or {}
     shared = findings.shared_codes(cells)
     is_dataset = bool(info.settings.get("dataset"))
+    overview = _overview(info, cells)
+    each_load = [
+        _cell_section(cell, _facts(cell, shared, is_dataset))
+        for cell in _told_in_full(info.search, cells)
+    ]
+    # A lone load is its own picture.
+    picture, detail = (overview, each_load) if overview else (each_load, [])
+    latencies = _latency_tables(cells[0]) if cells and not overview else []
     return Document(
         title="Capacity search" if info.search else "Load test",
         subtitles=[*sections.subtitles(info), method.get("Workload") or ""],
         sections=[
-            *_opening(info.search, cells),
-            *sections.provenance(info, cells, method),
-            *_overview(info, cells),
-            *(
-                _cell_section(cell, _facts(cell, shared, is_dataset))
-                for cell in _told_in_full(info.search, cells)
-            ),
+            *picture,
             findings.findings(cells),
             findings.unchecked(cells),
+            *sections.provenance(info, cells, method),
+            *detail,
             *cluster_sections(cells),
             sections.efficiency(cells),
             sections.notes(info),
         ],
         warnings=sections.warnings(info),
+        summary=load_summary(info, cells, latencies[0] if latencies else None),
+        is_simulated=bool(info.engine.simulated),
     )

@@ -24,6 +24,8 @@ from llmload.reports.cells import (
 )
 from llmload.reports.cluster_report import cluster_sections
 from llmload.reports.document import Block, Document, Matrix, Note, Section, Tile
+from llmload.reports.summary.figures import believable
+from llmload.reports.summary.sweep import sweep_summary
 
 _PHASES = {"prefill": "Prefill", "decode": "Sustained decode"}
 _PROMPTS = {"distinct": "One for each stream", "shared": "One shared by all streams"}
@@ -40,6 +42,7 @@ _FOOTNOTES = {
     "the model's limit.",
     "suspect": f"{SUSPECT_MARK} Suspect: measured, but a finding below undermines the figure.",
 }
+_NEEDS_NO_DECIMAL = 100
 _AT_CONTEXT_TITLE = "At the labelled context"
 _CONTEXT_GROWS = (
     "A row's label is the size of its prompts. A context grows with its reply, so each total was "
@@ -144,7 +147,7 @@ def method(info: RunInfo, grid: Grid) -> dict[str, str | None]:
 
 def _matrix(grid: Grid, decode: Sequence[Cell]) -> Matrix:
     by_place = {(cell.context, cell.concurrency): cell for cell in decode}
-    log_totals = [math.log(cell.total_tok_s) for cell in decode if cell.total_tok_s]
+    log_totals = [math.log(cell.total_tok_s) for cell in believable(decode) if cell.total_tok_s]
     coldest = min(log_totals, default=0)
     spread = max(log_totals, default=0) - coldest
 
@@ -154,12 +157,15 @@ def _matrix(grid: Grid, decode: Sequence[Cell]) -> Matrix:
         if cell.status not in MEASURED:
             return _UNMEASURED[cell.status]
         mark = SUSPECT_MARK if cell.status == "suspect" else ""
+        total = cell.total_tok_s or 1
+        heat = (math.log(total) - coldest) / spread if spread else 0.5
         return Tile(
             figure=mark + show_total(cell),
             detail=f"{show_ttft(cell.ttft_ms)} TTFT",
-            look=cell.status,
-            heat=(math.log(cell.total_tok_s or 1) - coldest) / spread if spread else 0.5,
+            look="suspect" if mark else "valid",
+            heat=min(max(heat, 0), 1),
             link=cell.cell_id,
+            rounded=mark + show_whole(total) if total >= _NEEDS_NO_DECIMAL else "",
         )
 
     rows = []
@@ -199,10 +205,8 @@ def _prefill_section(prefill: Sequence[Cell], status: Columns[Cell]) -> Section:
     return Section("Prefill", blocks, "prompt tok/s by context length")
 
 
-def _decode_section(grid: Grid, decode: Sequence[Cell]) -> Section:
-    blocks: list[Block] = []
-    if grid.contexts:
-        blocks = [_matrix(grid, decode), *_footnotes(decode), *charts.decode_curves(decode)]
+def _decode_section(matrix: Matrix | None, decode: Sequence[Cell]) -> Section:
+    blocks: list[Block] = [matrix, *_footnotes(decode)] if matrix else []
     caption = "total tok/s and TTFT · rows are context length, columns are simultaneous requests"
     return Section("Sustained decode", blocks, caption)
 
@@ -228,11 +232,12 @@ def _replies_section(cells: Sequence[Cell]) -> Section:
 
 def matrix_document(info: RunInfo, grid: Grid, cells: Sequence[Cell]) -> Document:
     decode = [cell for cell in cells if cell.phase == "decode"]
+    matrix = _matrix(grid, decode) if grid.contexts and grid.concurrency else None
     shared = findings.shared_codes(cells)
     status: Columns[Cell] = {"Status": lambda cell: show_status(cell, shared)}
     everything = Section(
         "All measurements",
-        [table(cells, _ALL_MEASUREMENTS | status, words=(0, 3))],
+        [table(cells, _ALL_MEASUREMENTS | status, words=(0, 3), keys=3)],
         "Latencies are medians. Total tok/s is output across all simultaneous requests.",
     )
     spread = Section(
@@ -245,11 +250,12 @@ def matrix_document(info: RunInfo, grid: Grid, cells: Sequence[Cell]) -> Documen
         title="Speed test matrix",
         subtitles=[*sections.subtitles(info), _grid_line(grid)],
         sections=[
-            *sections.provenance(info, cells, method(info, grid)),
+            _decode_section(matrix, decode),
             _prefill_section([cell for cell in cells if cell.phase == "prefill"], status),
-            _decode_section(grid, decode),
             findings.findings(cells),
             findings.unchecked(cells),
+            Section("Decode curves", [*charts.decode_curves(decode)]),
+            *sections.provenance(info, cells, method(info, grid)),
             _at_context_section(decode),
             everything,
             spread,
@@ -259,4 +265,6 @@ def matrix_document(info: RunInfo, grid: Grid, cells: Sequence[Cell]) -> Documen
             sections.notes(info),
         ],
         warnings=sections.warnings(info),
+        summary=sweep_summary(info, cells, matrix),
+        is_simulated=bool(info.engine.simulated),
     )

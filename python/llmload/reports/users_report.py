@@ -2,14 +2,16 @@
 
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from llmload.analysis import thresholds
 from llmload.base.units import show_ms, show_number, show_percent
 from llmload.model.cell import MEASURED, Cell, DepthFigures
 from llmload.model.info import SearchResult
-from llmload.reports.cells import Columns, show_whole, table_of_known
-from llmload.reports.charts import axis, line
-from llmload.reports.document import Block, Chart, Note, Plot, Section, Table
+from llmload.reports.cells import Columns, show_whole, sustained, table_of_known
+from llmload.reports.charts import line, point, with_points
+from llmload.reports.document import Block, Note, Section, Table
+from llmload.reports.plots import Axis, Chart, Mark, Point, Series
 
 _SHOWN_ANYWAY = ("errors", "speed.p10", "speed.p50")
 
@@ -20,10 +22,8 @@ def _turns_in_words(depth: DepthFigures) -> str:
 
 
 def _total_tok_s(cell: Cell) -> float | None:
-    """An overloaded server does most of a short step's work after the sending has stopped."""
-    margin = cell.steady.margin if cell.steady else None
-    is_sure = margin is not None and margin <= thresholds.IMPRECISE
-    return cell.steady_tok_s if is_sure else cell.total_tok_s
+    rate = sustained(cell)
+    return rate.tok_s if rate else None
 
 
 def _result(cell: Cell) -> str:
@@ -66,62 +66,48 @@ def depth_tables(cell: Cell) -> list[Table]:
     return table_of_known(cell.depths or [], {"Turns": _turns_in_words}, _DEPTHS)
 
 
-def _speed_chart(cells: Sequence[Cell]) -> list[Chart]:
-    labelled: Plot = {
-        "mode": "lines+markers+text",
-        "customdata": [cell.concurrency for cell in cells],
-        "texttemplate": "%{customdata}",
-        "textposition": "top right",
-        "cliponaxis": False,
-    }
-    lines = [
-        line("Median user", cells, _total_tok_s, lambda cell: cell.per_request_tok_s) | labelled,
-        line("Slowest tenth", cells, _total_tok_s, lambda cell: cell.speed_p10_tok_s),
-    ]
-    across = axis("Total tok/s; points have their users, and × is suspect")
-    layout: Plot = {"xaxis": across, "yaxis": axis("Each user's tok/s")}
-    has_speeds = any(cell.per_request_tok_s for cell in cells)
-    return [Chart("Each user's speed against the total", lines, layout)] if has_speeds else []
+def _with_its_users(cell: Cell, x: float, y: float) -> Point:
+    return replace(point(cell, x, y), label=f"{cell.concurrency:,}")
 
 
-def _depth_chart(cells: Sequence[Cell]) -> list[Chart]:
-    lines: list[Plot] = [
-        {
-            "name": f"{cell.concurrency:,} users, {name}",
-            "x": [(depth.first_turn + depth.last_turn) / 2 for depth in cell.depths],
-            "y": [getattr(depth, f"ttft_{name}_ms") for depth in cell.depths],
-            "text": [
-                f"turn {_turns_in_words(depth)}, {depth.prompt_tokens:,.0f} tokens"
-                for depth in cell.depths
-            ],
-            "hovertemplate": "%{text}<br>%{y:,.0f} ms<extra></extra>",
-            "mode": "lines+markers",
-            "line": {"dash": dash},
-        }
-        for cell in cells
-        if cell.depths
-        for name, dash in (("p50", "solid"), ("p90", "dot"))
-    ]
-    layout: Plot = {"xaxis": axis("Turn"), "yaxis": axis("ms"), "showlegend": True}
-    return [Chart("TTFT by depth of conversation", lines, layout)] if lines else []
+def _speed_chart(cells: Sequence[Cell]) -> Chart:
+    median = line(
+        "Median user", cells, _total_tok_s, lambda cell: cell.per_request_tok_s, _with_its_users
+    )
+    slowest = line("Slowest tenth", cells, _total_tok_s, lambda cell: cell.speed_p10_tok_s)
+    axes = Axis("Total tok/s; each point has its number of users"), Axis("Each user's tok/s")
+    return Chart("Each user's speed against the total", *axes, [median, slowest])
 
 
-def _cache_chart(cells: Sequence[Cell], evictions_from: int | None) -> list[Chart]:
-    def percent_line(name: str, column: str) -> list[Plot]:
+def _depth_line(cell: Cell, percentile: str) -> Series:
+    points = []
+    for depth in cell.depths or []:
+        ttft_ms = getattr(depth, f"ttft_{percentile}_ms")
+        if ttft_ms is not None:
+            turns = f"turn {_turns_in_words(depth)}, {depth.prompt_tokens:,.0f} tokens"
+            middle = (depth.first_turn + depth.last_turn) / 2
+            points.append(Point(middle, ttft_ms, f"{turns}: {show_ms(ttft_ms)}"))
+    name = f"{cell.concurrency:,} users, {percentile}"
+    return Series(name, points, "line" if percentile == "p50" else "dotted")
+
+
+def _depth_chart(cells: Sequence[Cell]) -> Chart:
+    lines = [_depth_line(cell, percentile) for cell in cells for percentile in ("p50", "p90")]
+    return Chart("TTFT by depth of conversation", Axis("Turn"), Axis("ms"), lines)
+
+
+def _cache_chart(cells: Sequence[Cell], evictions_from: int | None) -> Chart:
+    def percent_line(name: str, column: str) -> Series:
         known = [cell for cell in cells if getattr(cell, column) is not None]
-        drawn = line(
+        return line(
             name, known, lambda cell: cell.concurrency, lambda cell: 100 * getattr(cell, column)
         )
-        return [drawn] if known else []
 
     hits = percent_line("Hits", "cached_share")
-    layout: Plot = {"xaxis": axis("Users"), "yaxis": axis("% of prompt tokens"), "showlegend": True}
-    if evictions_from:
-        mark = {"type": "line", "yref": "paper", "y0": 0, "y1": 1}
-        style = {"line": {"dash": "dash", "color": "#e5484d"}, "label": {"text": "evictions"}}
-        layout["shapes"] = [{**mark, **style, "x0": evictions_from, "x1": evictions_from}]
-    lines = [*hits, *percent_line("Intended", "intended_cached_share")]
-    return [Chart("Cache hits as users grow", lines, layout)] if hits else []
+    lines = [hits, percent_line("Intended", "intended_cached_share")] if hits.points else []
+    marks = [Mark(evictions_from, label="evictions")] if evictions_from else []
+    axes = Axis("Users"), Axis("% of prompt tokens")
+    return Chart("Cache hits as users grow", *axes, lines, marks)
 
 
 def _evictions_in_words(search: SearchResult, cells: Sequence[Cell]) -> list[Note]:
@@ -157,8 +143,10 @@ def users_section(search: SearchResult, cells: Sequence[Cell]) -> Section:
             measured, {"Users": lambda cell: f"{cell.concurrency:,}"}, _columns(measured)
         ),
         *_evictions_in_words(search, measured),
-        *_speed_chart(measured),
-        *_depth_chart(beside_the_answer),
-        *_cache_chart(measured, search.evictions_from),
+        *with_points(
+            _speed_chart(measured),
+            _depth_chart(beside_the_answer),
+            _cache_chart(measured, search.evictions_from),
+        ),
     ]
     return Section("As users grow", blocks)

@@ -48,6 +48,11 @@ class Run:
     def __repr__(self) -> str:
         return f"<Run {self.path}: {self.cells.num_rows} cells>"
 
+    def _repr_html_(self) -> str:
+        from llmload.reports import notebook
+
+        return notebook.of_run(self)
+
 
 def load(path: str | os.PathLike[str]) -> Run:
     """Opens a run directory."""

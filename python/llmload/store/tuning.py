@@ -44,6 +44,11 @@ class Tuning:
     def __repr__(self) -> str:
         return f"<Tuning {self.path}: {len(self.ranking)} configurations, best {self.best}>"
 
+    def _repr_html_(self) -> str:
+        from llmload.reports import notebook
+
+        return notebook.of_tuning(self)
+
 
 def _read(folder: Path) -> JsonObject:
     path = folder / layout.TUNING_FILE

@@ -44,12 +44,19 @@ class RunChange:
     cells: list[CellChange]
     answer: AnswerChange | None
 
+    def sentence(self, cell: CellChange) -> str:
+        return f"{cell.place.label} {(cell.reason or '').format(run=self.b)}."
+
+    def answer_sentences(self, outcome: Outcome) -> list[str]:
+        """One, if these are searches whose answer has this outcome."""
+        if self.answer and self.answer.reason and self.answer.best.outcome == outcome:
+            return [f"{ANSWER} {self.answer.reason.format(run=self.b)}."]
+        return []
+
     def sentences(self, outcome: Outcome) -> list[str]:
         """One for each thing that has this outcome."""
-        reasons = [(one.place.label, one.reason) for one in self.cells if one.outcome == outcome]
-        if self.answer and self.answer.best.outcome == outcome:
-            reasons.insert(0, (ANSWER, self.answer.reason))
-        return [f"{name} {why.format(run=self.b)}." for name, why in reasons if why]
+        cells = [one for one in self.cells if one.outcome == outcome and one.reason]
+        return [*self.answer_sentences(outcome), *map(self.sentence, cells)]
 
     @property
     def _has_anything_to_compare(self) -> bool:
@@ -63,9 +70,15 @@ class RunChange:
         )
 
     @property
+    def why_nothing_compares(self) -> str | None:
+        if self._has_anything_to_compare:
+            return None
+        return f"There is nothing to compare: no cell is valid in both {self.a} and {self.b}."
+
+    @property
     def _regressions(self) -> list[str]:
-        if not self._has_anything_to_compare:
-            return [f"There is nothing to compare: no cell is valid in both {self.a} and {self.b}."]
+        if self.why_nothing_compares:
+            return [self.why_nothing_compares]
         return [] if self.gate.share is None else self.sentences("worse")
 
     @property

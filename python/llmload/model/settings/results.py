@@ -19,9 +19,13 @@ from llmload.model.settings.declare import (
 from llmload.model.settings.load import Objectives
 from llmload.model.settings.topics import Topic
 
-COMPARISON_FORMATS = ("text", "md", "html", "json")
-REPORT_FORMATS = (*COMPARISON_FORMATS, "csv")
-_FORMAT_HELP = "[default: by the ending of --out, else text]"
+_PRINTED_FORMATS = ("text", "md", "brief", "html", "json")
+COMPARISON_FORMATS = (*_PRINTED_FORMATS, "card")
+REPORT_FORMATS = (*_PRINTED_FORMATS, "csv", "card")
+_FORMAT_HELP = (
+    "brief is at most 40 lines of Markdown, and card a PNG to post.  "
+    "[default: by the ending of --out, else text]"
+)
 _OUT_HELP = "Write the report to this file."
 
 
@@ -74,7 +78,7 @@ class AnalyseSettings(Settings):
 @dataclass(kw_only=True)
 class AnalyseSwitches(Switches):
     format: Choice = setting(
-        kinds.one_of(*REPORT_FORMATS),
+        kinds.one_of(*_PRINTED_FORMATS, "csv"),
         "Of the report on stdout.  [default: text]",
         topic=Topic.RESULTS,
         default="text",

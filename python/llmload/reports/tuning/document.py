@@ -22,7 +22,7 @@ from llmload.reports.document import (
     Table,
 )
 from llmload.reports.tuning import charts, words
-from llmload.reports.tuning.verdict import verdict
+from llmload.reports.tuning.summary import tuning_summary
 from llmload.reports.tuning.words import show_figure, signed
 from llmload.store.tuning import log_of
 
@@ -34,21 +34,6 @@ _STATES = {
 _MOST_SERVERS_NAMED = 3
 _MOST_LAUNCHES_LISTED = 5
 _MARKS: dict[Status | None, str] = {"suspect": SUSPECT_MARK, "failed": "x"}
-
-
-def _spoilt_launch(info: TuneInfo, row: Standing) -> Launch | None:
-    own = (launch for launch in info.launches if launch.configuration == row.configuration)
-    return next((launch for launch in own if launch.status == "failed"), None)
-
-
-def _status(info: TuneInfo, row: Standing) -> str:
-    if row.rank == 1:
-        return "best"
-    if row.tied:
-        return "tied"
-    if failed := _spoilt_launch(info, row):
-        return words.launch_status(failed) + (" once" if row.figure else "")
-    return row.status.replace("_", " ")
 
 
 def _launch_numbers(info: TuneInfo, row: Standing) -> str:
@@ -75,7 +60,7 @@ def _ranking(info: TuneInfo, names: Names) -> Section:
             words.show_interval(row),
             behind(row),
             _launch_numbers(info, row),
-            _status(info, row),
+            words.standing(info, row),
         ]
         for row in info.ranking
     ]
@@ -87,7 +72,7 @@ def _ranking(info: TuneInfo, names: Names) -> Section:
         for row in info.ranking
         if row.reason and row.status != "failed"
     ]
-    blocks: list[Block] = [Table(headers, rows, in_words), *reasons]
+    blocks: list[Block] = [Table(headers, rows, in_words, keys=1 + len(names.varied)), *reasons]
     caption = f"By {words.goal_in_words(info)}. Each launch has its number's folder in launches/"
     statuses = {launch.status for launch in info.launches}
     marks = [
@@ -112,7 +97,7 @@ def _frontier(info: TuneInfo, names: Names) -> Section:
     blocks: list[Block] = [*charts.speed_against_total(info, names)]
     if rows:
         blocks.append(
-            Table(["Configuration", "Cell", "Each user", "Total", "TTFT"], rows, words=(0, 1))
+            Table(["Configuration", "Cell", "Each user", "Total", "TTFT"], rows, (0, 1), keys=2)
         )
     caption = (
         "The valid cells within their objectives that no other beats both for each user and in "
@@ -150,7 +135,7 @@ def _failures(info: TuneInfo, names: Names) -> Section:
     """Launches that failed alike, but for times and sizes, share one log."""
     alike: dict[str, list[tuple[Standing, Launch]]] = defaultdict(list)
     for row in info.ranking:
-        if launch := _spoilt_launch(info, row):
+        if launch := words.spoilt_launch(info, row):
             cause = launch.log_cause or "".join(launch.log_tail)
             alike[re.sub(r"\d+", "", f"{row.reason}{cause}")].append((row, launch))
     blocks: list[Block] = []
@@ -238,7 +223,6 @@ def tuning_document(info: TuneInfo) -> Document:
         title="Tuning",
         subtitles=[*filter(None, [info.label]), *servers],
         sections=[
-            Section("Result", [Note(sentence) for sentence in verdict(info, names)]),
             _ranking(info, names),
             _frontier(info, names),
             _effects(info, names),
@@ -248,4 +232,6 @@ def tuning_document(info: TuneInfo) -> Document:
             _winning_command(info),
         ],
         warnings=_warnings(info),
+        summary=tuning_summary(info, names),
+        is_simulated=info.simulated,
     )

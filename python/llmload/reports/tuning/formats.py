@@ -1,9 +1,8 @@
 """From a tuning to a report in any format."""
 
-import json
-
 from llmload.model.tuning import TuneInfo
-from llmload.reports.data import csv_of
+from llmload.reports.data import as_json, csv_of
+from llmload.reports.document import Document
 from llmload.reports.formats import SAVED_FORMATS, render_document
 from llmload.reports.tuning.document import tuning_document
 from llmload.reports.tuning.words import names_of
@@ -26,12 +25,17 @@ def _ranking_as_csv(info: TuneInfo) -> str:
     return csv_of([*_COLUMNS, *(f"values.{name}" for name in varied)], rows)
 
 
+def document_of(tuning: Tuning) -> Document:
+    return tuning_document(info_of(tuning))
+
+
 def render(tuning: Tuning, form: str) -> str:
-    if form == "json":
-        return json.dumps(tuning.info, indent=2) + "\n"
+    """In any format but the card."""
     if form == "csv":
         return _ranking_as_csv(info_of(tuning))
-    return render_document(tuning_document(info_of(tuning)), form)
+    if form == "json":
+        return as_json(document_of(tuning).summary, tuning.info)
+    return render_document(document_of(tuning), form)
 
 
 def write_reports(tuning: Tuning) -> None:

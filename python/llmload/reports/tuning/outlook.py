@@ -46,7 +46,7 @@ def outlook_document(info: TuneInfo, outlook: Outlook) -> Document:
     }
     trials: list[Block] = []
     for values, command in zip(outlook.values, outlook.commands, strict=True):
-        trials.append(Log(names.of(values), [command]))
+        trials.append(Log(names.of(values), [command], is_shell=True))
     return Document(
         title="Plan",
         subtitles=["No server was started."],

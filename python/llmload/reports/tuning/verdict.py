@@ -79,18 +79,17 @@ def _tally(info: TuneInfo) -> str:
     return f"Of {of_all}: {', '.join(parts)}." if parts else ""
 
 
-def verdict(info: TuneInfo, names: Names) -> list[str]:
+def winner_in_words(info: TuneInfo, names: Names) -> list[str]:
     winner = info.winner
     if winner is None:
-        sentences = ["There is no winner: no configuration has a valid result."]
-    else:
-        figure = f"{with_unit(winner.figure, info.unit)} ({show_interval(winner)})"
-        best = f"Best: {names.of(winner.values)}, with" if names.varied else "The server has"
-        sentences = [
-            f"{best} {figure}.",
-            *_margin_of_victory(info, winner, names),
-            *_cautions(info, winner, names),
-        ]
+        return ["There is no winner: no configuration has a valid result."]
+    figure = f"{with_unit(winner.figure, info.unit)} ({show_interval(winner)})"
+    best = f"Best: {names.of(winner.values)}, with" if names.varied else "The server has"
+    return [f"{best} {figure}.", *_margin_of_victory(info, winner, names)]
+
+
+def reservations(info: TuneInfo, names: Names) -> list[str]:
+    sentences = [*_cautions(info, info.winner, names)] if info.winner else []
     sentences.append(_tally(info))
     if any("imprecise" in (row.reason or "") for row in info.ranking):
         sentences.append("Some launches were too short to be precise. Raise --duration.")

@@ -60,6 +60,21 @@ def launch_status(launch: Launch) -> str:
     return launch.status or launch.state
 
 
+def spoilt_launch(info: TuneInfo, row: Standing) -> Launch | None:
+    own = (launch for launch in info.launches if launch.configuration == row.configuration)
+    return next((launch for launch in own if launch.status == "failed"), None)
+
+
+def standing(info: TuneInfo, row: Standing) -> str:
+    if row.rank == 1:
+        return "best"
+    if row.tied:
+        return "tied"
+    if failed := spoilt_launch(info, row):
+        return launch_status(failed) + (" once" if row.figure else "")
+    return row.status.replace("_", " ")
+
+
 def with_cause(reason: str | None, launch: Launch) -> str:
     return f"{reason} Its log says: {launch.log_cause}" if launch.log_cause else reason or ""
 

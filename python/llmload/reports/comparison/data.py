@@ -1,6 +1,5 @@
 """A comparison as rows and as JSON. Their keys are public: add to them, and never rename one."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from string import ascii_uppercase
@@ -12,7 +11,7 @@ from llmload.analysis.comparison.change import Change
 from llmload.analysis.comparison.gate import RunChange, outcome_of_all
 from llmload.analysis.comparison.searches import AnswerChange
 from llmload.model.info import RunInfo
-from llmload.reports.differences import Difference
+from llmload.reports.comparison.differences import Difference
 
 _Row = dict[str, object]
 _TEXT, _WHOLE, _NUMBER = pa.string(), pa.int64(), pa.float64()
@@ -135,7 +134,7 @@ def as_table(pairs: Sequence[ComparedPair]) -> pa.Table:
     return pa.Table.from_pylist(rows, pa.schema({"run": _TEXT, **_COLUMNS, "label": _TEXT}))
 
 
-def _as_data(pair: ComparedPair) -> _Row:
+def _pair_as_data(pair: ComparedPair) -> _Row:
     change = pair.change
     return {
         "a": change.a,
@@ -153,10 +152,9 @@ def _as_data(pair: ComparedPair) -> _Row:
     }
 
 
-def as_json(pairs: Sequence[ComparedPair]) -> str:
-    data = {
+def as_data(pairs: Sequence[ComparedPair]) -> dict[str, object]:
+    return {
         "passed": not any(pair.change.failures for pair in pairs),
         "outcome": outcome_of_all(pair.change for pair in pairs),
-        "comparisons": [_as_data(pair) for pair in pairs],
+        "comparisons": [_pair_as_data(pair) for pair in pairs],
     }
-    return json.dumps(data, indent=2) + "\n"

@@ -1,26 +1,20 @@
 """The report of `compare`: what differs between the runs, and what changed in each cell."""
 
-from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
 
 from llmload.analysis.comparison.cells import CellChange, is_of_the_tail, name_of_wait
-from llmload.analysis.comparison.change import Change, Outcome
-from llmload.analysis.comparison.gate import ANSWER, RunChange
-from llmload.base.units import MISSING, show_count, show_ms, show_number, show_percent, show_size
+from llmload.analysis.comparison.change import Change
+from llmload.base.units import MISSING, show_ms, show_number, show_percent, show_size
 from llmload.model.descriptions import what_was_measured
 from llmload.model.info import RunInfo
-from llmload.reports.comparison_data import ComparedPair, as_json, warnings_of_all
+from llmload.reports.comparison.data import ComparedPair, warnings_of_all
+from llmload.reports.comparison.summary import comparison_summary, tally
+from llmload.reports.comparison.words import reasons, signed
 from llmload.reports.document import Block, Document, Matrix, Note, Section, Table, Tile
-from llmload.reports.formats import render_document
+from llmload.reports.sections import SIMULATED
+from llmload.reports.summary.figures import credit
 
-_LOOKS: dict[Outcome | None, str] = {
-    "worse": "worse",
-    "inconclusive": "suspect",
-    "better": "better",
-    "same": "valid",
-    None: "skipped",
-}
 _NOT_JUDGED = "not judged"
 #: Each speed's name in a table, and what that means.
 _SPEEDS = {
@@ -34,34 +28,15 @@ _SPEEDS = {
 _Show = Callable[[float | None], str]
 
 
-def _signed(share: float | None) -> str:
-    if share is None:
-        return MISSING
-    return f"{share:+,.0%}" if abs(share) >= 1 else f"{share:+.1%}"
-
-
-def _tally(change: RunChange) -> str:
-    threshold = f"At a threshold of {change.gate.threshold * 100:g}%"
-    if change.answer:
-        best = change.answer.best
-        word = f"the same, {best.a:g}" if best.a == best.b and best.outcome == "same" else None
-        return f"{threshold}: {ANSWER.lower()} is {word or best.outcome}."
-    counts: Counter[Outcome | None] = Counter(cell.outcome for cell in change.cells if cell.outcome)
-    listed = ", ".join(f"{counts[outcome]} {outcome}" for outcome in _LOOKS if outcome in counts)
-    return f"{threshold}, of {show_count(counts.total(), 'cell')}: {listed or 'none judged'}."
-
-
-def _outcome(pair: ComparedPair) -> Section:
+def _outcome(pair: ComparedPair, *, is_alone: bool) -> Section:
+    """The answer has the tally of a lone pair."""
     change = pair.change
-    lines = [_tally(change)]
+    lines = [] if is_alone else [tally(change)]
     if change.gate.share is not None:
         is_refused = change.outcome == "inconclusive" and change.failures
         refused = ", which --strict refuses" if is_refused else ""
         lines.append(f"Gate at {change.gate.share * 100:g}%: {change.outcome}{refused}.")
-    doubts = [f"Inconclusive: {doubt}" for doubt in change.sentences("inconclusive")]
-    reasons = [*change.failures, *change.sentences("worse"), *doubts, *change.sentences("better")]
-    notes: list[Block] = [Note(line) for line in dict.fromkeys(lines + reasons)]
-    return Section(f"{pair.label} = {change.b}", notes)
+    return Section(f"{pair.label} = {change.b}", [*map(Note, [*lines, *reasons(change)])])
 
 
 def _what_differs(pair: ComparedPair) -> Section:
@@ -92,10 +67,10 @@ def _of_figure(cell: CellChange, figure: Change) -> str:
 def _tile(cell: CellChange | None) -> Tile:
     if cell is None or cell.outcome is None:
         return Tile(MISSING, look="skipped")
-    return Tile(_signed(cell.speed.size), _word(cell), _LOOKS[cell.outcome])
+    return Tile(signed(cell.speed.size), _word(cell), cell.outcome)
 
 
-def _matrix(pair: ComparedPair) -> Section:
+def _matrix(pair: ComparedPair) -> Matrix | None:
     by_place = {
         (cell.place.context or 0, cell.place.concurrency or 0): cell
         for cell in pair.change.cells
@@ -106,9 +81,14 @@ def _matrix(pair: ComparedPair) -> Section:
     for context in sorted({context for context, _ in by_place}):
         tiles = [_tile(by_place.get((context, streams))) for streams in levels]
         rows.append((show_size(context), tiles))
+    return Matrix("Context", [*map(str, levels)], rows) if rows else None
+
+
+def _decode(pair: ComparedPair) -> Section:
+    matrix = _matrix(pair)
     return Section(
         f"Sustained decode in {pair.label}",
-        [Matrix("Context", [*map(str, levels)], rows)] if rows else [],
+        [matrix] if matrix else [],
         f"The change in tok/s from {pair.baseline_label}, and the outcome of the whole cell.",
     )
 
@@ -119,8 +99,8 @@ def _figure_table(
     """`named` holds each row's name, its change and the word for its outcome."""
     rows = []
     for name, change, word in named:
-        interval = f"{_signed(change.low)} to {_signed(change.high)}"
-        figures = [show(change.a), show(change.b), _signed(change.size)]
+        interval = f"{signed(change.low)} to {signed(change.high)}"
+        figures = [show(change.a), show(change.b), signed(change.size)]
         rows.append([name, *figures, MISSING if change.low is None else interval, word])
     headers = ["Cell", pair.baseline_label, pair.label, "Change", "95% interval", "Outcome"]
     return [Table(headers, rows, words=(0, 5))] if rows else []
@@ -159,17 +139,44 @@ def _errors(pair: ComparedPair) -> Section:
     )
 
 
-def render_comparison(baseline: RunInfo, pairs: Sequence[ComparedPair], form: str) -> str:
-    if form == "json":
-        return as_json(pairs)
-    parts = (_outcome, _what_differs, _matrix, _speeds, _ttfts, _errors)
-    document = Document(
+def _table_of_outcomes(pair: ComparedPair) -> Table | None:
+    rows = [
+        [
+            cell.place.label,
+            show_number(cell.speed.a),
+            show_number(cell.speed.b),
+            signed(cell.speed.size),
+            _word(cell),
+        ]
+        for cell in pair.change.cells
+    ]
+    headers = ["Cell", pair.baseline_label, pair.label, "Change", "Outcome"]
+    return Table(headers, rows, words=(0, 4)) if rows else None
+
+
+def comparison_document(runs: Sequence[RunInfo], pairs: Sequence[ComparedPair]) -> Document:
+    """The baseline is the first of the `runs`."""
+    first = pairs[0]
+    outcome = partial(_outcome, is_alone=len(pairs) == 1)
+    parts: list[Callable[[ComparedPair], Section]] = [
+        _decode,
+        outcome,
+        _what_differs,
+        _speeds,
+        _ttfts,
+        _errors,
+    ]
+    is_simulated = any(run.engine.simulated for run in runs)
+    picture = _matrix(first) or _table_of_outcomes(first)
+    return Document(
         title="Comparison",
         subtitles=[
-            f"{pairs[0].baseline_label} = {pairs[0].change.a}",
-            " · ".join(what_was_measured(baseline)),
+            *what_was_measured(runs[0]),
+            f"{first.baseline_label} = {first.change.a}",
+            *(f"{pair.label} = {pair.change.b}" for pair in pairs if len(pairs) == 1),
         ],
         sections=[part(pair) for pair in pairs for part in parts],
-        warnings=warnings_of_all(pairs),
+        warnings=[*([SIMULATED] if is_simulated else []), *warnings_of_all(pairs)],
+        summary=comparison_summary(pairs, picture, credit(runs[-1])),
+        is_simulated=is_simulated,
     )
-    return render_document(document, form)

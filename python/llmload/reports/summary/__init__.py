@@ -1,0 +1,1 @@
+"""The answer of each kind of run: a few sentences, a verdict, and what the short formats show."""

@@ -1,0 +1,202 @@
+"""The answer of a `run` or a `search`."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from llmload.analysis.search import load_of, what_broke
+from llmload.base.units import MISSING, show_ms, show_number
+from llmload.model.cell import MEASURED, Cell, Percentiles
+from llmload.model.info import RunInfo, SearchResult
+from llmload.reports import findings
+from llmload.reports.cells import Columns, show_rate, show_tok_s, sustained, table_of_known
+from llmload.reports.document import Headline, Look, Summary, Table
+from llmload.reports.summary.figures import (
+    bars_of,
+    believable,
+    best_total,
+    capitalised,
+    credit,
+    doubt,
+    look_of,
+    marked,
+)
+from llmload.reports.summary.verdict import verdict
+
+_AFTER_A_RUN = "For the highest load that keeps an objective, run `llmload search` with --slo."
+_AFTER_A_SEARCH = "To find the launch that carries the most, give this search to `llmload tune`."
+_WHEN_BOUNDED = "It may carry more: raise the bound, and search again."
+_WHEN_NONE_PASSED = "Loosen the objective, or lighten the workload."
+_WHEN_CLIENT_LAGGED = "Give llmload more cores, and search again."
+
+
+def _tok_s(cell: Cell) -> float:
+    rate = sustained(cell)
+    return rate.tok_s if rate else 0
+
+
+def _wait(cell: Cell) -> tuple[str, Percentiles]:
+    """What a user waits for first, and its name. An open loop counts from the due time."""
+    name, latency = ("Latency", "latency") if cell.is_of_embeddings else ("TTFT", "ttft")
+    from_due = cell.latency(f"{latency}_from_due")
+    is_open_loop = cell.offered_rate is not None and from_due.p50 is not None
+    return name, from_due if is_open_loop else cell.latency(latency)
+
+
+def _at(cell: Cell) -> str:
+    if cell.rate:
+        return f"at {cell.label}"
+    return f"with {cell.label}" if cell.concurrency else "on the trace's schedule"
+
+
+def _output(cell: Cell) -> str:
+    if cell.is_of_embeddings:
+        return f"{show_number(cell.input_rate)} inputs a second{doubt(cell)}"
+    steady = "a steady " if sustained(cell) != cell.total else ""
+    return f"{steady}{show_tok_s(sustained(cell))} tok/s{doubt(cell)}"
+
+
+def _one_load(cell: Cell) -> list[str]:
+    verb = "embeds" if cell.is_of_embeddings else "makes"
+    sentence = f"{capitalised(_at(cell))}, the server {verb} {_output(cell)}"
+    if cell.per_request_tok_s:
+        sentence += f", and each request gets {show_number(cell.per_request_tok_s)} tok/s"
+    name, wait = _wait(cell)
+    if wait.p50 is None:
+        return [f"{sentence}."]
+    return [
+        f"{sentence}.",
+        f"{name} is {show_ms(wait.p50)} at the median and {show_ms(wait.p99)} at p99.",
+    ]
+
+
+def _curve(loads: Sequence[Cell], best: Cell, best_is: str) -> list[str]:
+    lightest, heaviest = loads[0], loads[-1]
+    name, first_wait = _wait(lightest)
+    changes = []
+    if lightest.per_request_tok_s and heaviest.per_request_tok_s:
+        changes.append(
+            f"each request's speed goes from {show_number(lightest.per_request_tok_s)} "
+            f"to {show_number(heaviest.per_request_tok_s)} tok/s"
+        )
+    if first_wait.p99 is not None:
+        tails = f"{show_ms(first_wait.p99)} to {show_ms(_wait(heaviest)[1].p99)}"
+        changes.append(f"p99 {name if name.isupper() else name.lower()} goes from {tails}")
+    sentences = [f"The {best_is} is {_output(best)}, {_at(best)}."]
+    if changes:
+        sentences.append(f"From {lightest.label} to {heaviest.label}, {', and '.join(changes)}.")
+    return sentences
+
+
+def _objectives(cells: Sequence[Cell]) -> list[str]:
+    judged = [cell for cell in cells if cell.objectives]
+    missing = [cell for cell in judged if cell.missed_objectives]
+    if not missing:
+        return ["Every objective was kept."] if judged else []
+    first = missing[0]
+    where = f"{capitalised(_at(first))}, " if len(judged) > 1 else "An objective was missed: "
+    return [f"{where}{what_broke(first)}."]
+
+
+def _headlines_of(cell: Cell, total_name: str) -> list[Headline]:
+    if cell.is_of_embeddings:
+        figure, unit = show_number(cell.input_rate), "inputs/s"
+    else:
+        figure, unit = show_tok_s(sustained(cell)), "tok/s"
+    each = f" · {show_number(cell.per_request_tok_s)} each" if cell.per_request_tok_s else ""
+    headlines = [Headline(total_name, marked(cell, figure), unit, _at(cell) + each)]
+    name, wait = _wait(cell)
+    if wait.p50 is not None:
+        median = marked(cell, show_ms(wait.p50).removesuffix(" ms"))
+        headlines.append(Headline(f"Median {name}", median, "ms", f"{show_ms(wait.p99)} at p99"))
+    return headlines
+
+
+def _result(cell: Cell, *, is_a_search: bool) -> str:
+    if cell.status not in MEASURED:
+        return cell.status.replace("_", " ").capitalize()
+    if is_a_search or cell.objectives:
+        has_failed = what_broke(cell) if is_a_search else cell.missed_objectives
+        return ("Fail" if has_failed else "Pass") + (", suspect" if doubt(cell) else "")
+    return cell.status.capitalize()
+
+
+def _picture(cells: Sequence[Cell], search: SearchResult | None) -> Table | None:
+    def speed(cell: Cell) -> str:
+        return marked(cell, show_tok_s(sustained(cell))) if cell.total else MISSING
+
+    label: Columns[Cell] = {"Load": lambda cell: cell.label}
+    has_users = bool(search and search.user)
+    if has_users:
+        label = {"Users": lambda cell: f"{cell.concurrency:,}"}
+    embeds = any(cell.is_of_embeddings for cell in cells)
+    wait = "Latency" if embeds else "TTFT"
+    columns: Columns[Cell] = {
+        "Input tok/s" if embeds else "Total tok/s": speed,
+        "Each": lambda cell: show_number(cell.per_request_tok_s),
+        "Slowest tenth": lambda cell: show_number(cell.speed_p10_tok_s if has_users else None),
+        f"{wait} p50": lambda cell: show_ms(_wait(cell)[1].p50),
+        f"{wait} p99": lambda cell: show_ms(_wait(cell)[1].p99),
+        "Result": lambda cell: _result(cell, is_a_search=search is not None),
+    }
+    looks: list[Look] = [
+        "failed" if search and what_broke(cell) and not doubt(cell) else look_of(cell)
+        for cell in cells
+    ]
+    for shown in table_of_known(cells, label, columns):
+        words = (0, len(shown.headers) - 1)
+        return replace(shown, words=words, bars=bars_of([*map(_tok_s, cells)], looks))
+    return None
+
+
+def _run_summary(cells: Sequence[Cell]) -> Summary:
+    loads = believable(cells)
+    if not loads:
+        return Summary(_objectives(cells))
+    best = max(loads, key=_tok_s)
+    best_is = best_total(best, cells)
+    sentences = _one_load(best) if len(loads) == 1 else _curve(loads, best, best_is)
+    headlines = _headlines_of(best, "Total" if len(cells) == 1 else capitalised(best_is))
+    requests = marked(best, show_rate(best.request_rate))
+    headlines.append(Headline("Completed", requests, "req/s", _at(best)))
+    return Summary([*sentences, *_objectives(cells)], headlines=headlines)
+
+
+def _search_summary(search: SearchResult, cells: Sequence[Cell]) -> Summary:
+    if not search.answer:
+        return Summary(["The search stopped before it had an answer."])
+    best = next((cell for cell in cells if load_of(cell) == search.best), None)
+    unit = "users" if search.user else "at once" if search.by == "concurrency" else "req/s"
+    if best is None:
+        return Summary([search.answer], headlines=[Headline("Carries", "0", unit)])
+    objectives = [one.objective for one in best.objectives or [] if not one.is_of_errors]
+    carries = Headline(
+        "Carries" if search.limited_by == "objective" else "Carries at least",
+        marked(best, f"{search.best:,g}"),
+        unit,
+        ", ".join(objectives),
+    )
+    return Summary([search.answer], headlines=[carries, *_headlines_of(best, "Total there")])
+
+
+def _next_step(search: SearchResult | None, cells: Sequence[Cell]) -> str:
+    if search is None:
+        return _AFTER_A_RUN if cells and load_of(cells[0]) else ""
+    if search.limited_by == "client":
+        return _WHEN_CLIENT_LAGGED
+    if not search.best:
+        return _WHEN_NONE_PASSED
+    return _WHEN_BOUNDED if search.limited_by == "bound" else _AFTER_A_SEARCH
+
+
+def load_summary(info: RunInfo, every_try: Sequence[Cell], latencies: Table | None) -> Summary:
+    """`latencies` is the picture of a lone load."""
+    cells = sorted((cell for cell in every_try if not cell.earlier_try), key=load_of)
+    search = info.search
+    return replace(
+        _search_summary(search, cells) if search else _run_summary(cells),
+        verdict=verdict(info, cells, "load", _next_step(search, cells)),
+        picture=latencies or _picture(cells, search),
+        caption="Its latencies" if latencies else "The loads that were tried",
+        points=findings.in_lines(cells),
+        credit=credit(info),
+    )
