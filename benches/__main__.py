@@ -15,6 +15,7 @@ from benches import (
     durability,
     exactness,
     growth,
+    live,
     peers,
     scale,
     server_time,
@@ -35,6 +36,7 @@ _NOISY: tuple[Callable[[Options], None], ...] = (
     growth.workers,
     exactness.timing,
     scale.rate,
+    live.view,
 )
 _DEFAULT_ROUNDS = 5
 #: These run once, unless rounds are asked for. Each round is then printed.

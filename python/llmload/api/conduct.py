@@ -19,7 +19,6 @@ from llmload.model.events import (
 )
 from llmload.model.info import RunInfo, timestamp
 from llmload.model.settings.common import CommonSettings, Progress
-from llmload.observe.provenance import add_meta
 from llmload.reports.live.view import View
 
 if TYPE_CHECKING:
@@ -89,6 +88,9 @@ def conduct(
     saves_html: bool = True,
 ) -> "Run":
     with listener_for(settings.progress, command) as listen:
+        # Imported only now, so that the view is up first.
+        from llmload.observe.provenance import add_meta
+
         note_taker = _NoteTaker(listen)
         experiment = make(settings, note_taker)
         listen(_found(experiment.rig.server))

@@ -22,14 +22,16 @@ _views: "list[View]" = []
 
 
 def tell(text: str) -> None:
-    from llmload.reports.live.stderr import Stderr, stated_columns
-    from llmload.reports.live.text import plain_lines
+    from llmload.reports.live.stderr import needs_ascii, stated_columns
+    from llmload.reports.live.text import plain_lines, without_glyphs
 
     if _views:
         _views[-1].say(text)
         return
+    # Only our own glyphs go, as a path in a command that is to be copied must stay as it is.
+    text = without_glyphs(text) if needs_ascii(sys.stderr) else text
     with suppress(OSError):
-        for line in plain_lines(text, stated_columns(), Stderr().is_ascii):
+        for line in plain_lines(text, stated_columns()):
             click.echo(line, err=True)
 
 
@@ -58,7 +60,7 @@ def _erased_at_ctrl_z(view: "View") -> Iterator[None]:
 @contextmanager
 def showing(view: "View") -> Iterator[None]:
     """In the block, whatever is told goes above the view."""
-    with view, _erased_at_ctrl_z(view):
+    with _erased_at_ctrl_z(view), view:
         _views.append(view)
         try:
             yield

@@ -7,7 +7,7 @@ from llmload.reports.live.text import Line, Span, fitted
 
 #: Past this, the two ends of a line are too far apart to read together.
 _WIDEST = 110
-_MOST_FINDINGS = 4
+_MOST_FINDINGS_LINES = 6
 #: Under this height, blank lines give way.
 _AIRY_HEIGHT = 18
 #: The least in which a board says anything.
@@ -42,6 +42,11 @@ def _board(state: State, width: int, height: int, gap: list[Line]) -> list[Line]
     return _of_a_run(state, width, height)
 
 
+def _board_says_the_remarks(state: State) -> bool:
+    plan = state.run.plan
+    return bool(state.ranked or state.stages or (plan and plan.layout == "search"))
+
+
 def frame(state: State, now_s: float, width: int, height: int) -> list[Line]:
     """What goes on now is the last to be left out."""
     width = min(width, _WIDEST)
@@ -54,9 +59,8 @@ def frame(state: State, now_s: float, width: int, height: int) -> list[Line]:
     room = height - len(header) - len(now) - 1 - 2 * len(gap)
     board = _board(state, width, room - bool(shared), gap)
     room -= len(board)
-    findings = status.findings(shared, min(room, _MOST_FINDINGS))
-    # The boards of a tuning and of the self-test say what their remarks do.
-    has_remark = state.remark and room > len(findings) and not (state.ranked or state.stages)
+    findings = status.findings(shared, width, min(room, _MOST_FINDINGS_LINES))
+    has_remark = state.remark and room > len(findings) and not _board_says_the_remarks(state)
     remark = [[Span(f"  {state.remark}", FAINT)]] if has_remark else []
 
     top = [*header, *gap, *board, *gap] if board else header

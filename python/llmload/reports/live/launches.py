@@ -9,6 +9,9 @@ from llmload.reports.live.state import State
 from llmload.reports.live.text import Line, Span
 from llmload.reports.tuning.words import show_figure
 
+#: The headings, the current row, the one after it, and the count of the rest.
+_BESIDE_THE_LEADERS = 4
+
 
 def _verdict(row: Standing) -> list[Span]:
     if row.rank == 1:
@@ -17,8 +20,9 @@ def _verdict(row: Standing) -> list[Span]:
         return [Span("tied with the best")]
     if row.status in ("valid", "not_run"):
         return []
-    mark = f"{SUSPECT_MARK} " if row.status == "suspect" else ""
-    return [Span(f"{mark}{row.status} ", WARNING), Span(row.reason or "", FAINT)]
+    if row.status == "suspect":
+        return [Span(f"{SUSPECT_MARK} suspect", WARNING)]
+    return [Span(f"{row.status} ", WARNING), Span(row.reason or "", FAINT)]
 
 
 def _row(row: Standing, ranked: Ranked, current: int | None) -> Row:
@@ -39,9 +43,8 @@ def board(state: State, width: int, height: int) -> list[Line]:
     rows = [_row(row, ranked, launch.configuration if launch else None) for row in ranked.ranking]
     if len(rows) >= height:
         # The leaders matter, and the current one, but not those between them.
-        leaders = max(height - 3, 0)
+        leaders = max(height - _BESIDE_THE_LEADERS, 0)
         rows = [*rows[:leaders], *sorted(rows[leaders:], key=lambda row: not row.is_current)]
-        rows[leaders + 1 :] = [row._replace(is_to_come=True) for row in rows[leaders + 1 :]]
     return table(Row("configuration", figures=(ranked.unit, "launches")), rows, width, height)
 
 

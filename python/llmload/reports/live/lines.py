@@ -1,7 +1,7 @@
 """Progress for a pipe or a log: a line for each thing that happens, and one after a silence."""
 
 from llmload.base.units import show_duration
-from llmload.model.cell import MEASURED, Cell
+from llmload.model.cell import MEASURED, Cell, Place
 from llmload.model.events import CellEnded, Event, LaunchEnded, Remark, ReportNote
 from llmload.reports.cells import show_context, show_status, show_tok_s, show_total, show_ttft
 from llmload.reports.live import words
@@ -40,7 +40,8 @@ class Lines:
         """Nothing is said of the start before `opens_at_s`, so a quick refusal is one line."""
         self._due_s = opens_at_s
         self._has_spoken = False
-        self._causes: set[str | None] = set()
+        #: The first cell that had each.
+        self._causes: dict[str | None, Place] = {}
 
     def of(self, event: Event) -> list[str]:
         if isinstance(event, ReportNote | Remark):
@@ -59,9 +60,10 @@ class Lines:
         if cell.status in MEASURED:
             return f"{_figures(cell)}, {show_status(cell).lower()}"
         why = cell.findings[0].message if cell.findings else cell.reason
-        was_said = why in self._causes
-        self._causes.add(why)
-        return f"{cell.status.replace('_', ' ')}: {'as above' if was_said else why}"
+        first = self._causes.setdefault(why, cell.place)
+        if first != cell.place:
+            why = f"the same as at {first.phrase}"
+        return f"{cell.status.replace('_', ' ')}: {why}"
 
     def with_heartbeat(self, said: list[str], state: State, now_s: float) -> list[str]:
         """What was said since the last call, or a line on the present if the silence is long."""

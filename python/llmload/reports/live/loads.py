@@ -1,6 +1,6 @@
 """The boards of `run` and `search`: a row for each load."""
 
-from llmload.analysis.search import bracket, load_of, what_broke
+from llmload.analysis.search import bracket, load_of, what_broke, worst_miss
 from llmload.base.units import MISSING, show_count
 from llmload.model.cell import MEASURED, Cell, Place
 from llmload.model.events import Planned
@@ -39,9 +39,10 @@ def _figures(cell: Cell) -> tuple[float | None, tuple[str, ...]]:
 def _verdict(cell: Cell, *, is_a_search: bool) -> list[Span]:
     suspect = [Span(f"{SUSPECT_MARK} suspect ", WARNING)] if cell.status == "suspect" else []
     if is_a_search or cell.objectives:
-        broke = what_broke(cell)
-        if broke:
-            return [Span("✗ fail ", WARNING), *suspect, Span(broke, FAINT)]
+        if broke := what_broke(cell):
+            worst = worst_miss(cell)
+            why = f"{worst.objective}: {cell.measured_text(worst)}" if worst else broke
+            return [Span("✗ fail ", WARNING), *suspect, Span(why, FAINT)]
         return [Span("✓ pass ", ACCENT), *suspect]
     style = WARNING if cell.status == "failed" else FAINT
     return suspect or [Span(cell.status.replace("_", " "), style)]
@@ -55,7 +56,9 @@ def _row(state: State, plan: Planned, place: Place) -> Row:
     label = _label(place, plan)
     if place == state.run.current:
         rate = None if place.phase == "inject" else state.rate
-        return Row(label, rate, [] if rate is None else [show_speed(rate)], is_current=True)
+        so_far = [] if rate is None else [show_speed(rate)]
+        again = [Span("again", FAINT)] if state.run.is_again else []
+        return Row(label, rate, so_far, again, is_current=True)
     cell = state.run.cells.get(place)
     if cell is None:
         return Row(label, is_to_come=True)

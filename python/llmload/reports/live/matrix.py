@@ -8,7 +8,7 @@ from llmload.reports.cells import SUSPECT_MARK, show_prefill_speed
 from llmload.reports.live.palette import BOLD, CURRENT, FAINT, RAMP, WARNING, heat
 from llmload.reports.live.rows import CURRENT_MARK, around
 from llmload.reports.live.state import State
-from llmload.reports.live.text import Line, Span, spread
+from llmload.reports.live.text import Line, Span, spread, width_of
 from llmload.reports.live.words import show_speed
 
 _LABEL_WIDTH = 9
@@ -96,9 +96,11 @@ def _decode(state: State, tiles: _Tiles, places: list[Place], across: int, down:
     if (len(contexts), len(streams)) != (len(all_contexts), len(all_streams)):
         part = f"{len(contexts)} × {len(streams)} of {len(all_contexts)} × {len(all_streams)}"
         title.append(Span(f" ({part})", FAINT))
-    width = max(_LABEL_WIDTH + len(streams) * tiles.width, _LABEL_WIDTH + 5 * _NARROWEST_TILE)
+    legend = _legend(state, tiles)
+    # The legend ends where the grid does, unless that is too narrow for it.
+    wanted = max(_LABEL_WIDTH + len(streams) * tiles.width, width_of([*title, *legend]) + 2)
     lines = [
-        spread(title, _legend(state, tiles), width),
+        spread(title, legend, min(wanted, _LABEL_WIDTH + across * tiles.width)),
         [_label("streams"), *(tiles.plain(f"{count:,}") for count in streams)],
     ]
     for context in contexts:

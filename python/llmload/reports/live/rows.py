@@ -10,8 +10,10 @@ CURRENT_MARK = "▸"
 _GAP = "  "
 _NARROWEST_BAR, _WIDEST_BAR = 6, 24
 #: A label may take this share of the width, and the words at a row's end are left this much.
-_LABEL_SHARE = 0.45
-_ROOM_FOR_WORDS = 28
+_LABEL_SHARE = 0.5
+_ROOM_FOR_WORDS = 32
+#: So that the columns stay where they are as the first figures come.
+_NARROWEST_FIGURE = 6
 
 
 class Row(NamedTuple):
@@ -36,19 +38,21 @@ def _bar(row: Row, largest: float, width: int) -> Span:
     return Span(("━" * length).ljust(width) + (_GAP if width else ""), ACCENT)
 
 
-def table(headings: Row, rows: Sequence[Row], width: int, height: int) -> list[Line]:
+def table(
+    headings: Row, rows: Sequence[Row], width: int, height: int, *, has_bars: bool = True
+) -> list[Line]:
     """If they do not all fit, it has the rows up to the current one, or else the last ended."""
     if height < 2 or not rows:
         return []
     every = [headings, *rows]
     labels = min(max(width_of([Span(row.label)]) for row in every), int(_LABEL_SHARE * width))
     columns = [
-        max(len(row.figures[index]) for row in every if index < len(row.figures))
+        max(_NARROWEST_FIGURE, *(len(row.figures[index]) for row in every if row.figures[index:]))
         for index in range(len(headings.figures))
     ]
     taken = len(_GAP) + labels + sum(len(_GAP) + one for one in columns) + 2 * len(_GAP)
     bars = min(width - taken - _ROOM_FOR_WORDS, _WIDEST_BAR)
-    bars = bars if bars >= _NARROWEST_BAR else 0
+    bars = bars if has_bars and bars >= _NARROWEST_BAR else 0
     largest = max(row.size or 0 for row in rows)
 
     def line(row: Row, style: str) -> Line:

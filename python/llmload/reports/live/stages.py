@@ -24,4 +24,4 @@ def board(state: State, width: int, height: int) -> list[Line]:
     live = [] if state.rate is None else [show_speed(state.rate)]
     rows += [Row(name, None, live, is_current=True) for name in names[len(done) : len(done) + 1]]
     rows += [Row(name, is_to_come=True) for name in names[len(done) + 1 :]]
-    return table(Row("stage", figures=["tok/s"]), rows, width, height)
+    return table(Row("stage", figures=["tok/s"]), rows, width, height, has_bars=False)

@@ -46,6 +46,8 @@ class Measuring:
     #: In the order in which they ended.
     cells: dict[Place, Cell] = field(default_factory=dict)
     current: Place | None = None
+    #: Whether the current cell has been measured before.
+    is_again: bool = False
     later_s: float | None = None
     ending: Ending | None = None
     pace: Pace = field(default_factory=Pace)
@@ -98,7 +100,7 @@ class State:
             case CellBegan():
                 self.run.current, self.run.later_s = event.place, event.later_s
                 # A search may try a load again, and its earlier try then counts for nothing.
-                self.run.cells.pop(event.place, None)
+                self.run.is_again = self.run.cells.pop(event.place, None) is not None
             case CellEnded():
                 self.run.cells[event.cell.place] = event.cell
                 self.run.current, self.remark = None, ""

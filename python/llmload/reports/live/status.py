@@ -2,16 +2,18 @@
 
 from collections.abc import Sequence
 
+from llmload.base.secrets import printable
 from llmload.base.units import MISSING, show_count
 from llmload.reports.cells import SUSPECT_MARK
 from llmload.reports.live import words
 from llmload.reports.live.palette import ACCENT, BOLD, CURRENT, FAINT, STRONG, WARNING
 from llmload.reports.live.state import SharedFinding, State
-from llmload.reports.live.text import Line, Span, shortened, spread, width_of
+from llmload.reports.live.text import Line, Span, shortened, spread, width_of, wrapped
 
 _SPINNER = "◐◓◑◒"
 _TURNS_A_SECOND = 3
 _LEVELS = "▁▂▃▄▅▆▇"
+_LINES_OF_A_FINDING = 2
 _NARROWEST_SPARKLINE, _WIDEST_SPARKLINE = 6, 20
 #: Room is kept for this much, so that what follows does not jump as the figures change.
 _RATE_WIDTH = len("12,345 tok/s")
@@ -23,7 +25,8 @@ def header(state: State, width: int) -> list[Line]:
     title = [Span(f"llmload {state.command}", STRONG)]
     server = state.server
     if server is None:
-        return [title, []]
+        subject = "This machine's client, against a simulated server" if state.stages else ""
+        return [title, [Span(subject, FAINT)]]
     badge = [Span(" simulated ", CURRENT)] if server.simulated else []
     model = shortened(server.model, width - width_of([*title, *badge]) - 4)
     peers = f" and {show_count(server.peers, 'other')}" if server.peers else ""
@@ -51,8 +54,8 @@ def gauges(state: State, width: int) -> Line:
         room = min(max(room, _NARROWEST_SPARKLINE), _WIDEST_SPARKLINE)
         rate = words.rate(state)
         line += [
-            Span(f"  {sparkline(history[-room:]).rjust(room)} ", ACCENT),
-            Span((rate or MISSING).ljust(_RATE_WIDTH), BOLD if rate else FAINT),
+            Span(f"  {rate or MISSING:<{_RATE_WIDTH}} ", BOLD if rate else FAINT),
+            Span(sparkline(history[-room:]).ljust(room), ACCENT),
         ]
     for name, value in words.readings(state):
         line += [Span(f"  {name} ", FAINT), Span(value, WARNING if name == "failed" else "")]
@@ -64,14 +67,25 @@ def _named(found: SharedFinding) -> Line:
     return [Span(f"{mark} {found.code}", style), Span(f" ×{found.cells}  ")]
 
 
-def findings(shared: Sequence[SharedFinding], height: int) -> list[Line]:
-    """A line each. If they are too many, the last line names the rest."""
+def _explained(found: SharedFinding, width: int, height: int) -> list[Line]:
+    name = _named(found)
+    indent = width_of(name)
+    said = wrapped(printable(found.message), max(width - indent, 1))
+    # What is too long for the last line is cut with the rest of the picture.
+    first, *more = [*said[: height - 1], " ".join(said[height - 1 :])]
+    later = [[Span(" " * indent + text, FAINT)] for text in more if text]
+    return [[*name, Span(first, FAINT)], *later]
+
+
+def findings(shared: Sequence[SharedFinding], width: int, height: int) -> list[Line]:
+    """If they are too many for a line each, the last line names the rest."""
     if len(shared) <= height:
-        return [[*_named(found), Span(found.message, FAINT)] for found in shared]
+        each = min(height // max(len(shared), 1), _LINES_OF_A_FINDING)
+        return [line for found in shared for line in _explained(found, width, each)]
     if height < 1:
         return []
     rest = [span for found in shared[height - 1 :] for span in _named(found)]
-    return [*findings(shared[: height - 1], height), rest]
+    return [*findings(shared[: height - 1], width, height - 1), rest]
 
 
 def times(state: State, now_s: float, width: int) -> Line:

@@ -42,9 +42,15 @@ def _understands_escapes(descriptor: int) -> bool:
 
 def _is_in_the_c_locale() -> bool:
     """Python then writes UTF-8 of its own accord, which the terminal may not read."""
-    locale = os.environ.get("LC_ALL") or os.environ.get("LANG")
-    is_pythons_choice = sys.flags.utf8_mode and not os.environ.get("PYTHONIOENCODING")
-    return locale in ("C", "POSIX") and bool(is_pythons_choice)
+    # It sets LC_CTYPE to this as it starts, so that value says nothing.
+    of_characters = os.environ.get("LC_CTYPE", "").removeprefix("C.UTF-8")
+    locale = os.environ.get("LC_ALL") or of_characters or os.environ.get("LANG")
+    return locale in ("C", "POSIX") and not os.environ.get("PYTHONIOENCODING")
+
+
+def needs_ascii(stream: object) -> bool:
+    encoding: str = getattr(stream, "encoding", None) or "utf-8"
+    return encoding.lower().replace("-", "") != "utf8" or _is_in_the_c_locale()
 
 
 def never_stop_for_writing() -> None:
@@ -62,8 +68,7 @@ class Stderr:
         raw = getattr(buffer, "raw", buffer)
         # A write that blocks inside Python's buffer would hold its lock against every thread.
         self._raw = raw if isinstance(raw, io.RawIOBase) else None
-        encoding = (getattr(self._stream, "encoding", None) or "utf-8").lower()
-        self.is_ascii = encoding.replace("-", "") != "utf8" or _is_in_the_c_locale()
+        self.is_ascii = needs_ascii(self._stream)
         is_colourless = os.environ.get("TERM", "").startswith(_COLOURLESS_TERMINALS)
         self.has_colour = not (os.environ.get("NO_COLOR") or is_colourless)
         self._terminal: int | None = None

@@ -9,7 +9,7 @@ from llmload.base.secrets import printable
 
 _ELLIPSIS = "…"
 #: Each stands in one column, so a picture keeps its shape.
-_IN_ASCII = str.maketrans("×·…—–±µ▸✓✗━─█▁▂▃▄▅▆▇◐◓◑◒→↓", "x.~--~u>+x=-#__..-=*|/-\\>v")
+_IN_ASCII = str.maketrans("×·…—–±µ▸✓✗━─▁▂▃▄▅▆▇◐◓◑◒", "x.~--~u>+x=-_.,-=*#|/-\\")
 
 
 class Span(NamedTuple):
@@ -58,7 +58,12 @@ def spread(left: Line, right: Line, width: int) -> Line:
     return [*left, Span(" " * gap), *right] if right and gap >= 2 else left
 
 
+def without_glyphs(message: str) -> str:
+    return message.replace("±", "+/-").replace("…", "...").translate(_IN_ASCII)
+
+
 def in_ascii(text: str) -> str:
+    """As wide as it was."""
     text = text.translate(_IN_ASCII)
     if text.isascii():
         return text
@@ -79,9 +84,7 @@ def wrapped(text: str, width: int, indent: str = "") -> list[str]:
     return [line.rstrip() for line in lines if line.strip()]
 
 
-def plain_lines(text: str, width: int | None, is_ascii: bool) -> list[str]:
+def plain_lines(text: str, width: int | None) -> list[str]:
     """One message, for a log."""
     text = printable(text)
-    if is_ascii:
-        text = in_ascii(text.replace("±", "+/-"))
     return wrapped(text, width, indent="  ") if width else [text]

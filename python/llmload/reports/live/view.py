@@ -11,7 +11,7 @@ from llmload.reports.live.frame import frame
 from llmload.reports.live.lines import Lines
 from llmload.reports.live.state import State
 from llmload.reports.live.stderr import Stderr, never_stop_for_writing, stated_columns
-from llmload.reports.live.text import plain_lines
+from llmload.reports.live.text import in_ascii, plain_lines, without_glyphs
 
 THREAD_NAME = "llmload-view"
 _REDRAW_S = 1 / 3
@@ -33,7 +33,8 @@ class View(OwnListener):
         self._lines = Lines(self._opens_at_s)
         #: Events and their times. Its lock is never held while anything is written.
         self._inbox: list[tuple[Event, float]] = []
-        self._inbox_lock = threading.Lock()
+        self._inbox_lock = threading.RLock()
+        self._notes: set[str] = set()
         #: Held while the screen is being changed.
         self._screen_lock = threading.Lock()
         self._is_drawn = False
@@ -91,9 +92,16 @@ class View(OwnListener):
     def _take_events(self) -> list[Event]:
         with self._inbox_lock:
             taken, self._inbox = self._inbox, []
+        events = []
         for event, at_s in taken:
             self._state.take(event, at_s)
-        return [event for event, _ in taken]
+            if isinstance(event, ReportNote):
+                # Each launch of a tuning would bring the same notes.
+                if event.text in self._notes:
+                    continue
+                self._notes.add(event.text)
+            events.append(event)
+        return events
 
     def _show(self, *, is_last: bool) -> None:
         with self._screen_lock:
@@ -106,8 +114,9 @@ class View(OwnListener):
                 self._stderr.write(output)
 
     def _as_lines(self, texts: list[str], width: int | None) -> str:
-        is_ascii = self._stderr.is_ascii
-        return "".join(f"{line}\n" for text in texts for line in plain_lines(text, width, is_ascii))
+        if self._stderr.is_ascii:
+            texts = [in_ascii(without_glyphs(text)) for text in texts]
+        return "".join(f"{line}\n" for text in texts for line in plain_lines(text, width))
 
     def _log(self, events: list[Event], *, is_last: bool) -> str:
         self._is_drawn = False
