@@ -10,7 +10,9 @@ from support import FakeServer
 def own_folder_and_no_keys(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name in list(os.environ):
-        if name in ("LLMLOAD_API_KEY", "OPENAI_API_KEY") or name.lower().endswith("_proxy"):
+        if name in ("LLMLOAD_API_KEY", "OPENAI_API_KEY", "COLUMNS") or name.lower().endswith(
+            "_proxy"
+        ):
             monkeypatch.delenv(name)
 
 

@@ -88,7 +88,7 @@ def test_insecure_false_as_text_still_checks_the_certificate(sim, no):
 @pytest.mark.parametrize(
     "words",
     [
-        ["report", STORED, "--out", "x.png"],
+        ["report", STORED, "--out", "x.jpg"],
         ["report", STORED, "--out", "x.xlsx"],
         ["compare", STORED, STORED, "--out", "x.csv"],
     ],

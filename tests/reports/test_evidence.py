@@ -2,43 +2,27 @@
 
 import csv
 import io
-from pathlib import Path
+import re
 
 import llmload
 import pyarrow as pa
 import pytest
-from llmload.model.cell import Finding, FinishCount, Percentiles, Place, Rate
+from llmload.model.cell import Finding, FinishCount, Percentiles, Rate
 from llmload.model.events import CellEnded
-from llmload.model.info import Grid
 from llmload.reports import charts
 from llmload.reports.formats import render
 from llmload.reports.live.view import View
-from llmload.store.run import info_of
-from llmload.store.writer import RunWriter
-from msgspec.structs import replace
-from support import TESTS
+from support.made_up import STORED, made, stored
 
 each_format = pytest.mark.parametrize("form", ["text", "md", "html"])
 each_phase = pytest.mark.parametrize("phase", ["decode", "load"])
 NO_METRICS = "/metrics answers 500. Give --metrics."
-STORED = TESTS / "fixtures/format-2/sweep"
-STORED_INFO = info_of(llmload.load(STORED))
-
-
-def made(phase="decode", streams=2, **figures):
-    place = Place(phase, None if phase == "load" else 512, streams)
-    usual = {"total_tok_s": 294.0, "ttft_ms": 20.0, "itl_ms": 10.0, "per_request_tok_s": 100.0}
-    return replace(place.cell("valid"), **usual | figures)
 
 
 def report(form, *cells, **settings):
-    """Its words, however the format spaces them, without the script that draws charts."""
-    is_sweep = cells[0].phase != "load"
-    grid = Grid([512], [512], [cell.concurrency for cell in cells], 64) if is_sweep else None
-    info = replace(STORED_INFO, plan=grid, settings=settings, method=None)
-    with RunWriter.create(Path("run"), info) as writer:
-        writer.put(*cells)
-    return " ".join(render(llmload.load("run"), form).partition("<footer>")[0].split())
+    """Its words, however the format spaces them or marks them up."""
+    text = render(stored(*cells, settings=settings), form)
+    return " ".join((re.sub("<[^>]*>", " ", text) if form == "html" else text).split())
 
 
 @each_format
@@ -84,15 +68,15 @@ def test_a_wide_margin_follows_its_figure_everywhere(form, phase):
     cell = made(phase)
     cell.set_total(Rate.within(294, 0.3))
     text = report(form, cell)
-    assert text.count("294.0") - text.count("294.0]") == text.count("294.0 ±30%") > 0
+    assert text.count("294.0") == text.count("294.0 ±30%") > 0
 
 
 def test_a_chart_has_a_bar_only_for_a_wide_margin():
     narrow = made(total_tok_s_low=290.0, total_tok_s_high=300.0)
     wide = made(streams=4, total_tok_s_low=284.0, total_tok_s_high=394.0)
-    (line,) = charts.decode_curves([narrow, wide])[0].data
-    assert line["customdata"] == ["", " ±34%"]
-    assert (line["error_y"]["arrayminus"], line["error_y"]["array"]) == ((None, 10), (None, 100))
+    (line,) = charts.decode_curves([narrow, wide])[0].series
+    assert [point.label for point in line.points] == ["", "±34%"]
+    assert [point.interval for point in line.points] == [None, (284, 394)]
 
 
 @each_phase

@@ -63,12 +63,12 @@ def reference_run():
 def test_the_report_has_every_part_of_the_reference(reference_run):
     report = render(reference_run, "md")
     headings = [
+        "Sustained decode",
+        "Prefill",
         "Hardware",
         "Engine",
         "Run",
         "Launch command",
-        "Prefill",
-        "Sustained decode",
         "All measurements",
     ]
     assert re.findall("^## (.*)", report, re.M)[:7] == headings
@@ -94,7 +94,7 @@ def test_the_report_has_every_part_of_the_reference(reference_run):
 
 def test_the_matrix_fits_80_columns_in_one_piece(reference_run):
     from_matrix = render(reference_run, "text").partition("\nSustained decode")[2]
-    lines = from_matrix.partition("All measurements")[0].splitlines()
+    lines = from_matrix.partition("\nPrefill")[0].splitlines()
     assert max(map(len, lines)) <= 80
     assert [line.split()[1:] for line in lines if line.startswith("8K")] == [["1,290.9"] * 8]
 
@@ -118,7 +118,9 @@ def test_text_from_users_and_servers_stays_text(sim):
         assert "\x1b" not in render(result, form)
     assert "<script>alert" not in render(result, "html")
     prose = re.sub(r"````sh\n.*\n````", "", render(result, "md"))
-    assert not re.search(r"<script|(?<!\\)`|(?<!\\)\[a|1 \| ", prose.partition("## Prefill")[0])
+    quoting = "\n".join(line for line in prose.splitlines() if "2J next" in line)
+    assert quoting.count("2J next") >= 3
+    assert not re.search(r"<script|(?<!\\)`|(?<!\\)\[a|1 \| ", quoting)
     first_row = next(csv.DictReader(io.StringIO(render(result, "csv"))))
     assert first_row["model"].startswith("'=1+1")
 

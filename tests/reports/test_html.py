@@ -4,8 +4,10 @@ from pathlib import Path
 
 import pytest
 from llmload.experiments.simulator import simulator
+from llmload.reports.formats import render
 from playwright.sync_api import sync_playwright
 from support import TESTS, cli, sweep, tool
+from support.made_up import full_matrix, made, stored
 
 pytestmark = pytest.mark.timeout(600)
 
@@ -51,14 +53,14 @@ def visit(browser, report, **context):
 
 def test_it_draws_its_charts_offline_and_a_cell_s_when_opened(browser, report):
     page, problems = visit(browser, report)
-    assert page.locator("figure:has(.scatterlayer .trace)").count() == 3
+    assert page.locator("figure:has(.point):visible").count() == 3
     page.click(".matrix .suspect a[href$='decode-512-4']", timeout=30_000)
-    page.wait_for_selector("details[open] .heatmaplayer image")
-    page.wait_for_selector("details[open] .scatterlayer .point")
+    page.wait_for_selector("details[open] .chart image")
+    page.wait_for_selector("details[open] .point")
     assert "request_errors" in page.inner_text("details[open]")
     assert problems == []
     assert page.locator("body > main img").count() == 0
-    assert report.stat().st_size < 8e6
+    assert report.stat().st_size < 3e5
 
 
 def test_the_tables_work_without_scripts_and_states_differ_by_more_than_colour(browser, report):
@@ -80,13 +82,44 @@ def test_it_fits_a_phone_in_light_and_dark(browser, report):
     assert len(backgrounds) == 2
 
 
+@pytest.mark.parametrize(("width", "height"), [(1280, 720), (390, 844)])
+def test_the_answer_and_a_whole_heat_map_are_on_the_first_screen(browser, width, height):
+    report = Path("full.html").absolute()
+    report.write_text(render(stored(*full_matrix()), "html"))
+    page, _ = visit(browser, report, viewport={"width": width, "height": height})
+    assert "One stream gets 100.0 tok/s" in page.inner_text(".answer")
+    for part in (".answer", ".matrix"):
+        box = page.locator(part).bounding_box()
+        assert box["x"] + box["width"] <= width
+        assert box["y"] + box["height"] <= height
+
+
+def test_a_chart_s_points_lie_where_their_values_are(browser):
+    cells = [made(streams=1, total_tok_s=100.0), made(streams=4, total_tok_s=300.0)]
+    report = Path("two.html").absolute()
+    report.write_text(render(stored(*cells), "html"))
+    chart = visit(browser, report)[0].locator("figure", has_text="by concurrency")
+
+    def middle(locator, start, length):
+        box = locator.bounding_box()
+        return box[start] + box[length] / 2
+
+    for point, cell in zip(chart.locator(".point").all(), cells, strict=True):
+        up = chart.get_by_text(f"{cell.total_tok_s:.0f}", exact=True)
+        across = chart.get_by_text(str(cell.concurrency), exact=True)
+        assert middle(point, "y", "height") == pytest.approx(middle(up, "y", "height"), abs=3)
+        assert middle(point, "x", "width") == pytest.approx(middle(across, "x", "width"), abs=3)
+
+
 def test_a_tuning_draws_its_frontier_and_its_effects_each_in_its_place(browser):
     report = Path("tuning.html").absolute()
     assert cli("report", TESTS / "fixtures" / "tuning-format-1", "--out", report).returncode == 0
     page, problems = visit(browser, report)
-    assert page.locator("figure.large .legendtext").all_text_contents()[-1] == "Frontier"
-    assert page.locator("figure .barlayer .point").count() == 1
+    assert "Frontier" in page.locator("figure.large .legend li").all_text_contents()
+    assert page.locator("figure .bar").count() == 1
     place = page.locator("figure.large .chart").bounding_box()
-    drawing = page.locator("figure.large svg").first.bounding_box()
-    assert drawing["height"] <= place["height"] + 1
+    for point in page.locator("figure.large .point").all():
+        box = point.bounding_box()
+        assert place["x"] < box["x"] < place["x"] + place["width"]
+        assert place["y"] < box["y"] < place["y"] + place["height"]
     assert problems == []

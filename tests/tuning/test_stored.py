@@ -46,7 +46,9 @@ def test_values_stay_text_in_every_format():
     rows = list(csv.DictReader(io.StringIO(render(tuning, "csv"))))
     assert (rows[0]["rank"], rows[0]["command"]) == ("1", WINNING_COMMAND)
     assert rows[-1]["values.extra"] == "'--bogus=<i>x</i>"
-    assert json.loads(render(tuning, "json")) == tuning.info
+    data = json.loads(render(tuning, "json"))
+    assert data.pop("summary").startswith("Best: step=4")
+    assert data == tuning.info
 
 
 @pytest.mark.parametrize(

@@ -67,7 +67,7 @@ def perform_search(arguments: Arguments) -> "Run":
 
 
 def measure_for_tuning(settings: CommonSettings, near: float | None) -> "Run":
-    """It saves no HTML: each page carries megabytes of script, and `report` can make one."""
+    """It saves no HTML, whose charts read every record again while the server idles."""
     from llmload.experiments.search import Search
     from llmload.experiments.sweep import Sweep
 

@@ -22,8 +22,8 @@ from llmload.reports.text.folding import INDENT
 #: Only a rule under the headings, and a space between columns.
 _RULED = Box("    \n    \n -- \n    \n    \n    \n    \n    \n", ascii=True)
 _ROOMY_GAP, _NARROW_GAP = 2, 1
-#: A column of words is folded to no less than this, which holds any phase or finding's code.
-_FOLDED_WIDTH = 18
+#: A column of words is folded to no less than this, which holds any phase, status or code.
+_FOLDED_WIDTH = 20
 #: With more of the width than this, a table's keys leave its parts no room for figures.
 _MOST_FOR_KEYS = 0.6
 

@@ -1,0 +1,136 @@
+"""The answer that opens every report."""
+
+import json
+import re
+
+import llmload
+import pytest
+from llmload.model.cell import Finding, Percentiles, Place, Rate
+from llmload.reports.formats import document_of, render
+from llmload.reports.summary.verdict import CAUSES
+from msgspec.structs import replace
+from support import TESTS
+from support.made_up import full_matrix, made, stored, suspect
+
+RUNS = sorted(path.parent for path in (TESTS / "fixtures").glob("*/*/run.json"))
+
+
+def answer(*cells, **info):
+    return " ".join(document_of(stored(*cells, **info)).summary.paragraphs)
+
+
+def alone(context, tok_s):
+    return made(streams=1, context=context, total_tok_s=tok_s)
+
+
+def test_a_sweep_gives_one_stream_the_best_total_and_the_cost_of_context():
+    prefill = [made("prefill", 1, 8192, total_tok_s=14_200.0), made("prefill", 1, 65_536)]
+    assert answer(*prefill, *full_matrix(contexts=4, levels=3)) == (
+        "One stream gets 100.0 tok/s at a context of 8K, and the best total is 225.0 tok/s, with "
+        "4 streams at 8K. From 8K to 64K, one stream's speed falls by 27%, to 72.9 tok/s; prefill "
+        "runs at 14.2K tok/s at 8K and 294 at 64K. All 14 cells are valid. To size it for users, "
+        "run `llmload search URL --workload chat`."
+    )
+
+
+def test_a_suspect_cell_is_never_the_headline():
+    fast = suspect(made(streams=4, total_tok_s=9999.0), "buffered")
+    text = answer(alone(512, 100.0), made(streams=2, total_tok_s=180.0), fast)
+    assert "the best valid total is 180.0 tok/s" in text
+    assert "9,999" not in text
+    assert "1 of 3 cells is suspect: tokens came in bursts. Turn off buffering" in text
+
+
+def test_with_no_valid_cell_the_figures_say_that_they_are_suspect():
+    cell = suspect(alone(512, 100.0), "foreign_load")
+    assert answer(cell).startswith("One stream gets 100.0 tok/s (suspect) at")
+    assert document_of(llmload.load("run")).summary.headlines[0].figure == "!100.0"
+
+
+def test_without_a_lone_stream_none_is_claimed():
+    assert answer(made(streams=4)).startswith("Each of 4 streams gets 100.0 tok/s")
+
+
+@pytest.mark.parametrize(
+    ("tok_s", "margin", "words"),
+    [(98.0, None, "holds"), (90.0, 0.15, "holds"), (120.0, None, "rises by 20%")],
+)
+def test_a_change_with_context_is_told_only_beyond_the_noise(tok_s, margin, words):
+    long = alone(4096, tok_s)
+    long.set_total(Rate.within(tok_s, margin))
+    assert f"one stream's speed {words}," in answer(alone(512, 100.0), long)
+
+
+@pytest.mark.parametrize(
+    ("status", "words"),
+    [
+        ("failed", "The cell failed: requests failed. Read the error"),
+        ("over_capacity", "Nothing was measured. Ask for smaller sizes."),
+    ],
+)
+def test_a_run_with_no_figure_says_why(status, words):
+    cell = replace(Place("decode", 512, 2).cell(status), findings=[Finding("request_errors", "x")])
+    assert answer(cell).startswith(words)
+
+
+def test_a_run_that_stopped_is_not_called_valid_as_a_whole():
+    assert "but the run is incomplete. --resume" in answer(made(), state="interrupted")
+    assert document_of(llmload.load("run")).summary.verdict.badge == "Incomplete"
+
+
+def test_an_open_loop_is_told_from_the_due_time():
+    latencies = {"ttft": Percentiles(p50=10.0), "ttft_from_due": Percentiles(p50=700.0, p99=900.0)}
+    cell = made("load", None, rate=5.0, offered_rate=5.0, latencies=latencies)
+    assert "TTFT is 700 ms at the median and 900 ms at p99." in answer(cell)
+
+
+@pytest.mark.parametrize("folder", RUNS, ids=lambda folder: f"{folder.parent.name}-{folder.name}")
+def test_every_stored_run_opens_with_its_answer_and_fits(folder, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    run = llmload.load(folder)
+    document = document_of(run)
+    said = " ".join(document.summary.paragraphs)
+    assert not re.search("None|—", said)
+    assert next(iter(json.loads(render(run, "json")).items())) == ("summary", said)
+    text = render(run, "text")
+    assert max(map(len, text.splitlines())) <= 80
+    first_section = next(section.title for section in document.sections if section.printed())
+    assert said in " ".join(text.partition(f"\n{first_section}\n")[0].split())
+    assert len(render(run, "brief").splitlines()) <= 40
+
+
+def test_every_finding_that_can_spoil_a_cell_has_a_cause_in_words():
+    manual = (TESTS.parent / "docs/findings.md").read_text()
+    rows = re.findall(r"^\| `(\w+)` \|[^|\n]*\|[^|\n]*\| ([^|\n]*) \|[^|\n]*\|$", manual, re.M)
+    assert {code for code, is_suspect in rows if is_suspect != "no"} == set(CAUSES)
+
+
+def test_a_finding_of_a_whole_phase_is_said_once():
+    cold = [replace(cell, findings=[Finding("unsteady", "Drift.")]) for cell in full_matrix(2, 3)]
+    assert render(stored(made("prefill", 1), *cold), "text").count("unsteady") == 1
+
+
+def test_findings_that_differ_only_in_their_evidence_are_said_once():
+    messages = ["1 stream went silent at 7. Try x.", *["3 streams went silent at 9. Try x."] * 2]
+    cells = [
+        suspect(made(streams=streams), "silent_streams", message)
+        for streams, message in enumerate(messages, 1)
+    ]
+    assert render(stored(*cells, made(streams=8)), "md").count("Try x.") == 1
+
+
+def test_a_comparison_opens_with_its_gate_and_says_a_shared_reason_once():
+    def precise(speed):
+        cells = full_matrix(speed=speed)
+        for cell in cells:
+            cell.set_total(Rate.within(cell.total_tok_s, 0.005))
+        return cells
+
+    runs = stored(*precise(100.0), name="a"), stored(*precise(80.0), name="b")
+    compared = llmload.compare(*runs, fail_on_regression="5%", format="brief")
+    assert "B changes the speed by -20.0% at the median" in compared.report
+    assert "of 48 cells: 48 worse" in compared.report
+    assert "**The gate at 5% failed.**" in compared.report
+    assert compared.report.count("20.0% slower") == 1
+    assert len(compared.failures) == 48
+    assert len(llmload.compare(*runs, *[runs[1]] * 40, format="brief").report.splitlines()) <= 40
