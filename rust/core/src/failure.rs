@@ -2,7 +2,14 @@
 
 use std::io;
 
-use nix::libc::{EMFILE, ENFILE};
+/// The system's codes for a process or a machine that can open no more sockets.
+#[cfg(unix)]
+const OUT_OF_FILES: [i32; 2] = [nix::libc::EMFILE, nix::libc::ENFILE];
+#[cfg(windows)]
+const OUT_OF_FILES: [i32; 2] = {
+    use windows_sys::Win32::Networking::WinSock::{WSAEMFILE, WSAENOBUFS};
+    [WSAEMFILE, WSAENOBUFS]
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -71,7 +78,9 @@ pub struct Failure {
 impl Failure {
     /// Names an I/O error by its cause; `otherwise` is for the network's ordinary ones.
     pub fn from_io(error: &io::Error, otherwise: Kind) -> Self {
-        let out_of_files = matches!(error.raw_os_error(), Some(ENFILE | EMFILE));
+        let out_of_files = error
+            .raw_os_error()
+            .is_some_and(|code| OUT_OF_FILES.contains(&code));
         let tls_error = error.get_ref().and_then(|inner| inner.downcast_ref());
         let kind = match tls_error {
             Some(rustls::Error::InvalidCertificate(_)) => Kind::Certificate,

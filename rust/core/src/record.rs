@@ -7,6 +7,7 @@ mod echo;
 pub mod meter;
 pub(crate) mod queue;
 mod sanitize;
+mod thread_clock;
 
 use std::sync::Arc;
 

@@ -114,7 +114,8 @@ async fn accept(
 
 fn listen(host: Ipv4Addr, port: u16) -> io::Result<TcpListener> {
     let socket = TcpSocket::new_v4()?;
-    socket.set_reuseaddr(true)?;
+    // Windows reuses a closed port unasked. There, this would let us take one that is in use.
+    socket.set_reuseaddr(cfg!(unix))?;
     enable_stamps(&socket);
     socket.bind(SocketAddr::from((host, port)))?;
     socket.listen(LISTEN_QUEUE)

@@ -1,10 +1,10 @@
 //! The CPU time of a set of threads. Their clocks are read from outside, so they do no work for it.
 
 use std::thread::{self, ThreadId};
-use std::time::Duration;
 
-use nix::time::ClockId;
 use parking_lot::Mutex;
+
+use crate::record::thread_clock::ThreadClock;
 
 #[derive(Default)]
 pub struct CpuTime(Mutex<Threads>);
@@ -17,13 +17,13 @@ struct Threads {
 
 struct Counted {
     thread: ThreadId,
-    clock: ClockId,
+    clock: ThreadClock,
     entered_ns: i64,
 }
 
 impl Counted {
     fn used_ns(&self) -> i64 {
-        read_ns(self.clock) - self.entered_ns
+        self.clock.used_ns() - self.entered_ns
     }
 }
 
@@ -31,14 +31,21 @@ impl CpuTime {
     /// Counts the calling thread from now on. It must call [`CpuTime::leave`] before it ends.
     pub fn enter(&self) {
         let mut threads = self.0.lock();
-        let Some(clock) = own_clock() else { return };
-        if threads.running.iter().any(|counted| counted.clock == clock) {
+        let thread = thread::current().id();
+        if threads
+            .running
+            .iter()
+            .any(|counted| counted.thread == thread)
+        {
             return;
         }
+        let Some(clock) = ThreadClock::of_caller() else {
+            return;
+        };
         threads.running.push(Counted {
-            thread: thread::current().id(),
+            thread,
+            entered_ns: clock.used_ns(),
             clock,
-            entered_ns: read_ns(clock),
         });
     }
 
@@ -62,42 +69,16 @@ impl CpuTime {
     }
 }
 
-fn read_ns(clock: ClockId) -> i64 {
-    clock
-        .now()
-        .map_or(0, |time| Duration::from(time).as_nanos() as i64)
-}
-
-#[cfg(target_os = "linux")]
-#[expect(
-    unsafe_code,
-    reason = "no safe call names a thread's clock so that others can read it"
-)]
-fn own_clock() -> Option<ClockId> {
-    use nix::libc::{pthread_getcpuclockid, pthread_self};
-
-    let mut clock = 0;
-    // SAFETY: the calling thread is alive, and `clock` is a valid place for the answer.
-    let status = unsafe { pthread_getcpuclockid(pthread_self(), &mut clock) };
-    (status == 0).then(|| ClockId::from_raw(clock))
-}
-
-/// Other systems have no such clock, so the whole process counts, once.
-#[cfg(not(target_os = "linux"))]
-fn own_clock() -> Option<ClockId> {
-    Some(ClockId::CLOCK_PROCESS_CPUTIME_ID)
-}
-
-#[cfg(all(test, target_os = "linux"))]
+#[cfg(test)]
 mod tests {
     use super::*;
 
     const WORK_NS: i64 = 30_000_000;
 
     fn work() {
-        let own_ns = || read_ns(ClockId::CLOCK_THREAD_CPUTIME_ID);
-        let until_ns = own_ns() + WORK_NS;
-        while own_ns() < until_ns {}
+        let own = ThreadClock::of_caller().unwrap();
+        let until_ns = own.used_ns() + WORK_NS;
+        while own.used_ns() < until_ns {}
     }
 
     #[test]

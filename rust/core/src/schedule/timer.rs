@@ -46,10 +46,24 @@ mod timerfd {
 
 #[cfg(not(target_os = "linux"))]
 mod portable {
+    /// Windows otherwise wakes a process every 15.6 ms, which would make each request late and
+    /// a worker's beat look like a stall. It lasts until the process ends.
+    #[cfg(windows)]
+    #[expect(unsafe_code, reason = "no safe call sets the length of a tick")]
+    fn tick_each_millisecond() {
+        static ASKED: std::sync::Once = std::sync::Once::new();
+        ASKED.call_once(|| {
+            // SAFETY: it takes a plain number. If it is refused, the records show the lateness.
+            unsafe { windows_sys::Win32::Media::timeBeginPeriod(1) };
+        });
+    }
+
     pub struct Timer;
 
     impl Timer {
         pub fn new() -> std::io::Result<Self> {
+            #[cfg(windows)]
+            tick_each_millisecond();
             Ok(Self)
         }
 

@@ -5,9 +5,6 @@
 pub(crate) use system::watch_for_reading;
 pub use system::{enable_stamps, read_stamped, write_slices};
 
-/// The most that one system call takes.
-const MOST_SLICES: usize = 1024;
-
 pub struct StampedRead {
     /// 0 means that the peer has closed.
     pub length: usize,
@@ -28,8 +25,10 @@ mod system {
     use tokio::io::{Interest, unix::AsyncFd};
     use tokio::net::TcpStream;
 
-    use crate::transport::socket::{MOST_SLICES, StampedRead};
+    use crate::transport::socket::StampedRead;
 
+    /// The most that one system call takes.
+    const MOST_SLICES: usize = 1024;
     const CONTROL_BYTES: usize = 96;
 
     /// Linux turns stamping on a moment after the first socket asks, and off with the last.
@@ -95,17 +94,15 @@ mod system {
 #[cfg(not(target_os = "linux"))]
 mod system {
     use std::io::{self, IoSlice};
-    use std::os::fd::AsFd;
 
     use tokio::net::TcpStream;
 
-    use crate::transport::socket::{MOST_SLICES, StampedRead};
+    use crate::transport::socket::StampedRead;
 
     pub fn enable_stamps<T>(_socket: &T) {}
 
-    pub fn write_slices(socket: &impl AsFd, slices: &[IoSlice]) -> io::Result<usize> {
-        let slices = &slices[..slices.len().min(MOST_SLICES)];
-        Ok(nix::sys::uio::writev(socket, slices)?)
+    pub fn write_slices(tcp: &TcpStream, slices: &[IoSlice]) -> io::Result<usize> {
+        tcp.try_write_vectored(slices)
     }
 
     pub fn read_stamped(tcp: &TcpStream, buffer: &mut [u8]) -> io::Result<StampedRead> {
