@@ -4,6 +4,7 @@ The core bounds what a server may send.
 """
 
 import os
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -41,6 +42,8 @@ _ROOM_FOR_FILES = 16_000
 
 def _grow_file_table(files: int) -> None:
     """Once a process has threads, Linux stalls it for about 10 ms each time that this doubles."""
+    if sys.platform != "linux":
+        return
     import fcntl
 
     with suppress(OSError), Path(os.devnull).open("rb") as any_file:
@@ -56,10 +59,10 @@ def allow_open_files(streams: int = 0, workers: int | None = None) -> int | None
 
     Refuses if `streams` and `workers` still do not fit.
     """
-    try:
-        import resource
-    except ImportError:
+    if sys.platform == "win32":
         return None
+    import resource
+
     limit, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
     if limit == resource.RLIM_INFINITY:
         return None

@@ -33,7 +33,7 @@ def sim(
         config.update(step_ms=pace, step_ms_per_seq=0, step_ms_per_ktoken=0, prefill_tok_s=0)
     limits.allow_open_files()
     try:
-        config["tls"] = [path.read_text(errors="replace") for path in tls] if tls else None
+        config["tls"] = [path.read_text("utf-8", "replace") for path in tls] if tls else None
         port, *replica_ports = start_simulator(json.dumps(config))
     except (OSError, ValueError) as error:
         raise LlmloadError(

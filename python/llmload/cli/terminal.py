@@ -85,7 +85,10 @@ def _fill_closed_descriptors() -> None:
 def guarded_output() -> Iterator[None]:
     _fill_closed_descriptors()
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")
+        # Windows would give a pipe or a file its code page, which lacks most characters.
+        sys.stdout.reconfigure(
+            encoding="utf-8" if sys.platform == "win32" else None, errors="replace"
+        )
     warnings.simplefilter("default", DoubtfulSetting)
     warnings.showwarning = _show_warning
     try:

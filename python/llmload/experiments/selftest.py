@@ -128,7 +128,8 @@ def _stage(streams: int, tok_s: float, meter: MeterSpan) -> Stage:
 def _paced_stage(streams: int, pace_ms: int, listen: Listener) -> Stage:
     lane = _one_prompt(streams, reply_tokens=int(_STAGE_S * 1000 / pace_ms))
     stop = SendUntil(max_requests=streams)
-    with tempfile.TemporaryDirectory() as folder:
+    # Windows cannot remove the log while the simulator is still ending.
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         send_log = Path(folder) / "sent.jsonl"
         with simulator("--pace", pace_ms, "--send-log", send_log, *_ROOMY) as server:
             seen, meter = _load(server.url, streams, lane, stop, InMemory(), listen)

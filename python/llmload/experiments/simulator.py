@@ -31,9 +31,10 @@ def simulator(*flags: object) -> Iterator[Simulator]:
         [*command, *map(str, flags)],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
-        text=True,
-        # So that Ctrl-C reaches only us.
+        encoding="utf-8",
+        # So that Ctrl-C reaches only us: the first on Unix, the second on Windows.
         start_new_session=True,
+        creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
     ) as process:
         try:
             assert process.stdout

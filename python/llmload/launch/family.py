@@ -13,6 +13,8 @@ import psutil
 
 from llmload.launch.messages import Task
 
+#: The same on every Unix. Windows has no name for it, and must be able to import this module.
+SIGKILL = 9
 #: From SIGTERM to SIGKILL. A benchmark's server has nothing to save.
 _GRACE_S = 5.0
 #: After SIGKILL, a driver may take this long to let go of a process's GPU.
@@ -50,6 +52,8 @@ def living(processes: Iterable[psutil.Process]) -> list[psutil.Process]:
 
 
 def _of_session(leader: int) -> list[psutil.Process]:
+    if sys.platform == "win32":
+        return []
     members = []
     for process in psutil.process_iter():
         with suppress(OSError):
@@ -71,7 +75,7 @@ def family(guard: psutil.Process, server_pid: int | None) -> list[psutil.Process
 def end_all(members: Callable[[], list[psutil.Process]]) -> list[int]:
     """`members` is asked again and again, as they may start others. Returns those that remain."""
     out_of_reach: set[psutil.Process] = set()
-    for sign, patience_s in ((signal.SIGTERM, _GRACE_S), (signal.SIGKILL, _DYING_S)):
+    for sign, patience_s in ((signal.SIGTERM, _GRACE_S), (SIGKILL, _DYING_S)):
         deadline = time.monotonic() + patience_s
         told: set[psutil.Process] = set()
         while (left := set(members())) and time.monotonic() < deadline:
@@ -83,7 +87,7 @@ def end_all(members: Callable[[], list[psutil.Process]]) -> list[int]:
                 except psutil.NoSuchProcess:
                     pass
             told |= left
-            if sign == signal.SIGKILL and left <= out_of_reach:
+            if sign == SIGKILL and left <= out_of_reach:
                 break
             time.sleep(_POLL_S)
     return sorted(process.pid for process in members())

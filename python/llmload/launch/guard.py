@@ -23,6 +23,9 @@ from llmload.launch import family
 from llmload.launch.log import STOP_LINE, copy_blanked
 from llmload.launch.messages import News, Order, as_line
 
+# This runs only as a program of its own, and on Windows tune refuses before it starts one.
+assert sys.platform != "win32"
+
 _WATCH_S = 0.1
 #: A process that could not be ended may hold the log's pipe open for ever.
 _LAST_OUTPUT_S = 2.0

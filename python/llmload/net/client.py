@@ -102,7 +102,7 @@ class Client:
             "after_route": self.address.with_query(""),
             "headers": "".join(lines),
             "routing_headers": [name.title() for name in REPLICA_KEYS if name not in self._headers],
-            "ca_pem": settings.ca_cert.read_text(errors="replace") if settings.ca_cert else None,
+            "ca_pem": settings.ca_cert.read_text("utf-8", "replace") if settings.ca_cert else None,
             "insecure": settings.insecure,
             "proxy": proxy,
             "secrets": self.secrets.values,

@@ -3,8 +3,11 @@
 import errno
 import os
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
@@ -15,6 +18,8 @@ from llmload.base.errors import LlmloadError, WriteError
 #: Hidden, and not `*.arrow`, so that no reader's pattern picks up half a file.
 _DRAFT_NAME = ".{}.part"
 COPY_AGAIN = "Copy the run directory again, whole."
+_READERS_PATIENCE_S = 5.0
+_TRY_AGAIN_S = 0.02
 
 
 @contextmanager
@@ -26,7 +31,20 @@ def _changing(path: Path) -> Iterator[None]:
         remedy = "Free some space, or check the folder's permissions."
         if error.errno == errno.EMFILE:
             remedy = "Raise `ulimit -n`, or hold fewer requests open with --max-in-flight."
+        elif isinstance(error, PermissionError) and sys.platform == "win32":
+            remedy = "Close any program that has it open, or check the folder's permissions."
         raise WriteError(f"Cannot write {path}: {cause}. {remedy}") from None
+
+
+def _after_any_reader(change: Callable[[], object]) -> None:
+    """Windows will not replace or remove a file that a virus scanner or a query has open."""
+    deadline = time.monotonic() + _READERS_PATIENCE_S
+    while sys.platform == "win32" and time.monotonic() < deadline:
+        with suppress(PermissionError):
+            change()
+            return
+        time.sleep(_TRY_AGAIN_S)
+    change()
 
 
 def _sync_names(folder: Path) -> None:
@@ -49,14 +67,14 @@ def make_folder(folder: Path) -> None:
 def rename(old: Path, new: Path) -> None:
     with _changing(new):
         make_folder(new.parent)
-        old.replace(new)
+        _after_any_reader(partial(old.replace, new))
     _sync_names(new.parent)
 
 
 def remove(paths: Sequence[Path]) -> None:
     for path in paths:
         with _changing(path):
-            path.unlink(missing_ok=True)
+            _after_any_reader(partial(path.unlink, missing_ok=True))
     for folder in {path.parent for path in paths}:
         _sync_names(folder)
 

@@ -4,6 +4,7 @@ import re
 import signal
 from collections.abc import Sequence
 
+from llmload.launch.family import SIGKILL
 from llmload.model.tuning import Failure, Launch
 
 _OUT_OF_MEMORY = re.compile(
@@ -49,7 +50,7 @@ def met_a_taken_port(launch: Launch) -> bool:
 
 
 def exit_in_words(status: int) -> str:
-    if status in (-signal.SIGKILL, _SIGNAL_BASE + signal.SIGKILL):
+    if status in (-SIGKILL, _SIGNAL_BASE + SIGKILL):
         return "was killed (SIGKILL), as Linux does when memory runs out"
     if status < 0:
         return f"was ended by a signal ({signal.strsignal(-status)})"

@@ -1,8 +1,8 @@
 """A tuning's configurations, with the commands of each. All is checked before the first launch."""
 
 import math
-import os
 import shlex
+import sys
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -135,8 +135,11 @@ def _check_commands(configuration: Configuration) -> None:
 
 
 def make_grid(settings: TuneSettings) -> list[Configuration]:
-    if os.name != "posix":
-        raise UsageError("tune needs Linux or macOS, to be sure of ending its servers. Use WSL.")
+    if sys.platform == "win32":
+        raise UsageError(
+            "tune needs Linux or macOS, to be sure of ending its servers. Use WSL, or start each "
+            "server yourself, measure it, and give the runs to `llmload compare`."
+        )
     if not settings.serve:
         raise UsageError(f"tune needs a command that starts a server. For example: {_EXAMPLE}")
     if not settings.measure:
