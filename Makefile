@@ -5,7 +5,14 @@ RUST_SOURCES := Cargo.toml Cargo.lock $(shell find rust/core/src rust/sim/src ru
 # Real engines and the peers of the benchmark are large, so they are kept between checkouts.
 export LLMLOAD_CACHE ?= $(HOME)/.cache/llmload-engines
 export PYO3_PYTHON := $(abspath $(BIN))/python
+WHEEL_TOOLS := target/wheel-tools
+OWN_PROCESSOR := $(shell uname -m)
+OWN_WHEEL := dist/llmload-*manylinux*$(OWN_PROCESSOR).whl
+# For builds that only prove that building works. They share compiled dependencies.
+UNOPTIMISED := CARGO_TARGET_DIR=$(abspath target/install) CARGO_PROFILE_RELEASE_LTO=off CARGO_PROFILE_RELEASE_OPT_LEVEL=0
+OTHER_PLATFORMS := aarch64-apple-darwin x86_64-pc-windows-msvc aarch64-unknown-linux-gnu
 
+.PHONY: wheels wheel-x86_64 wheel-aarch64 sdist build-from-wheel check-platforms
 .PHONY: build demo test install-engines install-ray test-engines test-install test-cluster lint bench trial fuzz
 
 build: $(VENV)/.built
@@ -20,6 +27,33 @@ $(VENV)/.built: $(VENV)/.tools $(RUST_SOURCES)
 	PIP_QUIET=1 VIRTUAL_ENV=$(abspath $(VENV)) $(BIN)/maturin develop --release --quiet
 	$(BIN)/python -m compileall -q python
 	touch $@
+
+$(WHEEL_TOOLS)/.tools: pyproject.toml
+	$(PYTHON) -m venv $(WHEEL_TOOLS)
+	$(WHEEL_TOOLS)/bin/pip install --quiet --upgrade 'pip>=25.1'
+	$(WHEEL_TOOLS)/bin/pip install --quiet --no-compile --group wheels
+	touch $@
+
+wheels: wheel-x86_64 wheel-aarch64 sdist
+
+# maturin refuses a wheel that needs more than manylinux2014's glibc 2.17.
+wheel-x86_64 wheel-aarch64: wheel-%: $(WHEEL_TOOLS)/.tools
+	rm -f dist/llmload-*manylinux*$*.whl
+	PATH="$(abspath $(WHEEL_TOOLS))/bin:$$PATH" PYO3_PYTHON="$(abspath $(WHEEL_TOOLS))/bin/python" \
+		bash scripts/with-rust.sh $*-unknown-linux-gnu maturin build --quiet --release --strip \
+		--zig --compatibility manylinux2014 --target $*-unknown-linux-gnu --out dist
+
+sdist: $(WHEEL_TOOLS)/.tools
+	rm -f dist/llmload-*.tar.gz
+	$(WHEEL_TOOLS)/bin/maturin sdist --out dist
+
+# As `build`, but with the wheel's core: CI then optimises only once, and tests what users get.
+build-from-wheel: wheel-$(OWN_PROCESSOR)
+	$(UNOPTIMISED) $(MAKE) build
+	$(BIN)/python -c 'import sys, zipfile; zipfile.ZipFile(sys.argv[1]).extract("llmload/_core.abi3.so", "python")' $(OWN_WHEEL)
+
+check-platforms:
+	bash scripts/with-rust.sh '$(OTHER_PLATFORMS)' bash scripts/check-platforms.sh $(OTHER_PLATFORMS)
 
 demo: build
 	$(BIN)/llmload sweep --demo
@@ -43,19 +77,22 @@ install-ray: $(VENV)/.ray
 test-cluster: build install-ray
 	$(BIN)/pytest -m cluster tests/cluster
 
-test-install: build
-	bash tests/install.sh $(BIN)
+test-install: wheel-$(OWN_PROCESSOR) sdist
+	$(UNOPTIMISED) bash tests/install.sh $(WHEEL_TOOLS)/bin $(OWN_WHEEL) dist/llmload-*.tar.gz
 
 lint: build
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	for platform in win32 darwin; do \
+		$(BIN)/mypy --platform $$platform --cache-dir .mypy_cache/$$platform python/llmload || exit; \
+	done
 	$(BIN)/lint-imports --no-cache --no-logo
 	$(BIN)/python -m mypy.stubtest --mypy-config-file pyproject.toml llmload._core
 	cargo fmt --all --check
 	cargo fmt --manifest-path rust/fuzz/Cargo.toml --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
-	cargo clippy --locked --manifest-path rust/fuzz/Cargo.toml --target-dir target -- -D warnings
+	cargo clippy --locked --manifest-path rust/fuzz/Cargo.toml --target-dir target --no-default-features -- -D warnings
 
 bench: build install-ray
 	cargo build --locked --release --package bare-reader --package bare-server
