@@ -27,16 +27,18 @@ from benches.output import result, result_of_rounds
 _LINES, _COLUMNS = 30, 100
 _LOOK_EVERY_S = 0.05
 _LOAD = {"concurrency": 64, "prompt_tokens": 128, "max_tokens": 64, "duration": 6}
-#: Its CPU is read this long after the load's process has loaded, and again this much later.
+#: Its CPU is read this long after its imports, and again this much later.
 _STEADY_FROM_S, _STEADY_FOR_S = 2.0, 4.0
 #: The default grid, whose picture is the costliest.
 _SWEEP = {"duration": 0.2}
-_SWEEP_FOR_S = 12.0
+_SWEEP_FOR_S = 10.0
+#: The simulator's default, with which the longest cells are skipped.
+_USUAL_KV_TOKENS = 1_676_832
 _LONG_PREFILL_S = 8
 
 
 class _Output(NamedTuple):
-    #: Since the process was started: whenever the output was not what it had been, and at its end.
+    #: Both are since the process was started.
     changes_s: list[float]
     ended_s: float
 
@@ -132,9 +134,9 @@ def _turn(*, progress: bool) -> _Turn:
 
 
 def _cost(rounds: int) -> None:
-    with server(*DEMO_FLAGS) as url, scratch() as folder:
+    with server(*DEMO_FLAGS, "--kv-tokens", _USUAL_KV_TOKENS) as url, scratch() as folder:
         of_sweep = _from_python("sweep", url, folder / "run", _SWEEP_FOR_S, **_SWEEP)
-    result("the view's thread, drawing the default matrix", of_sweep.view, "% core", at_most=2)
+    result("the view's thread, drawing the default matrix", of_sweep.view, "% CPU", at_most=2)
 
     pairs = []
     for number in range(rounds):
@@ -143,9 +145,9 @@ def _cost(rounds: int) -> None:
         turns = {progress: _turn(progress=progress) for progress in order}
         pairs.append((turns[True], turns[False]))
     of_thread = [on.shares.view for on, _ in pairs]
-    result_of_rounds("the view's thread, in a load of 64", of_thread, "% core", at_most=2)
+    result_of_rounds("the view's thread, in a load of 64", of_thread, "% CPU", at_most=2)
     added = [on.shares.process - off.shares.process for on, off in pairs]
-    result_of_rounds("the process, with the view less without", added, "% core", at_most=2)
+    result_of_rounds("the process, with the view less without", added, "% CPU", at_most=2)
     for name, figure, unit in (("tok/s", "tok_s", "tok/s"), ("TTFT", "ttft_ms", "ms")):
         values = [(getattr(on, figure), getattr(off, figure)) for on, off in pairs]
         result(f"{name} without the view", median(off for _, off in values), unit)
