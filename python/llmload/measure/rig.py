@@ -132,6 +132,12 @@ def _wait_for_server(settings: CommonSettings, patience_s: float, listen: Listen
     wait_until_ready(settings, patience_s, say_once)
 
 
+def _finding(settings: CommonSettings) -> str:
+    if settings.target:
+        return "finding the servers"
+    return f"finding the server at {Address.parse(settings.urls[0]).authority}"
+
+
 def set_up(settings: CommonSettings, listen: Listener = ignore) -> Rig:
     """It sends no load. The user's own files are read first, as their faults need no server."""
     if settings.tokenizer or settings.corpus:
@@ -143,7 +149,7 @@ def set_up(settings: CommonSettings, listen: Listener = ignore) -> Rig:
     if settings.wait:
         listen(Doing("waiting for the server to be ready"))
         _wait_for_server(settings, settings.wait, listen)
-    listen(Doing(f"finding the server at {Address.parse(settings.urls[0]).authority}"))
+    listen(Doing(_finding(settings)))
     server = discover(settings)
 
     def maker_for(model: str) -> RequestMaker:

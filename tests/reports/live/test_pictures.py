@@ -232,6 +232,11 @@ def test_what_is_unknown_is_left_out_and_a_true_zero_is_shown():
     assert "queue 0  KV 0%\n" in drawn(after(*ticks(load(2), 100, gauges=Gauges(0, 0.0))))
 
 
+def test_a_reading_that_does_not_fit_is_left_out_whole():
+    state = after(*ticks(load(2), 100, gauges=Gauges(0, 0.5, 412.0)))
+    assert "KV 50%\n" in drawn(state, width=59)
+
+
 def test_the_rate_is_of_late_and_in_tokens_and_never_of_an_earlier_load():
     counts = [(1, 1000), (2, 2000), (3, 2010), (4, 2020), (5, 2030)]
     state = after(*(Tick(load(1), tokens=n, elapsed_s=s, tokens_per_count=3) for s, n in counts))

@@ -58,7 +58,10 @@ def gauges(state: State, width: int) -> Line:
             Span(sparkline(history[-room:]).ljust(room), ACCENT),
         ]
     for name, value in words.readings(state):
-        line += [Span(f"  {name} ", FAINT), Span(value, WARNING if name == "failed" else "")]
+        reading = [Span(f"  {name} ", FAINT), Span(value, WARNING if name == "failed" else "")]
+        # A figure that is cut short would read as another.
+        if width_of([*line, *reading]) <= width:
+            line += reading
     return line
 
 
