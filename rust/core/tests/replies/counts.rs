@@ -122,7 +122,7 @@ fn a_count_that_is_constant_until_the_end_is_no_count() {
 #[test]
 fn a_count_that_only_opens_the_reply_is_no_token() {
     let text = content(WORD);
-    let seen = read(&[&total(1), &text, &text, &text, FINISH, &total(3)]);
+    let seen = read::<&str>(&[&total(1), &text, &text, &text, FINISH, &total(3)]);
     assert_eq!(seen.chunk_ns, [2, 3, 4]);
     assert_eq!(seen.counted_by, CountedBy::Total);
 }
@@ -172,7 +172,7 @@ fn reasoning_is_hidden_only_if_the_usage_says_so_and_it_had_no_time() {
 fn a_summary_stands_for_only_its_own_tokens() {
     let summary = delta(r#""reasoning_details":[{"type":"reasoning.summary","summary":" plan"}]"#);
     let word = content(WORD);
-    let seen = read(&[
+    let seen = read::<&str>(&[
         &summary,
         &summary,
         &word,
@@ -223,7 +223,7 @@ fn usage_is_read_wherever_it_lies_and_whatever_its_names() {
         .map(|place| counts.map(|counts| place.replace("COUNTS", counts)))
         .concat()
     {
-        let seen = read(&[&content("ab"), FINISH, &event(&fields)]);
+        let seen = read::<&str>(&[&content("ab"), FINISH, &event(&fields)]);
         let read = (seen.prompt_tokens, seen.cached_tokens, seen.output_tokens);
         assert_eq!(read, (Some(9), Some(6), 2), "{fields}");
     }
@@ -255,7 +255,7 @@ fn a_count_whose_name_fits_two_fields_is_read_alike_each_time() {
     let usage = event(r#""usage":{"completion_tokens":9,"cached_reasoning_tokens":6}"#);
     for _ in 0..2 {
         assert_eq!(
-            read(&[&content("ab"), FINISH, &usage]).cached_tokens,
+            read::<&str>(&[&content("ab"), FINISH, &usage]).cached_tokens,
             Some(6)
         );
     }

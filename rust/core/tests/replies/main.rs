@@ -62,7 +62,7 @@ fn reasoning_is_counted_where_it_was_made_however_the_usage_has_it() {
     for (name, opening, total, reasoning, expected) in cases {
         let details = format!(r#""completion_tokens_details":{{"reasoning_tokens":{reasoning}}}"#);
         let usage = format!(r#""usage":{{"completion_tokens":{total},{details}}}"#);
-        let seen = read(&[opening, opening, &word, FINISH, &event(&usage)]);
+        let seen = read::<&str>(&[opening, opening, &word, FINISH, &event(&usage)]);
         assert_eq!(seen.chunk_tokens, expected, "{name}");
         let hidden = (name == "counted, not streamed").then_some(10);
         assert_eq!(seen.hidden_tokens, hidden, "{name}");
@@ -84,7 +84,7 @@ fn role_and_empty_chunks_are_not_tokens() {
     let empty = event(r#""choices":null,"usage":null"#) + &event(r#""choices":[]"#);
     let role = delta(r#""role":"assistant","content":"""#);
     let null = delta(r#""content":null"#);
-    let seen = read(&[&empty, &role, &null, &content("a"), FINISH, &empty]);
+    let seen = read::<&str>(&[&empty, &role, &null, &content("a"), FINISH, &empty]);
     assert_eq!(seen.chunk_ns, [4]);
     assert_eq!(seen.failure, None);
 }
@@ -93,7 +93,7 @@ fn role_and_empty_chunks_are_not_tokens() {
 fn events_of_other_names_and_events_after_the_end_are_not_tokens() {
     let word = content("a");
     let named = |name| format!("event: {name}\n{word}");
-    let seen = read(&[
+    let seen = read::<&str>(&[
         &named("ping"),
         &named("message"),
         &word,
@@ -120,7 +120,7 @@ fn reasoning_and_tool_calls_are_tokens_but_reasoning_is_no_answer() {
 
 #[test]
 fn a_running_count_is_read_by_its_differences() {
-    let seen = read(&[
+    let seen = read::<&str>(&[
         &counted("a", 4),
         &counted("b", 4),
         &counted("c", 7),
@@ -134,7 +134,7 @@ fn a_running_count_is_read_by_its_differences() {
 #[test]
 fn a_final_count_is_spread_over_the_chunks_and_adds_no_sample() {
     let text = content("abcd");
-    let seen = read(&[&text, &text, &text, FINISH, &total(12)]);
+    let seen = read::<&str>(&[&text, &text, &text, FINISH, &total(12)]);
     assert_eq!(seen.chunk_ns, [1, 2, 3]);
     assert_eq!(seen.chunk_tokens, [4, 4, 4]);
     assert_eq!(seen.counted_by, CountedBy::Total);
@@ -161,7 +161,7 @@ fn a_final_count_follows_the_text_unless_it_is_a_multiple_of_the_chunks() {
 
 #[test]
 fn a_swallowed_token_is_timed_by_the_end_of_its_request() {
-    let seen = read(&[&delta(r#""role":"assistant""#), FINISH, &total(1)]);
+    let seen = read::<&str>(&[&delta(r#""role":"assistant""#), FINISH, &total(1)]);
     assert_eq!(seen.chunk_ns, [2]);
     assert_eq!(seen.output_tokens, 1);
 }
@@ -196,7 +196,7 @@ fn a_bad_ending_is_no_success() {
         (&counted("b", 2), Kind::CutShort),
     ];
     for (ending, expected) in cases {
-        let (kind, _) = failure(read(&[&text, ending]));
+        let (kind, _) = failure(read::<&str>(&[&text, ending]));
         assert_eq!(kind, expected, "{ending}");
     }
 }
@@ -261,9 +261,9 @@ fn a_reply_fails_just_past_its_length_bound() {
         }),
     ];
     for (name, reply_of) in replies {
-        let longest = read(&[&reply_of(LENGTH_BOUND), FINISH]);
+        let longest = read::<&str>(&[&reply_of(LENGTH_BOUND), FINISH]);
         assert_eq!(longest.failure, None, "{name}");
-        let (kind, message) = failure(read(&[&reply_of(LENGTH_BOUND + 1), FINISH]));
+        let (kind, message) = failure(read::<&str>(&[&reply_of(LENGTH_BOUND + 1), FINISH]));
         assert_eq!(kind, Kind::Limit, "{name}");
         assert!(message.contains(&format!("{LENGTH_BOUND} tokens")));
         assert!(message.ends_with("the server ignores max_tokens"));
