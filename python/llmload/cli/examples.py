@@ -55,6 +55,8 @@ EXAMPLES: dict[str, dict[str, str]] = {
     },
     "report": {
         "Show a run again": "llmload report before",
+        "One image to post": "llmload report before --out card.png",
+        "A few lines of Markdown, for a post": "llmload report before --format brief",
         "Its cells, for a spreadsheet": "llmload report before --out cells.csv",
     },
     "analyse": {
@@ -65,8 +67,8 @@ EXAMPLES: dict[str, dict[str, str]] = {
     },
     "compare": {
         "What a change did": "llmload compare before after",
-        "Fail a CI job if anything is over 5% worse": (
-            "llmload compare before after --fail-on-regression 5%"
+        "Fail a CI job if anything is over 5% worse, with a summary for the pull request": (
+            "llmload compare before after --fail-on-regression 5% --format brief"
         ),
         "Two runs against a third, as a web page": (
             "llmload compare vllm sglang llama --out engines.html"
