@@ -10,10 +10,12 @@ OWN_PROCESSOR := $(shell uname -m)
 OWN_WHEEL := dist/llmload-*manylinux*$(OWN_PROCESSOR).whl
 # For builds that only prove that building works. They share compiled dependencies.
 UNOPTIMISED := CARGO_TARGET_DIR=$(abspath target/install) CARGO_PROFILE_RELEASE_LTO=off CARGO_PROFILE_RELEASE_OPT_LEVEL=0
+# The tests wait on paced servers about as long as they compute, so two cores keep four busy.
+TEST_PROCESSES ?= 4
 OTHER_PLATFORMS := aarch64-apple-darwin x86_64-pc-windows-msvc aarch64-unknown-linux-gnu
 
 .PHONY: wheels wheel-x86_64 wheel-aarch64 sdist build-from-wheel check-platforms
-.PHONY: build demo test install-engines install-ray test-engines test-install test-cluster lint bench trial fuzz
+.PHONY: build demo test install-engines install-ray test-engines test-install test-cluster lint bench trial fuzz picture
 
 build: $(VENV)/.built
 
@@ -60,7 +62,7 @@ demo: build
 
 test: build
 	cargo test --locked --package llmload-core --package llmload-sim
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses $(TEST_PROCESSES) --dist worksteal
 
 install-engines:
 	PYTHON=$(PYTHON) bash tests/engines/install.sh
@@ -97,6 +99,9 @@ lint: build
 bench: build install-ray
 	cargo build --locked --release --package bare-reader --package bare-server
 	$(BIN)/python -m benches $(ARGS)
+
+picture: build install-engines
+	bash scripts/picture.sh $(BIN)
 
 trial: build
 	$(BIN)/python -m trial $(ARGS)

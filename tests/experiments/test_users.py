@@ -59,10 +59,10 @@ def test_a_search_for_users_outgrows_the_cache_and_opens_with_its_answer(sim):
     done = cli("search", url, *load, *flags, *facts, "--out", "run")
     text = " ".join(done.stdout.split())
     assert (
-        "Answer This server carries at least 40 users within ttft.p50<60s and errors<1%, "
+        "This server carries at least 40 users within ttft.p50<60s and errors<1%, "
         "or 20 for each GPU, at a cost of at most 0.05 for each user-hour."
     ) in text
-    assert text.index("Answer") < text.index("As users grow") < text.index("Hardware")
+    assert text.index("This server") < text.index("As users grow") < text.index("Hardware")
 
     result = llmload.load("run")
     assert 8 < result.info["search"]["evictions_from"] < 40

@@ -234,7 +234,8 @@ def test_records_that_have_lost_their_log_are_not_passed_over():
 
 def test_a_copy_that_does_not_fit_leaves_nothing_in_the_way():
     def limit_files():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
+        # The records fit, and the cells do not.
+        resource.setrlimit(resource.RLIMIT_FSIZE, (16_000, 16_000))
 
     words = ["analyse", FIXTURE.log.parents[1], "--out", "copy"]
     assert "Cannot write" in cli(*words, preexec_fn=limit_files).stderr

@@ -22,8 +22,10 @@ _views: "list[View]" = []
 
 
 def tell(text: str) -> None:
-    from llmload.reports.live.stderr import needs_ascii, stated_columns
-    from llmload.reports.live.text import plain_lines, without_glyphs
+    """On one line however long, so that a script finds it, and a path or a command stays whole."""
+    from llmload.base.secrets import printable
+    from llmload.reports.live.stderr import needs_ascii
+    from llmload.reports.live.text import without_glyphs
 
     if _views:
         _views[-1].say(text)
@@ -31,8 +33,7 @@ def tell(text: str) -> None:
     # Only our own glyphs go, as a path in a command that is to be copied must stay as it is.
     text = without_glyphs(text) if needs_ascii(sys.stderr) else text
     with suppress(OSError):
-        for line in plain_lines(text, stated_columns()):
-            click.echo(line, err=True)
+        click.echo(printable(text), err=True)
 
 
 @contextmanager

@@ -1,5 +1,7 @@
 """Runs a measuring command in the terminal."""
 
+import shutil
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
@@ -29,12 +31,23 @@ def _load_run(path: Path) -> "Run":
     return Run(path)
 
 
-def _show_run(run: "Run") -> None:
-    from llmload.reports.formats import render
+def _scrolls_away(report: str) -> bool:
+    is_watched = sys.stdout is not None and sys.stdout.isatty()
+    return is_watched and report.count("\n") >= shutil.get_terminal_size().lines
 
-    if run.cells.num_rows:
-        click.echo(render(run, "text"), nl=False)
-        tell(f"Saved in {run.path}")
+
+def _show_run(run: "Run") -> None:
+    from llmload.reports import text
+    from llmload.reports.formats import document_of
+
+    if not run.cells.num_rows:
+        return
+    document = document_of(run)
+    report = text.render(document)
+    click.echo(report, nl=False)
+    if _scrolls_away(report):
+        click.echo(text.render_recap(document), nl=False)
+    tell(f"Saved in {run.path}")
 
 
 class _Witness(OwnListener):

@@ -345,11 +345,3 @@ def test_a_line_wraps_by_columns_and_breaks_only_a_word_that_is_too_long():
         "  义千问",
         "  three",
     ]
-
-
-def test_a_command_to_copy_is_never_broken():
-    assert plain_lines("Cells are kept. Go on with: llmload sweep --out run --resume", 20) == [
-        "Cells are kept. Go",
-        "  on with:",
-        "  llmload sweep --out run --resume",
-    ]

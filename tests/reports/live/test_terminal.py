@@ -11,7 +11,7 @@ from pathlib import Path
 
 import llmload
 import pytest
-from support import COMMAND, only, run, started, wait_for
+from support import COMMAND, cli, only, run, started, wait_for
 from support.terminal import in_terminal
 
 SMALL = ["--prompt-tokens", 64, "--max-tokens", 8]
@@ -108,8 +108,26 @@ def test_a_pipe_gets_plain_ascii_lines_within_columns_whatever_is_forced(sim):
     command = [*COMMAND, *map(str, words)]
     said = subprocess.run(command, capture_output=True, env=os.environ | env, check=True).stderr
     lines = said.decode("ascii").split("\n")
-    assert all(line.isprintable() and len(line) <= 40 for line in lines)
+    *progress, saved, _ = lines
+    assert saved.startswith("Saved in ")
+    assert all(line.isprintable() and len(line) <= 40 for line in progress)
     assert any(line.startswith("decode 512 x 2: ") for line in lines)
+
+
+def test_an_error_stays_on_one_line_within_any_columns():
+    said = cli("report", "no such folder", env={"COLUMNS": "20"}).stderr
+    assert len(said) > 20
+    assert said.count("\n") == 1
+
+
+@pytest.mark.parametrize(("lines", "answers"), [(24, 2), (200, 1)])
+def test_the_answer_is_repeated_only_if_it_has_scrolled_away(sim, lines, answers):
+    words = ["sweep", sim(), "--contexts", 512, "--concurrency", 2, "--duration", 0.3]
+    with in_terminal(*COMMAND, *words, lines=lines) as terminal:
+        assert terminal.wait() == 0
+    assert "Saved in" in terminal.text
+    assert "2 streams" in " ".join(terminal.text.split())
+    assert terminal.output.count(b"In short") == answers - 1
 
 
 def test_a_notebook_gets_plain_lines(sim, capsys):

@@ -1,6 +1,5 @@
 """Styled text, measured in a terminal's columns. No markup is read, so any text stays text."""
 
-import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -10,7 +9,6 @@ from llmload.base.secrets import printable
 
 _ELLIPSIS = "…"
 _INDENT = "  "
-_BEFORE_A_COMMAND = re.compile(r"(?<=with:) (?=llmload )")
 #: Each stands in one column, so a picture keeps its shape.
 _IN_ASCII = str.maketrans("×·…—–±µ▸✓✗━─▁▂▃▄▅▆▇◐◓◑◒", "x.~--~u>+x=-_.,-=*#|/-\\")
 
@@ -88,9 +86,6 @@ def wrapped(text: str, width: int, indent: str = "") -> list[str]:
 
 
 def plain_lines(text: str, width: int | None) -> list[str]:
-    """One message, for a log. A command at its end stays whole, so that it can be copied."""
+    """One message, for a log."""
     text = printable(text)
-    if not width or _columns(text) <= width:
-        return [text]
-    prose, *commands = _BEFORE_A_COMMAND.split(text, maxsplit=1)
-    return [*wrapped(prose, width, _INDENT), *(_INDENT + command for command in commands)]
+    return wrapped(text, width, _INDENT) if width else [text]
