@@ -53,7 +53,13 @@ def test_without_a_lone_stream_none_is_claimed():
 
 @pytest.mark.parametrize(
     ("tok_s", "margin", "words"),
-    [(98.0, None, "holds"), (90.0, 0.15, "holds"), (120.0, None, "rises by 20%")],
+    [
+        (98.0, None, "holds"),
+        (90.0, 0.15, "seems to fall to 90.0 ±15% tok/s"),
+        (120.0, None, "rises by 20%"),
+        # Its margin is a share of its own speed, not of the first's.
+        (40.0, 0.7, "falls by 60%"),
+    ],
 )
 def test_a_change_with_context_is_told_only_beyond_the_noise(tok_s, margin, words):
     long = alone(4096, tok_s)

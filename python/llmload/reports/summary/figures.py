@@ -1,6 +1,6 @@
 """What the answers of all runs share."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 from llmload.base.units import show_number
 from llmload.model.cell import MEASURED, Cell
@@ -8,8 +8,6 @@ from llmload.model.info import RunInfo, Tool
 from llmload.reports.cells import SUSPECT_MARK, wide_margin
 from llmload.reports.document import Bar, Look
 
-#: A change smaller than this is not worth a word, whatever the intervals.
-_SLIGHT = 0.03
 
 
 def believable(cells: Iterable[Cell]) -> list[Cell]:
@@ -53,13 +51,6 @@ def each_tok_s(cell: Cell) -> float | None:
 def show_each(cell: Cell) -> str:
     margin = wide_margin(cell.total) if each_tok_s(cell) == cell.total_tok_s else ""
     return show_number(each_tok_s(cell)) + margin
-
-
-def change_between(first: Cell, last: Cell, value: Callable[[Cell], float | None]) -> float:
-    """As a share of the first. It is 0 where the two cannot be told apart."""
-    change = (value(last) or 0) / (value(first) or 1) - 1
-    noise = (first.margin or 0) + (last.margin or 0)
-    return change if abs(change) > max(_SLIGHT, noise) else 0.0
 
 
 def bars_of(values: Sequence[float | None], looks: Iterable[Look]) -> list[Bar]:

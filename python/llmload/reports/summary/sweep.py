@@ -22,7 +22,6 @@ from llmload.reports.summary.figures import (
     believable,
     best_total,
     capitalised,
-    change_between,
     credit,
     doubt,
     each_tok_s,
@@ -34,6 +33,8 @@ from llmload.reports.summary.verdict import verdict
 
 _NEXT_STEP = "To size it for users, run `llmload search URL --workload chat`."
 _MATRIX_CAPTION = "Total tok/s and median TTFT, by context (rows) and requests at once (columns)"
+#: A speed that changes by no more than this share holds.
+_SLIGHT = 0.03
 
 
 def _total(cell: Cell) -> float:
@@ -76,10 +77,17 @@ def _speeds(fastest: Cell | None, best: Cell, name: str) -> str:
     return f"{alone}, and the {name} is {total}."
 
 
-def _moves(change: float) -> str:
-    if not change:
-        return "holds, at"
-    return f"{'falls' if change < 0 else 'rises'} by {abs(change):.0%}, to"
+def _movement(first: Cell, last: Cell) -> str:
+    before, after = each_tok_s(first) or 1, each_tok_s(last) or 0
+    change = after / before - 1
+    noise_tok_s = before * (first.margin or 0) + after * (last.margin or 0)
+    reached = f"{show_each(last)} tok/s{doubt(last)}"
+    verb = "fall" if change < 0 else "rise"
+    if abs(change) <= _SLIGHT:
+        return f"holds, at {reached}"
+    if abs(after - before) <= noise_tok_s:
+        return f"seems to {verb} to {reached}, but that is within the noise"
+    return f"{verb}s by {abs(change):.0%}, to {reached}"
 
 
 def _decode_with_context(column: Sequence[Cell]) -> str | None:
@@ -87,10 +95,8 @@ def _decode_with_context(column: Sequence[Cell]) -> str | None:
         return None
     first, last = column[0], column[-1]
     whose = "one stream's" if _level(first) == 1 else "each stream's"
-    return (
-        f"from {show_context(first)} to {show_context(last)}, {whose} speed "
-        f"{_moves(change_between(first, last, each_tok_s))} {show_each(last)} tok/s{doubt(last)}"
-    )
+    span = f"from {show_context(first)} to {show_context(last)}"
+    return f"{span}, {whose} speed {_movement(first, last)}"
 
 
 def _prefill_with_context(prefill: Sequence[Cell]) -> str | None:
