@@ -1,22 +1,25 @@
 #!/usr/bin/env bash
-# Sweeps a real llama.cpp server, and makes the README's card and the example report from that run.
+# Sweeps a real vLLM on the CPU, and makes the README's card and the example report from that run.
+# Usage: picture.sh BIN
 set -euo pipefail
 bin=$1
 docs=$(dirname "$0")/../docs
 port=18110
 scratch=$(mktemp -d)
 
-# From inside the cache, so that the launch command in the report names no folder of this machine.
+# By short names, so that the launch command in the report names no folder of this machine.
 (
   cd "$LLMLOAD_CACHE/models"
-  PATH=$LLMLOAD_CACHE/llama/bin:$PATH exec llama-server -m smol-q8_0.gguf \
-    --alias SmolLM2-135M-Instruct --port $port --threads 1 --ctx-size 8192 --parallel 8 \
-    --kv-unified --metrics
+  export PATH=$LLMLOAD_CACHE/vllm/bin:$PATH LD_PRELOAD=$LLMLOAD_CACHE/vllm/lib/libiomp5.so
+  export VLLM_CPU_OMP_THREADS_BIND=nobind OMP_NUM_THREADS=2 VLLM_CPU_KVCACHE_SPACE=2
+  export VLLM_NO_USAGE_STATS=1 VLLM_HOST_IP=127.0.0.1 GLOO_SOCKET_IFNAME=lo
+  exec python -P -m vllm.entrypoints.launchers.api_server.entry --model SmolLM2-135M-Instruct \
+    --host 127.0.0.1 --port $port --dtype bfloat16 --enforce-eager
 ) >"$scratch/server.log" 2>&1 &
 server=$!
-trap 'kill $server; rm -r "$scratch"' EXIT
+trap 'kill $server; wait; rm -r "$scratch"' EXIT
 
-"$bin/llmload" sweep "localhost:$port" --wait 60 --contexts 256,512,1k,2k --concurrency 1,2,4,8 \
-  --max-tokens 512 --duration 8 --out "$scratch/run"
+"$bin/llmload" sweep "127.0.0.1:$port" --wait 5m --contexts 512,1k,2k,4k --concurrency 1,2,4,8,16 \
+  --max-tokens 1k --duration 8 --out "$scratch/run"
 "$bin/llmload" report "$scratch/run" --out "$docs/card.png"
 "$bin/llmload" report "$scratch/run" --out "$docs/example-report.md"
