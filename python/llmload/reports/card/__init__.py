@@ -7,7 +7,7 @@ import resvg_py
 from llmload.base.secrets import printable
 from llmload.reports import png
 from llmload.reports.card import fonts
-from llmload.reports.card.canvas import PAGE, SOFT
+from llmload.reports.card.canvas import PAGE
 from llmload.reports.card.layout import lay_out
 from llmload.reports.document import Document
 from llmload.reports.templates import template
@@ -22,7 +22,7 @@ def draw(document: Document) -> bytes:
     """The file also holds its words as text, for a search or a screen reader."""
     canvas = lay_out(document)
     svg = template(Path(__file__).parent, "card.svg").render(
-        canvas=canvas, family=fonts.FAMILY, page=PAGE, soft=SOFT
+        canvas=canvas, family=fonts.FAMILY, page=PAGE
     )
     zoom = min(_ZOOM, _LONGEST_SIDE / max(canvas.width, canvas.height))
     with fonts.font_files() as files:

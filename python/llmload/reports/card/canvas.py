@@ -31,6 +31,9 @@ class Style:
     is_bold: bool = False
 
 
+UNIT = Style(20, SOFT)
+
+
 @dataclass(frozen=True)
 class Box:
     x: float
@@ -53,6 +56,7 @@ class Label:
     anchor: Anchor = "start"
     #: Follows it, smaller.
     unit: str = ""
+    unit_style: Style = UNIT
 
 
 def _fitting_length(text: str, size: float, width: float) -> int:

@@ -6,6 +6,7 @@ from llmload.reports.card.canvas import (
     COLOURS,
     INK,
     SOFT,
+    UNIT,
     Box,
     Canvas,
     Label,
@@ -59,7 +60,7 @@ def _draw_headline(canvas: Canvas, headline: Headline, top: float) -> float:
     name = Style(16, ACCENT, is_bold=True)
     top = canvas.paragraph(_MARGIN, top, headline.name, name, width=room, most_lines=1)
     number, unit = headline.number, headline.small_print
-    large = Style(size_to_fit(number, room - width_of(f" {unit}", 20), 50, 20), is_bold=True)
+    large = Style(size_to_fit(number, room - width_of(f" {unit}", UNIT.size), 50, 20), is_bold=True)
     canvas.labels.append(Label(_MARGIN, top + 28, number, large, unit=unit))
     return canvas.paragraph(_MARGIN, top + 56, headline.where, _SMALL, width=room, most_lines=3)
 

@@ -25,6 +25,8 @@ _HEADINGS_HEIGHT = 28
 _ROW_LABELS_WIDTH = 62
 _GAP = 4
 _NARROWEST_TILE, _LOWEST_TILE, _TALLEST_TILE = 84, 48, 110
+#: The size of a tile's ± against that of its figure.
+_MARGIN_SCALE = 0.55
 _ROW_TEXT = 17
 _LOWEST_ROW, _TALLEST_ROW = 32, 60
 _MOST_ROWS = 16
@@ -60,11 +62,13 @@ def _draw_tile(canvas: Canvas, tile: Tile, area: Area) -> None:
         style = Style(size_to_fit(tile.figure, room, 14), ink)
         canvas.labels.append(Label(x, y, tile.figure, style, "middle"))
         return
-    size = size_to_fit(tile.figure, room, min(area.height * 0.38, 30))
     detail = tile.detail.removesuffix(" TTFT")
     small = Style(size_to_fit(detail, room, min(area.height * 0.26, 16)), ink)
+    ems = width_of(tile.number, 1) + width_of(f" {tile.margin}", _MARGIN_SCALE)
+    size = min(room / ems, area.height * 0.38, 30)
+    large, of_margin = Style(size, ink, is_bold=True), Style(size * _MARGIN_SCALE, ink)
     canvas.labels += [
-        Label(x, y - small.size * 0.65, tile.figure, Style(size, ink, is_bold=True), "middle"),
+        Label(x, y - small.size * 0.65, tile.number, large, "middle", tile.margin, of_margin),
         Label(x, y + size * 0.62, detail, small, "middle"),
     ]
 

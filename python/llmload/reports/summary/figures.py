@@ -9,7 +9,6 @@ from llmload.reports.cells import SUSPECT_MARK, wide_margin
 from llmload.reports.document import Bar, Look
 
 
-
 def believable(cells: Iterable[Cell]) -> list[Cell]:
     """An answer quotes a suspect cell only where it has no valid one, and then says so."""
     measured = [cell for cell in cells if cell.status in MEASURED and cell.total_tok_s]
