@@ -41,6 +41,7 @@ def try_commands(command, url, folder):
     llmload("search", url, *LOAD, *SEARCH, "--out", "search")
     llmload("sweep", "--demo", *SWEEP, "--out", "demo")
     llmload("compare", "sweep", "demo")
+    llmload("report", "sweep", "--out", "card.png")
     prefill, decode = csv.DictReader(llmload("report", "sweep", "--format", "csv").splitlines())
     # A busy machine may make a cell suspect, but it is measured all the same.
     assert {prefill["status"], decode["status"]} <= {"valid", "suspect"}, (prefill, decode)

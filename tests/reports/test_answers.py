@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import asdict
 
 import llmload
 import pytest
@@ -47,6 +48,28 @@ def test_with_no_valid_cell_the_figures_say_that_they_are_suspect():
     assert document_of(llmload.load("run")).summary.headlines[0].figure == "!100.0"
 
 
+def test_both_suspect_ends_of_prefill_are_marked():
+    short, long = (made("prefill", 1, size, total_tok_s=9e5 / size) for size in (1024, 4096))
+    text = answer(suspect(short, "cache_warm"), suspect(long, "cache_warm"))
+    assert "879 tok/s (suspect) at 1K and 220 (suspect) at 4K" in text
+
+
+def test_the_badge_is_not_that_of_a_skipped_cell():
+    skipped = Place("decode", 256, 1).cell("too_long")
+    run = stored(skipped, suspect(alone(512, 100.0), "foreign_load"))
+    assert document_of(run).summary.verdict.badge == "Suspect"
+
+
+def test_the_answers_of_faulty_servers_name_the_fault():
+    """Read each change to the file against its run before you keep it."""
+    answers = [
+        f"{folder.name}: {' '.join(document_of(llmload.load(folder)).summary.paragraphs)}"
+        for folder in RUNS
+        if folder.parent.name == "pinned"
+    ]
+    assert answers == (TESTS / "reports" / "pinned_answers.txt").read_text().splitlines()
+
+
 def test_without_a_lone_stream_none_is_claimed():
     assert answer(made(streams=4)).startswith("Each of 4 streams gets 100.0 tok/s")
 
@@ -55,7 +78,8 @@ def test_without_a_lone_stream_none_is_claimed():
     ("tok_s", "margin", "words"),
     [
         (98.0, None, "holds"),
-        (90.0, 0.15, "seems to fall to 90.0 ±15% tok/s"),
+        (99.0, 0.18, "goes to 99.0 ±18% tok/s"),
+        (90.0, 0.15, "goes to 90.0 ±15% tok/s"),
         (120.0, None, "rises by 20%"),
         # Its margin is a share of its own speed, not of the first's.
         (40.0, 0.7, "falls by 60%"),
@@ -123,6 +147,13 @@ def test_findings_that_differ_only_in_their_evidence_are_said_once():
         for streams, message in enumerate(messages, 1)
     ]
     assert render(stored(*cells, made(streams=8)), "md").count("Try x.") == 1
+
+
+def test_a_comparison_keeps_its_fields_and_does_not_judge_a_run_with_no_shared_cell():
+    pinned = TESTS / "fixtures" / "pinned"
+    compared = llmload.compare(pinned / "precision", pinned / "short-window", pinned / "turns")
+    assert "Not every run could be judged." in " ".join(compared.report.split())
+    assert list(asdict(compared)) == ["changes", "failures", "warnings", "report", "outcome"]
 
 
 def test_a_comparison_opens_with_its_gate_and_says_a_shared_reason_once():

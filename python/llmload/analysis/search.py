@@ -19,12 +19,15 @@ def worst_miss(cell: Cell) -> ObjectiveResult | None:
     return max(cell.missed_objectives, key=_gravity, default=None)
 
 
+def fell_behind(cell: Cell) -> bool:
+    return "rate_not_reached" in cell.codes or "overloaded" in cell.codes
+
+
 def what_broke(cell: Cell) -> str | None:
     """The objective that a load missed by most, or None if it passed."""
     if worst := worst_miss(cell):
         return f"{worst.objective} broke ({cell.measured_text(worst)})"
-    fell_behind = "rate_not_reached" in cell.codes or "overloaded" in cell.codes
-    return "the server could not keep up" if fell_behind or cell.status == "failed" else None
+    return "the server could not keep up" if fell_behind(cell) or cell.status == "failed" else None
 
 
 def belies_its_early_end(cell: Cell) -> bool:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import InitVar, dataclass, field
 
 import pyarrow as pa
 
@@ -54,12 +54,17 @@ class Comparison:
     report: str = field(repr=False)
     #: `passed`, `failed` or `inconclusive`.
     outcome: str
-    _document: Document = field(repr=False, compare=False)
+    #: For a notebook. It is no field, so `asdict` and `fields` give only the public ones.
+    _document: InitVar[Document | None] = None
 
-    def _repr_html_(self) -> str:
+    def __post_init__(self, _document: Document | None) -> None:
+        vars(self)["_document"] = _document
+
+    def _repr_html_(self) -> str | None:
         from llmload.reports import page
 
-        return page.render_for_notebook(self._document)
+        document = vars(self)["_document"]
+        return page.render_for_notebook(document) if document else None
 
     @property
     def passed(self) -> bool:

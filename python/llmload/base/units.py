@@ -110,3 +110,9 @@ def show_ms(value: float | None) -> str:
 
 def show_percent(fraction: float | None, decimals: int = 0) -> str:
     return MISSING if fraction is None else f"{fraction:.{decimals}%}"
+
+
+def show_change(share: float | None) -> str:
+    if share is None:
+        return MISSING
+    return f"{share:+,.0%}" if abs(share) >= 1 else f"{share:+.1%}"

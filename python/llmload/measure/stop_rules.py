@@ -71,7 +71,10 @@ def _send_until(
             course.early_end = lookout.early_end
             # To cut the open requests would leave the figures to the fast ones.
             drive.stop_sending()
-        show(None if course.early_end else _left_s(stop, meter))
+        left_s = _left_s(stop, meter)
+        # With its time up and too few requests sent, it cannot be said how long it goes on.
+        is_overdue = left_s == 0 and meter.admitted < stop.min_requests
+        show(None if course.early_end or is_overdue else left_s)
         # A dead server would otherwise be sent the whole of a long schedule.
         looks_dead = meter.failed > last_pulse.failed and (has_peers or not meter.decoding)
         if looks_dead and meter.now_ns - last_pulse.now_ns > _PULSE_EVERY_NS:

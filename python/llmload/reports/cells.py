@@ -1,11 +1,12 @@
 """How a cell and its figures are written."""
 
 from collections.abc import Callable, Collection, Sequence
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 from llmload.analysis import thresholds
+from llmload.analysis.search import fell_behind, what_broke
 from llmload.base.units import MISSING, show_number, show_percent, show_size
-from llmload.model.cell import Cell, Rate
+from llmload.model.cell import MEASURED, Cell, Rate
 from llmload.reports.document import Table
 
 Row = TypeVar("Row")
@@ -70,11 +71,26 @@ def show_total(cell: Cell) -> str:
     return show_tok_s(cell.total)
 
 
+def status_in_words(cell: Cell) -> str:
+    return cell.status.replace("_", " ")
+
+
+def load_result(cell: Cell, *, is_a_search: bool) -> Literal["pass", "fail", "behind"] | None:
+    """None if nothing judges it. Only a search fails a load for falling behind its rate."""
+    if cell.status not in MEASURED:
+        return None
+    if cell.missed_objectives or (is_a_search and what_broke(cell)):
+        return "fail"
+    if fell_behind(cell):
+        return "behind"
+    return "pass" if is_a_search or cell.objectives else None
+
+
 def _status_with(cell: Cell, codes: Sequence[str]) -> str:
     remarks = list(codes)
     if cell.status == "valid" and cell.unchecked:
         remarks.append(f"{len(cell.unchecked)} unchecked")
-    status = cell.status.replace("_", " ").capitalize()
+    status = status_in_words(cell).capitalize()
     return f"{status} ({', '.join(remarks)})" if remarks else status
 
 

@@ -84,6 +84,11 @@ class Tile(_Figure):
     #: The number in fewer digits, for a phone.
     rounded: str = ""
 
+    @property
+    def bare_detail(self) -> str:
+        """For a picture whose caption says what the detail is."""
+        return self.detail.removesuffix(" TTFT")
+
 
 @dataclass(frozen=True)
 class Matrix:

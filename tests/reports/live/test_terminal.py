@@ -84,8 +84,11 @@ def test_a_closed_terminal_does_not_end_the_run(sim):
 
 
 def test_ctrl_z_clears_the_view_and_in_the_background_it_is_lines_even_under_tostop(sim):
-    script = 'stty tostop; set -m; "$@" >report; echo suspended; read go; bg >&- ; wait; echo ended'
-    words = ["run", sim(), "--duration", 2, "--out", "run", *SMALL]
+    script = (
+        'stty tostop; set -m; "$@" >report; echo suspended; read go; bg >&- ; '
+        "read go; kill %1; wait"
+    )
+    words = ["run", sim(), "--duration", 170, "--out", "run", *SMALL]
     with in_terminal(shutil.which("bash"), "-c", script, "sh", *COMMAND, *words) as terminal:
         terminal.wait_for("llmload run")
         terminal.type("\x1a")
@@ -93,7 +96,8 @@ def test_ctrl_z_clears_the_view_and_in_the_background_it_is_lines_even_under_tos
         terminal.output = b""
         terminal.type("\n")
         terminal.wait_for("1 at once: ")
-        wait_for(lambda: llmload.load("run").info["state"] == "complete")
+        terminal.type("\n")
+        wait_for(lambda: llmload.load("run").info["state"] == "interrupted")
     assert b"\x1b" not in terminal.output
 
 

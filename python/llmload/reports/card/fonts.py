@@ -51,4 +51,5 @@ def font_files() -> Iterator[list[str]]:
             font = Path(folder, packed.stem)
             font.write_bytes(lzma.decompress(packed.read_bytes()))
             unpacked.append(str(font))
+        assert unpacked, f"llmload was installed without the fonts in {_TYPEFACES}"
         yield unpacked

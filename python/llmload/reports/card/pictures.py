@@ -62,7 +62,7 @@ def _draw_tile(canvas: Canvas, tile: Tile, area: Area) -> None:
         style = Style(size_to_fit(tile.figure, room, 14), ink)
         canvas.labels.append(Label(x, y, tile.figure, style, "middle"))
         return
-    detail = tile.detail.removesuffix(" TTFT")
+    detail = tile.bare_detail
     small = Style(size_to_fit(detail, room, min(area.height * 0.26, 16)), ink)
     ems = width_of(tile.number, 1) + width_of(f" {tile.margin}", _MARGIN_SCALE)
     size = min(room / ems, area.height * 0.38, 30)

@@ -5,12 +5,12 @@ from functools import partial
 
 from llmload.analysis.comparison.cells import CellChange, is_of_the_tail, name_of_wait
 from llmload.analysis.comparison.change import Change
-from llmload.base.units import MISSING, show_ms, show_number, show_percent, show_size
+from llmload.base.units import MISSING, show_change, show_ms, show_number, show_percent, show_size
 from llmload.model.descriptions import what_was_measured
 from llmload.model.info import RunInfo
 from llmload.reports.comparison.data import ComparedPair, warnings_of_all
 from llmload.reports.comparison.summary import comparison_summary, tally
-from llmload.reports.comparison.words import reasons, signed
+from llmload.reports.comparison.words import reasons
 from llmload.reports.document import Block, Document, Matrix, Note, Section, Table, Tile
 from llmload.reports.sections import SIMULATED
 from llmload.reports.summary.figures import credit
@@ -67,7 +67,7 @@ def _of_figure(cell: CellChange, figure: Change) -> str:
 def _tile(cell: CellChange | None) -> Tile:
     if cell is None or cell.outcome is None:
         return Tile(MISSING, look="skipped")
-    return Tile(signed(cell.speed.size), _word(cell), cell.outcome)
+    return Tile(show_change(cell.speed.size), _word(cell), cell.outcome)
 
 
 def _matrix(pair: ComparedPair) -> Matrix | None:
@@ -99,8 +99,8 @@ def _figure_table(
     """`named` holds each row's name, its change and the word for its outcome."""
     rows = []
     for name, change, word in named:
-        interval = f"{signed(change.low)} to {signed(change.high)}"
-        figures = [show(change.a), show(change.b), signed(change.size)]
+        interval = f"{show_change(change.low)} to {show_change(change.high)}"
+        figures = [show(change.a), show(change.b), show_change(change.size)]
         rows.append([name, *figures, MISSING if change.low is None else interval, word])
     headers = ["Cell", pair.baseline_label, pair.label, "Change", "95% interval", "Outcome"]
     return [Table(headers, rows, words=(0, 5))] if rows else []
@@ -145,7 +145,7 @@ def _table_of_outcomes(pair: ComparedPair) -> Table | None:
             cell.place.label,
             show_number(cell.speed.a),
             show_number(cell.speed.b),
-            signed(cell.speed.size),
+            show_change(cell.speed.size),
             _word(cell),
         ]
         for cell in pair.change.cells

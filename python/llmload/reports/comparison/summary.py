@@ -7,9 +7,9 @@ from statistics import median
 from llmload.analysis.comparison.cells import CellChange
 from llmload.analysis.comparison.change import Outcome
 from llmload.analysis.comparison.gate import ANSWER, RunChange, outcome_of_all
-from llmload.base.units import show_count
+from llmload.base.units import show_change, show_count
 from llmload.reports.comparison.data import ComparedPair
-from llmload.reports.comparison.words import reasons, signed
+from llmload.reports.comparison.words import reasons
 from llmload.reports.document import Headline, Matrix, Summary, Table, Verdict
 
 _GRAVEST_FIRST: tuple[Outcome, ...] = ("worse", "inconclusive", "better", "same")
@@ -45,7 +45,7 @@ def _judged_speeds(change: RunChange) -> list[CellChange]:
 
 
 def _median_change(cells: Sequence[CellChange]) -> str:
-    return signed(median(cell.speed.size or 0 for cell in cells))
+    return show_change(median(cell.speed.size or 0 for cell in cells))
 
 
 def _what_changed(pair: ComparedPair) -> str:
@@ -56,9 +56,9 @@ def _what_changed(pair: ComparedPair) -> str:
     if not cells:
         return f"{against} has no speed that can be judged."
     if len(cells) == 1:
-        return f"{against} changes the speed by {signed(cells[0].speed.size)}."
+        return f"{against} changes the speed by {show_change(cells[0].speed.size)}."
     lowest, highest = (
-        f"{signed(cell.speed.size)} ({cell.place.label})" for cell in (cells[0], cells[-1])
+        f"{show_change(cell.speed.size)} ({cell.place.label})" for cell in (cells[0], cells[-1])
     )
     return (
         f"{against} changes the speed by {_median_change(cells)} at the median, "
@@ -103,13 +103,14 @@ def _verdict(changes: Sequence[RunChange]) -> Verdict:
     if changes[0].gate.share is not None:
         return _verdict_of_a_gate(changes, changes[0].gate.share)
     counts: Counter[Outcome] = sum(map(_counts, changes), Counter())
+    if any(change.why_nothing_compares for change in changes) or not counts:
+        text = "Not every run could be judged." if counts else "Nothing could be judged."
+        advice = "Measure the same cells in both, and cure any that are suspect."
+        return Verdict("inconclusive", "Not judged", text, advice)
     if counts["worse"]:
         advice = "--fail-on-regression 5% makes that exit 1."
         text = "Some got worse and some better." if counts["better"] else "It got worse."
         return Verdict("worse", "Mixed" if counts["better"] else "Worse", text, advice)
-    if not counts:
-        advice = "Measure the same cells in both, and cure any that are suspect."
-        return Verdict("inconclusive", "Not judged", "Nothing could be judged.", advice)
     if counts["inconclusive"]:
         text = "Nothing is surely worse, but not all of it is sure."
         return Verdict("inconclusive", "Inconclusive", text, _MEASURE_LONGER)
@@ -122,8 +123,8 @@ def _table_of_runs(pairs: Sequence[ComparedPair]) -> Table:
     rows = []
     for pair in pairs:
         cells, answer = _judged_speeds(pair.change), pair.change.answer
-        speed = _median_change(cells) if cells else signed(None)
-        change = signed(answer.best.size) if answer else speed
+        speed = _median_change(cells) if cells else show_change(None)
+        change = show_change(answer.best.size) if answer else speed
         rows.append([pair.label, change, _listed(_counts(pair.change))])
     return Table(["Run", "Median change", "Outcomes"], rows, words=(0, 2))
 

@@ -4,14 +4,7 @@ from collections import defaultdict
 
 from llmload.analysis.comparison.change import Outcome
 from llmload.analysis.comparison.gate import RunChange
-from llmload.base.units import MISSING
 from llmload.reports.findings import MANY_CELLS, listed_labels, without_numbers
-
-
-def signed(share: float | None) -> str:
-    if share is None:
-        return MISSING
-    return f"{share:+,.0%}" if abs(share) >= 1 else f"{share:+.1%}"
 
 
 def _each_said_once(change: RunChange, outcome: Outcome) -> list[str]:

@@ -4,7 +4,7 @@ from llmload.analysis.search import bracket, load_of, what_broke, worst_miss
 from llmload.base.units import MISSING, show_count
 from llmload.model.cell import MEASURED, Cell, Place
 from llmload.model.events import Planned
-from llmload.reports.cells import SUSPECT_MARK, show_ttft
+from llmload.reports.cells import SUSPECT_MARK, load_result, show_ttft, status_in_words
 from llmload.reports.live.palette import ACCENT, BOLD, FAINT, STRONG, WARNING
 from llmload.reports.live.rows import Row, table
 from llmload.reports.live.state import State
@@ -38,14 +38,17 @@ def _figures(cell: Cell) -> tuple[float | None, tuple[str, ...]]:
 
 def _verdict(cell: Cell, *, is_a_search: bool) -> list[Span]:
     suspect = [Span(f"{SUSPECT_MARK} suspect ", WARNING)] if cell.status == "suspect" else []
-    if is_a_search or cell.objectives:
-        if broke := what_broke(cell):
+    match load_result(cell, is_a_search=is_a_search):
+        case "fail":
             worst = worst_miss(cell)
-            why = f"{worst.objective}: {cell.measured_text(worst)}" if worst else broke
-            return [Span("✗ fail ", WARNING), *suspect, Span(why, FAINT)]
-        return [Span("✓ pass ", ACCENT), *suspect]
+            why = f"{worst.objective}: {cell.measured_text(worst)}" if worst else what_broke(cell)
+            return [Span("✗ fail ", WARNING), *suspect, Span(why or "", FAINT)]
+        case "behind":
+            return [Span("behind its rate ", WARNING), *suspect]
+        case "pass":
+            return [Span("✓ pass ", ACCENT), *suspect]
     style = WARNING if cell.status == "failed" else FAINT
-    return suspect or [Span(cell.status.replace("_", " "), style)]
+    return suspect or [Span(status_in_words(cell), style)]
 
 
 def _label(place: Place, plan: Planned) -> str:

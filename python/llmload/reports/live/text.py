@@ -72,7 +72,10 @@ def in_ascii(text: str) -> str:
 
 
 def wrapped(text: str, width: int, indent: str = "") -> list[str]:
-    """At spaces, and inside a word only if no line could hold it. `indent` is of later lines."""
+    """At spaces, and inside a word only if no line could hold it. `indent` is of later lines.
+
+    The report's own wrapper needs rich's console, which would delay the view's first picture.
+    """
     if _columns(text) <= width:
         return [text]
     lines: list[str] = []

@@ -34,7 +34,7 @@ def _of_a_load(state: State, tick: Tick) -> str:
         return _timed(what.get(serves, "the server reads a prompt"), tick.elapsed_s) + done
     if tick.requests_open and state.run.generates and not (tick.tokens or tick.requests_ended):
         return _timed("waiting for the first token", tick.elapsed_s)
-    if tick.draining:
+    if tick.left_s == 0:
         return "waiting for the last replies"
     if tick.place.phase == "inject" and tick.requests_open > (tick.place.concurrency or 1):
         return "the server reads the injected prompt"

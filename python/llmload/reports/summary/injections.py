@@ -7,7 +7,7 @@ from llmload.base.units import show_count, show_number
 from llmload.model.cell import MEASURED, Cell
 from llmload.model.info import RunInfo
 from llmload.reports import findings
-from llmload.reports.cells import Columns, show_context, show_ttft, table
+from llmload.reports.cells import Columns, show_context, show_ttft, status_in_words, table
 from llmload.reports.document import Headline, Summary
 from llmload.reports.summary.figures import bars_of, credit, doubt, look_of, marked
 from llmload.reports.summary.verdict import verdict
@@ -19,7 +19,7 @@ _COLUMNS: Columns[Cell] = {
     "TTFT": lambda cell: show_ttft(cell.ttft_ms),
     "Before": lambda cell: show_number(cell.before_tok_s),
     "During": lambda cell: show_number(cell.during_tok_s),
-    "Status": lambda cell: cell.status.replace("_", " ").capitalize(),
+    "Status": lambda cell: status_in_words(cell).capitalize(),
 }
 
 

@@ -3,12 +3,20 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from llmload.analysis.search import load_of, what_broke
+from llmload.analysis.search import fell_behind, load_of, what_broke
 from llmload.base.units import MISSING, show_ms, show_number
-from llmload.model.cell import MEASURED, Cell, Percentiles
+from llmload.model.cell import Cell, Percentiles
 from llmload.model.info import RunInfo, SearchResult
 from llmload.reports import findings
-from llmload.reports.cells import Columns, show_rate, show_tok_s, sustained, table_of_known
+from llmload.reports.cells import (
+    Columns,
+    load_result,
+    show_rate,
+    show_tok_s,
+    status_in_words,
+    sustained,
+    table_of_known,
+)
 from llmload.reports.document import Headline, Look, Summary, Table
 from llmload.reports.summary.figures import (
     bars_of,
@@ -24,6 +32,8 @@ from llmload.reports.summary.verdict import verdict
 
 _AFTER_A_RUN = "For the highest load that keeps an objective, run `llmload search` with --slo."
 _AFTER_A_SEARCH = "To find the launch that carries the most, give this search to `llmload tune`."
+_WHEN_HELD_BACK = "Raise --max-in-flight, or lower the rate."
+_WHEN_OVERLOADED = "For the rate that it can keep, run `llmload search` with --by rate."
 _WHEN_BOUNDED = "It may carry more: raise the bound, and search again."
 _WHEN_NONE_PASSED = "Loosen the objective, or lighten the workload."
 _WHEN_CLIENT_LAGGED = "Give llmload more cores, and search again."
@@ -87,6 +97,17 @@ def _curve(loads: Sequence[Cell], best: Cell, best_is: str) -> list[str]:
     return sentences
 
 
+def _first_behind(cells: Sequence[Cell]) -> list[str]:
+    for cell in filter(fell_behind, cells):
+        if "overloaded" in cell.codes:
+            pace = f"completed {show_rate(cell.request_rate)} requests a second"
+            it = f"{capitalised(_at(cell))} it" if len(cells) > 1 else "It"
+            return [f"{it} could not keep up, and {pace}."]
+        pace = f"{show_rate(cell.achieved_rate)} a second, not {show_rate(cell.offered_rate)}"
+        return [f"Requests were sent at only {pace}."]
+    return []
+
+
 def _objectives(cells: Sequence[Cell]) -> list[str]:
     judged = [cell for cell in cells if cell.objectives]
     missing = [cell for cell in judged if cell.missed_objectives]
@@ -112,12 +133,9 @@ def _headlines_of(cell: Cell, total_name: str) -> list[Headline]:
 
 
 def _result(cell: Cell, *, is_a_search: bool) -> str:
-    if cell.status not in MEASURED:
-        return cell.status.replace("_", " ").capitalize()
-    if is_a_search or cell.objectives:
-        has_failed = what_broke(cell) if is_a_search else cell.missed_objectives
-        return ("Fail" if has_failed else "Pass") + (", suspect" if doubt(cell) else "")
-    return cell.status.capitalize()
+    if result := load_result(cell, is_a_search=is_a_search):
+        return result.capitalize() + (", suspect" if doubt(cell) else "")
+    return status_in_words(cell).capitalize()
 
 
 def _picture(cells: Sequence[Cell], search: SearchResult | None) -> Table | None:
@@ -158,7 +176,7 @@ def _run_summary(cells: Sequence[Cell]) -> Summary:
     headlines = _headlines_of(best, "Total" if len(cells) == 1 else capitalised(best_is))
     requests = marked(best, show_rate(best.request_rate))
     headlines.append(Headline("Completed", requests, "req/s", _at(best)))
-    return Summary([*sentences, *_objectives(cells)], headlines=headlines)
+    return Summary([*sentences, *_first_behind(cells), *_objectives(cells)], headlines=headlines)
 
 
 def _search_summary(search: SearchResult, cells: Sequence[Cell]) -> Summary:
@@ -180,6 +198,8 @@ def _search_summary(search: SearchResult, cells: Sequence[Cell]) -> Summary:
 
 def _next_step(search: SearchResult | None, cells: Sequence[Cell]) -> str:
     if search is None:
+        for cell in filter(fell_behind, cells):
+            return _WHEN_OVERLOADED if "overloaded" in cell.codes else _WHEN_HELD_BACK
         return _AFTER_A_RUN if cells and load_of(cells[0]) else ""
     if search.limited_by == "client":
         return _WHEN_CLIENT_LAGGED

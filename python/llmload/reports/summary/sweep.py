@@ -33,8 +33,8 @@ from llmload.reports.summary.verdict import verdict
 
 _NEXT_STEP = "To size it for users, run `llmload search URL --workload chat`."
 _MATRIX_CAPTION = "Total tok/s and median TTFT, by context (rows) and requests at once (columns)"
-#: A speed that changes by no more than this share holds.
-_SLIGHT = 0.03
+#: A speed holds if it changes by no more than the first share, with no more noise than the second.
+_SLIGHT, _QUIET = 0.03, 0.1
 
 
 def _total(cell: Cell) -> float:
@@ -82,12 +82,11 @@ def _movement(first: Cell, last: Cell) -> str:
     change = after / before - 1
     noise_tok_s = before * (first.margin or 0) + after * (last.margin or 0)
     reached = f"{show_each(last)} tok/s{doubt(last)}"
-    verb = "fall" if change < 0 else "rise"
-    if abs(change) <= _SLIGHT:
+    if abs(change) <= _SLIGHT and noise_tok_s <= _QUIET * before:
         return f"holds, at {reached}"
     if abs(after - before) <= noise_tok_s:
-        return f"seems to {verb} to {reached}, but that is within the noise"
-    return f"{verb}s by {abs(change):.0%}, to {reached}"
+        return f"goes to {reached}, a change within the noise"
+    return f"{'falls' if change < 0 else 'rises'} by {abs(change):.0%}, to {reached}"
 
 
 def _decode_with_context(column: Sequence[Cell]) -> str | None:
@@ -106,7 +105,8 @@ def _prefill_with_context(prefill: Sequence[Cell]) -> str | None:
     at_peak = f"{_show_prefill(peak)} tok/s{doubt(peak)} at {show_context(peak)}"
     if peak is longest:
         return f"prefill reaches {at_peak}"
-    return f"prefill runs at {at_peak} and {_show_prefill(longest)} at {show_context(longest)}"
+    at_longest = f"{_show_prefill(longest)}{doubt(longest)} at {show_context(longest)}"
+    return f"prefill runs at {at_peak} and {at_longest}"
 
 
 def _with_context(column: Sequence[Cell], prefill: Sequence[Cell]) -> list[str]:

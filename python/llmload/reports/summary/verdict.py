@@ -19,20 +19,22 @@ class Cause(NamedTuple):
 _READ_THE_LOG = "Read the error under Findings, and the server's log"
 _MEASURE_LONGER = "Measure again with a longer --duration"
 #: The findings that can spoil a cell, in a few words. A finding's own message has the evidence.
+#: One that can bring about another comes before it, and so gives the remedy.
 CAUSES = {
     "request_errors": Cause("requests failed", _READ_THE_LOG),
-    "silent_streams": Cause("streams went silent", "Try --endpoint completions"),
+    "preempted": Cause(
+        "the server evicted requests", "Lower --concurrency, or give it more KV cache"
+    ),
+    "buffered": Cause("tokens came in bursts", "Turn off buffering in the proxy"),
     "stalled": Cause("all streams paused at once", "Look for a hang in the server's log"),
+    "silent_streams": Cause("streams went silent", "Try --endpoint completions"),
+    "foreign_load": Cause("the server had other traffic", "Stop it, and measure again"),
     "count_mismatch": Cause(
         "the server counted other tokens than we received",
         "Stop other traffic, or name each replica with --metrics",
     ),
-    "foreign_load": Cause("the server had other traffic", "Stop it, and measure again"),
     "queued": Cause(
         "some streams were not decoding", "Lower --concurrency, or give the server more slots"
-    ),
-    "preempted": Cause(
-        "the server evicted requests", "Lower --concurrency, or give it more KV cache"
     ),
     "cache_warm": Cause(
         "cold prompts came from a cache", "Turn off any cache that matches more than a prefix"
@@ -47,7 +49,6 @@ CAUSES = {
     "client_lag": Cause("llmload itself fell behind", "Give it cores of its own"),
     "uneven_machines": Cause("some machines ran out of requests", "Stop by --duration alone"),
     "clock_error": Cause("a machine's clock is too uncertain", _MEASURE_LONGER),
-    "buffered": Cause("tokens came in bursts", "Turn off buffering in the proxy"),
     "looping_output": Cause("replies repeat themselves", "Try --corpus"),
     "early_stop": Cause("replies were shorter than asked", "Try --endpoint completions"),
     "estimated_tokens": Cause("the token counts are estimates", "Give --tokenizer"),
@@ -66,18 +67,16 @@ _IMPRECISE_PREFILL = Cause("prefill samples lie far apart", "Measure again, on a
 _UNKNOWN = Cause("", "Read the findings")
 
 
-def _causes_of(cell: Cell) -> list[Cause]:
-    """In the order of its findings, where a cause comes before its effects."""
+def _cause_of(cell: Cell) -> Cause | None:
     spoiling = suspect_for(cell) if cell.status == "suspect" else cell.codes
-    codes = [code for code in cell.codes if code in spoiling and code in CAUSES]
-    return [
-        _IMPRECISE_PREFILL if (code, cell.phase) == ("imprecise", "prefill") else CAUSES[code]
-        for code in codes
-    ]
+    code = next((code for code in CAUSES if code in spoiling and code in cell.codes), "")
+    return (
+        _IMPRECISE_PREFILL if (code, cell.phase) == ("imprecise", "prefill") else CAUSES.get(code)
+    )
 
 
 def _why(spoilt: Sequence[Cell]) -> Cause:
-    counts = Counter(cause for cell in spoilt for cause in _causes_of(cell)[:1])
+    counts = Counter(filter(None, map(_cause_of, spoilt)))
     if not counts:
         return _UNKNOWN
     ((commonest, _),) = counts.most_common(1)
@@ -85,9 +84,12 @@ def _why(spoilt: Sequence[Cell]) -> Cause:
     return Cause(f": {mostly}{commonest.what}", commonest.remedy)
 
 
+def _all(count: int, noun: str) -> str:
+    return f"Both {noun}s" if count == 2 else f"All {count:,} {noun}s"
+
+
 def _all_valid(cells: Sequence[Cell], noun: str) -> str:
-    count = len(cells)
-    subject = {1: f"The {noun} is", 2: f"Both {noun}s are"}.get(count, f"All {count:,} {noun}s are")
+    subject = f"The {noun} is" if len(cells) == 1 else f"{_all(len(cells), noun)} are"
     unchecked = {check.code for cell in cells for check in cell.unchecked or []}
     though = f", though {show_count(len(unchecked), 'check')} could not be run" if unchecked else ""
     return f"{subject} valid{though}"
@@ -98,7 +100,7 @@ def _some_spoilt(suspect: int, failed: int, tried: int, noun: str) -> str:
     if tried == 1:
         return f"The {noun} {are_suspect if suspect else 'failed'}"
     first = suspect or failed
-    subject = f"All {tried:,} {noun}s" if first == tried else f"{first:,} of {tried:,} {noun}s"
+    subject = _all(tried, noun) if first == tried else f"{first:,} of {tried:,} {noun}s"
     if not suspect:
         return f"{subject} failed"
     return f"{subject} {are_suspect}" + (f" and {failed:,} failed" if failed else "")
@@ -125,7 +127,7 @@ def verdict(info: RunInfo, cells: Sequence[Cell], noun: str, next_step: str) -> 
         badge = ", ".join(f"{count:,} {status}" for status, count in counts.items() if count)
         return Verdict(
             "suspect" if measured else "failed",
-            f"{badge} of {tried:,}" if tried > 1 else cells[0].status.capitalize(),
+            f"{badge} of {tried:,}" if tried > 1 else "Suspect" if suspect else "Failed",
             f"{_some_spoilt(len(suspect), len(failed), tried, noun)}{cause.what}.",
             f"{cause.remedy}.",
         )

@@ -148,7 +148,7 @@ def _two_lines(tile: Tile, is_narrow: bool) -> tuple[str, str]:
     if not tile.detail:
         first, _, second = tile.figure.partition(" ")
         return first, second
-    detail = tile.detail.removesuffix(" TTFT")
+    detail = tile.bare_detail
     return tile.figure, detail.replace(" ms", "ms") if is_narrow else detail
 
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 
 from llmload.base.secrets import REDACTED
 from llmload.base.shell import with_home_variable
-from llmload.base.units import MISSING, show_count, show_duration, show_number
+from llmload.base.units import MISSING, show_change, show_count, show_duration, show_number
 from llmload.model.configuration_names import Names
 from llmload.model.tuning import Effect, Launch, Standing, Status, TuneInfo
 from llmload.reports import sections
@@ -23,7 +23,7 @@ from llmload.reports.document import (
 )
 from llmload.reports.tuning import charts, words
 from llmload.reports.tuning.summary import tuning_summary
-from llmload.reports.tuning.words import show_figure, signed
+from llmload.reports.tuning.words import show_figure
 from llmload.store.tuning import log_of
 
 _STATES = {
@@ -50,7 +50,7 @@ def _ranking(info: TuneInfo, names: Names) -> Section:
         return names.value(name, row.values[name]) if name in row.values else MISSING
 
     def behind(row: Standing) -> str:
-        return signed(row.figure / best - 1) if best and row.figure and row.rank != 1 else ""
+        return show_change(row.figure / best - 1) if best and row.figure and row.rank != 1 else ""
 
     rows = [
         [
@@ -110,11 +110,11 @@ def _effects(info: TuneInfo, names: Names) -> Section:
     def span(ends: tuple[float | None, float | None] | None) -> str:
         if ends is None:
             return MISSING
-        return " to ".join("unknown" if end is None else signed(end) for end in ends)
+        return " to ".join("unknown" if end is None else show_change(end) for end in ends)
 
     columns: Columns[Effect] = {
         "Setting": lambda effect: names.of({effect.name: effect.value}),
-        "Change": lambda one: "baseline" if one.value == one.against else signed(one.change),
+        "Change": lambda one: "baseline" if one.value == one.against else show_change(one.change),
         "95% interval": lambda effect: span(effect.interval),
         "Least to most": lambda effect: span(effect.extremes if effect.pairs > 1 else None),
         "Best": lambda effect: show_figure(effect.best_figure),

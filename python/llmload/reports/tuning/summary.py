@@ -1,6 +1,6 @@
 """A tuning's answer, and what the short formats show of it."""
 
-from llmload.base.units import show_count
+from llmload.base.units import show_change, show_count
 from llmload.model.configuration_names import Names
 from llmload.model.tuning import Status, TuneInfo
 from llmload.reports.cells import SUSPECT_MARK
@@ -17,7 +17,7 @@ def _verdict(info: TuneInfo, names: Names) -> Verdict:
     if info.winner is None:
         return Verdict("failed", "No winner", said, "The report says why.")
     suspect = sum(row.status == "suspect" for row in info.ranking)
-    advice = "The report ends with the winning command."
+    advice = "The whole report ends with the winning command."
     if info.state != "complete":
         return Verdict("suspect", "Incomplete", said, advice)
     if suspect:
@@ -37,7 +37,7 @@ def _headlines(info: TuneInfo, names: Names) -> list[Headline]:
         Headline("Best", words.show_figure(winner.figure), info.unit, names.of(winner.values))
     ]
     if ranked:
-        lead = words.signed(winner.figure / (ranked[0].figure or 1) - 1)
+        lead = show_change(winner.figure / (ranked[0].figure or 1) - 1)
         tied = "tied with " if ranked[0].tied else ""
         headlines.append(Headline("Against the next", lead, "", tied + names.of(ranked[0].values)))
     launches = f"in {show_count(len(info.launches), 'launch', 'launches')}"

@@ -39,10 +39,6 @@ def show_interval(row: Standing) -> str:
     return f"{show_figure(low)}–{show_figure(high)}"
 
 
-def signed(share: float | None) -> str:
-    return MISSING if share is None else f"{share:+,.1%}"
-
-
 def names_of(info: TuneInfo) -> Names:
     return Names([row.values for row in sorted(info.ranking, key=lambda row: row.configuration)])
 
