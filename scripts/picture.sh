@@ -20,6 +20,6 @@ server=$!
 trap 'kill $server; wait; rm -r "$scratch"' EXIT
 
 "$bin/llmload" sweep "127.0.0.1:$port" --wait 5m --contexts 512,1k,2k,4k --concurrency 1,2,4,8,16 \
-  --max-tokens 1k --duration 8 --out "$scratch/run"
+  --max-tokens 1k --duration 20 --out "$scratch/run"
 "$bin/llmload" report "$scratch/run" --out "$docs/card.png"
 "$bin/llmload" report "$scratch/run" --out "$docs/example-report.md"

@@ -8,10 +8,12 @@ import llmload
 import pytest
 from llmload.model.cell import Finding, Percentiles, Place, Rate
 from llmload.reports.formats import document_of, render
+from llmload.reports.summary.loads import load_summary
 from llmload.reports.summary.verdict import CAUSES
+from llmload.store.run import cells_of, info_of
 from msgspec.structs import replace
-from support import TESTS
-from support.made_up import full_matrix, made, stored, suspect
+from support import TESTS, run
+from support.made_up import STORED_INFO, full_matrix, made, stored, suspect
 
 RUNS = sorted(path.parent for path in (TESTS / "fixtures").glob("*/*/run.json"))
 
@@ -70,6 +72,45 @@ def test_the_answers_of_faulty_servers_name_the_fault():
     assert answers == (TESTS / "reports" / "pinned_answers.txt").read_text().splitlines()
 
 
+def test_the_fall_with_context_starts_from_the_speed_that_was_given():
+    text = answer(alone(512, 80.0), alone(1024, 100.0), alone(4096, 50.0))
+    assert "100.0 tok/s at a context of 1K" in text
+    assert "From 1K to 4K, one stream's speed falls by 50%" in text
+
+
+def test_suspect_cells_that_the_matrix_does_not_show_are_counted_apart():
+    prefill = suspect(made("prefill", 1, 512), "cache_warm")
+    assert "1 of 2 cells is suspect (1 in prefill)" in answer(prefill, alone(512, 100.0))
+
+
+def test_a_search_that_stopped_says_how_far_it_got():
+    search = llmload.load(TESTS / "fixtures" / "pinned" / "search")
+    info = info_of(search)
+    stopped = replace(info, search=replace(info.search, answer=None))
+    summary = load_summary(stopped, cells_of(search), None)
+    assert summary.sentences[1] == (
+        "So far, 3 at once passed, and at 4 at once itl.p50<36ms broke (37.1 ms)."
+    )
+    assert "itl.p50<36ms" in summary.caption
+
+
+def test_several_servers_are_not_told_as_one(sim):
+    targets = [sim(pace=2), sim(pace=100)]
+    result = llmload.run(
+        target=targets, concurrency=2, requests=4, prompt_tokens=64, max_tokens=16, progress=False
+    )
+    document = document_of(result)
+    text = " ".join(document.summary.sentences)
+    assert "the 2 servers make" in text
+    assert f"times as long on {targets[1]}" in text
+    assert "2 servers" in document.subtitles[1]
+
+
+def test_a_name_with_a_closing_tag_is_not_cut_as_a_path(sim):
+    result = run(sim("--model", "<b>big</b> [red]x[/red]"), requests=1)
+    assert document_of(result).subtitles[0].startswith("<b>big</b> [red]x[/red] on")
+
+
 def test_without_a_lone_stream_none_is_claimed():
     assert answer(made(streams=4)).startswith("Each of 4 streams gets 100.0 tok/s")
 
@@ -111,7 +152,7 @@ def test_a_run_that_stopped_is_not_called_valid_as_a_whole():
 def test_an_open_loop_is_told_from_the_due_time():
     latencies = {"ttft": Percentiles(p50=10.0), "ttft_from_due": Percentiles(p50=700.0, p99=900.0)}
     cell = made("load", None, rate=5.0, offered_rate=5.0, latencies=latencies)
-    assert "TTFT is 700 ms at the median and 900 ms at p99." in answer(cell)
+    assert "TTFT from the due time is 700 ms at the median and 900 ms at p99." in answer(cell)
 
 
 @pytest.mark.parametrize("folder", RUNS, ids=lambda folder: f"{folder.parent.name}-{folder.name}")
@@ -171,3 +212,27 @@ def test_a_comparison_opens_with_its_gate_and_says_a_shared_reason_once():
     assert compared.report.count("20.0% slower") == 1
     assert len(compared.failures) == 48
     assert len(llmload.compare(*runs, *[runs[1]] * 40, format="brief").report.splitlines()) <= 40
+
+
+def compared(before, after, **info):
+    for cell in (*before, *after):
+        cell.set_total(Rate.within(cell.total_tok_s, 0.005))
+    runs = stored(*before, name="a"), stored(*after, name="b", **info)
+    return llmload.compare(*runs, fail_on_regression="5%", format="brief").report
+
+
+def test_a_comparison_says_which_cells_its_range_leaves_out_and_what_else_got_worse():
+    spoilt = suspect(alone(1024, 30.0), "buffered")
+    brief = compared([alone(512, 100.0), alone(1024, 100.0)], [alone(512, 100.0), spoilt])
+    assert "in the 1 cell whose speed can be judged, changes the speed by +0.0%" in brief
+    assert "But 1K × 1 was valid, and in b is now suspect." in brief
+    assert "!-70.0%" in brief
+
+
+def test_a_comparison_shows_prefill_and_names_both_models():
+    before, after = (
+        [alone(512, 100.0), made("prefill", 1, 512, total_tok_s=tok_s)] for tok_s in (900.0, 450.0)
+    )
+    brief = compared(before, after, model=replace(STORED_INFO.model, title="other-model"))
+    assert "server against other-model on" in brief.splitlines()[0]
+    assert re.search(r"\| 512 \|.*\+0\.0%.*\|.*-50\.0%", brief)

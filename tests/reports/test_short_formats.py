@@ -71,7 +71,16 @@ def test_markup_in_a_name_stays_text():
     assert "\x1b" not in render(run, "html") + render(run, "brief") + run._repr_html_()
 
 
-@pytest.mark.parametrize("names", [("千问", "模型"), ("모델", "이름"), ("نم", "كب"), ("कम", "रथ")])
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("千问", "模型"),
+        ("모델", "이름"),
+        ("نم", "كب"),
+        ("कम", "रथ"),
+        ("🚀 हिन्दी 千问", "🚀 हिन्दी 模型"),
+    ],
+)
 def test_other_scripts_get_their_own_glyphs(names):
     """A font that lacked them would draw the same boxes for both."""
     one, other = (picture(named(name, name=name)).convert("L") for name in names)

@@ -46,7 +46,8 @@ def _run() -> int:
         message = " ".join(error.format_message().split()).rstrip(".")
         if isinstance(error, click.NoSuchOption) and error.ctx and error.ctx.command is tuning.tune:
             message = f"{message} (the measuring command and its flags go after --)"
-        terminal.tell(f"Error: {message}. See `{command} --help`.")
+        stop = "" if message.endswith("?") else "."
+        terminal.tell(f"Error: {message}{stop} See `{command} --help`.")
         return error.exit_code
     except LlmloadError as error:
         terminal.tell(f"Error: {error}")

@@ -84,6 +84,7 @@ def _measure(
                 requests_open=max(meter.started - meter.ended, 0),
                 requests_decoding=meter.decoding,
                 requests_failed=meter.failed,
+                draining=left_s == 0,
                 gauges=gauges.at(meter),
             )
         )

@@ -15,5 +15,7 @@ def what_was_measured(info: RunInfo) -> list[str]:
     name = info.model.title or info.model.name or "Unknown model"
     machine = _machine(info)
     engine = info.engine
-    build = " · ".join(filter(None, [engine.name, engine.version, engine.quantization]))
+    servers = len(info.targets or [])
+    parts = [engine.name, engine.version, engine.quantization, servers > 1 and f"{servers} servers"]
+    build = " · ".join(part for part in parts if part)
     return list(filter(None, [f"{name} on {machine}" if machine else name, build]))

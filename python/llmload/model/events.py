@@ -69,6 +69,8 @@ class Tick:
     #: Those of them that have had a token.
     requests_decoding: int = 0
     requests_failed: int = 0
+    #: Its time is up, and it waits for the requests that are open. `left_s` has later cells too.
+    draining: bool = False
     gauges: Gauges = Gauges()
 
 

@@ -130,6 +130,9 @@ def _model_title(path: str) -> str:
     in_hub_cache = re.search(r"models--[^/]+?--([^/]+)/snapshots/[^/]+/?$", path)
     if in_hub_cache:
         return in_hub_cache[1]
+    # A name such as `<b>chat</b>` has a slash, and is no path.
+    if re.search(r"[<\[]/", path):
+        return path
     return re.split(r"[/\\]", path.rstrip("/"))[-1].removesuffix(".gguf")
 
 

@@ -1,6 +1,7 @@
 """The report of a `run` or a `search`."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from msgspec.structs import astuple
 
@@ -50,6 +51,11 @@ def _all_objectives(cell: Cell) -> str:
     return _pass_or_fail(not cell.missed_objectives) if cell.objectives else MISSING
 
 
+def _from_due(latency: str, cell: Cell) -> str:
+    is_open_loop = cell.offered_rate is not None
+    return show_ms(cell.latency(f"{latency}_from_due").p99) if is_open_loop else MISSING
+
+
 _LOAD_LABEL: Columns[Cell] = {"Load": lambda cell: cell.label}
 _CURVE: Columns[Cell] = {
     "Status": show_bare_status,
@@ -58,6 +64,7 @@ _CURVE: Columns[Cell] = {
     "Steady tok/s": lambda cell: show_tok_s(cell.steady),
     "TTFT p50": lambda cell: show_ms(cell.latency("ttft").p50),
     "TTFT p99": lambda cell: show_ms(cell.latency("ttft").p99),
+    "TTFT p99, from due time": partial(_from_due, "ttft"),
     "Between tokens p50": lambda cell: show_ms(cell.latency("itl").p50),
     "Goodput": lambda cell: show_rate(cell.goodput),
     "SLO": _all_objectives,
@@ -69,6 +76,7 @@ _EMBEDDINGS_CURVE: Columns[Cell] = {
     "Input tok/s": show_total,
     "Latency p50": lambda cell: show_ms(cell.latency("latency").p50),
     "Latency p99": lambda cell: show_ms(cell.latency("latency").p99),
+    "Latency p99, from due time": partial(_from_due, "latency"),
     **{heading: _CURVE[heading] for heading in ("Goodput", "SLO", "Ended")},
 }
 _TURN_LABEL: Columns[TurnFigures] = {"Turn": lambda turn: str(turn.turn)}

@@ -8,7 +8,7 @@ from llmload.analysis import thresholds
 from llmload.base.units import show_ms, show_number, show_percent
 from llmload.model.cell import MEASURED, Cell, DepthFigures
 from llmload.model.info import SearchResult
-from llmload.reports.cells import Columns, show_whole, sustained, table_of_known
+from llmload.reports.cells import Columns, show_tok_s, show_whole, sustained, table_of_known
 from llmload.reports.charts import line, point, with_points
 from llmload.reports.document import Block, Note, Section, Table
 from llmload.reports.plots import Axis, Chart, Mark, Point, Series
@@ -40,7 +40,7 @@ _DEPTHS: Columns[DepthFigures] = {
     "Between tokens p50": lambda depth: show_ms(depth.itl_p50_ms),
 }
 _BY_USERS: Columns[Cell] = {
-    "Total tok/s": lambda cell: show_number(_total_tok_s(cell)),
+    "Total tok/s": lambda cell: show_tok_s(sustained(cell)),
     "Each user's tok/s p50": lambda cell: show_number(cell.per_request_tok_s),
     "Each user's tok/s p10": lambda cell: show_number(cell.speed_p10_tok_s),
     "Cache hits": lambda cell: show_percent(cell.cached_share),
@@ -149,4 +149,4 @@ def users_section(search: SearchResult, cells: Sequence[Cell]) -> Section:
             _cache_chart(measured, search.evictions_from),
         ),
     ]
-    return Section("As users grow", blocks)
+    return Section("As users grow", blocks, "A total is the steady rate, where that is known.")

@@ -47,7 +47,7 @@ Prefill         8K       32K
 ◑ decode 32K × 1 · measuring
   80.0 tok/s   ▇              decoding 1/1  queue 2  KV 31%  GPU 412 W
 ! queued ×1  Requests waited.
-━━━━━━━━━━━───────────────────────────────────  25%  0:10 · about 30 s left"""
+━━━━━━━━━━━───────────────────────────────────  26%  0:10 · about 29 s left"""
 
 SEARCH_PICTURE = """\
 llmload search
@@ -64,7 +64,7 @@ The limit lies between 16 users and 32 users
 
 ◑ 24 at once · measuring
   200 tok/s    ▇              decoding 24/24
-0:10 · about 6 s left at this load"""
+0:10 · about 5 s left at this load"""
 
 TUNE_PICTURE = """\
 llmload tune
@@ -262,6 +262,14 @@ def test_the_time_left_counts_later_loads_and_runs_down_between_ticks():
     assert "about 80 s left" in drawn(state, 1)
     assert "about 50 s left" in drawn(state, 31)
     assert "left" not in drawn(state, 500)
+
+
+def test_an_estimate_that_a_long_prefill_repeats_runs_out():
+    state = after(CellBegan(decode(8, 1), later_s=0))
+    for at_s in range(1, 11):
+        state.take(Tick(prefill(8), left_s=32, elapsed_s=at_s, requests_open=1), at_s)
+    assert "about 23 s left" in drawn(state, 10)
+    assert not re.search("left|%", drawn(state, 100))
 
 
 def test_a_finding_of_many_cells_is_said_once_with_its_count():

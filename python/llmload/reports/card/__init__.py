@@ -22,7 +22,7 @@ def draw(document: Document) -> bytes:
     """The file also holds its words as text, for a search or a screen reader."""
     canvas = lay_out(document)
     svg = template(Path(__file__).parent, "card.svg").render(
-        canvas=canvas, family=fonts.FAMILY, page=PAGE
+        canvas=canvas, family=fonts.FAMILY, runs_of=fonts.runs_of, page=PAGE
     )
     zoom = min(_ZOOM, _LONGEST_SIDE / max(canvas.width, canvas.height))
     with fonts.font_files() as files:

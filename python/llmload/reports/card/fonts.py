@@ -10,6 +10,7 @@ They are in `typefaces`, compressed but unchanged. The machine's own fonts fill 
 """
 
 import lzma
+import re
 import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,6 +20,9 @@ from tempfile import TemporaryDirectory
 from rich.cells import cell_len
 
 FAMILY = "FiraGO"
+_EAST_ASIAN_FAMILY = "WenQuanYi Micro Hei"
+#: From the CJK radicals to the Hangul syllables, the compatibility ideographs, and full widths.
+_EAST_ASIAN = re.compile("([\u2e80-\ud7ff\uf900-\ufaff\uff00-\uffef]+)")
 _TYPEFACES = Path(__file__).with_name("typefaces")
 #: Widths in ems, a little over FiraGO's. The renderer cannot measure text for us.
 _THIN, _SLIM, _USUAL, _CAPITAL, _BROAD, _SQUARE = 0.28, 0.39, 0.56, 0.64, 0.85, 1.0
@@ -40,6 +44,13 @@ def _ems(character: str) -> float:
 
 def width_of(text: str, size: float) -> float:
     return size * sum(map(_ems, text))
+
+
+def runs_of(text: str) -> Iterator[tuple[str, str]]:
+    """Each stretch, with its font. The renderer's own fallback fails in a line of many scripts."""
+    for index, run in enumerate(_EAST_ASIAN.split(text)):
+        if run:
+            yield run, _EAST_ASIAN_FAMILY if index % 2 else FAMILY
 
 
 @contextmanager

@@ -2,12 +2,15 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import zip_longest
 
 from llmload.analysis.comparison.cells import CellChange, is_of_the_tail, name_of_wait
 from llmload.analysis.comparison.change import Change
 from llmload.base.units import MISSING, show_change, show_ms, show_number, show_percent, show_size
+from llmload.model.cell import Place
 from llmload.model.descriptions import what_was_measured
 from llmload.model.info import RunInfo
+from llmload.reports.cells import SUSPECT_MARK
 from llmload.reports.comparison.data import ComparedPair, warnings_of_all
 from llmload.reports.comparison.summary import comparison_summary, tally
 from llmload.reports.comparison.words import reasons
@@ -16,6 +19,7 @@ from llmload.reports.sections import SIMULATED
 from llmload.reports.summary.figures import credit
 
 _NOT_JUDGED = "not judged"
+_PREFILL = "Prefill"
 #: Each speed's name in a table, and what that means.
 _SPEEDS = {
     "during_tok_s": ("during", "the background's tok/s during an injection"),
@@ -67,21 +71,32 @@ def _of_figure(cell: CellChange, figure: Change) -> str:
 def _tile(cell: CellChange | None) -> Tile:
     if cell is None or cell.outcome is None:
         return Tile(MISSING, look="skipped")
-    return Tile(show_change(cell.speed.size), _word(cell), cell.outcome)
+    is_in_doubt = cell.speed.size is not None and not cell.are_both_valid
+    mark = SUSPECT_MARK if is_in_doubt else ""
+    return Tile(mark + show_change(cell.speed.size), _word(cell), cell.outcome)
+
+
+def _column_of(place: Place) -> str:
+    return _PREFILL if place.phase == "prefill" else str(place.concurrency)
 
 
 def _matrix(pair: ComparedPair) -> Matrix | None:
-    by_place = {
-        (cell.place.context or 0, cell.place.concurrency or 0): cell
-        for cell in pair.change.cells
-        if cell.place.phase == "decode"
+    """Prefill is its last column, since that can fail a gate too."""
+    places = [cell.place for cell in pair.change.cells]
+    levels = sorted({place.concurrency or 0 for place in places if place.phase == "decode"})
+    if not levels:
+        return None
+    by_column = {
+        (cell.place.context or 0, _column_of(cell.place)): cell for cell in pair.change.cells
     }
-    levels = sorted({streams for _, streams in by_place})
-    rows = []
-    for context in sorted({context for context, _ in by_place}):
-        tiles = [_tile(by_place.get((context, streams))) for streams in levels]
-        rows.append((show_size(context), tiles))
-    return Matrix("Context", [*map(str, levels)], rows) if rows else None
+    columns = [*map(str, levels)]
+    if any(place.phase == "prefill" for place in places):
+        columns.append(_PREFILL)
+    rows = [
+        (show_size(context), [_tile(by_column.get((context, column))) for column in columns])
+        for context in sorted({context for context, _ in by_column})
+    ]
+    return Matrix("Context", columns, rows)
 
 
 def _decode(pair: ComparedPair) -> Section:
@@ -89,7 +104,8 @@ def _decode(pair: ComparedPair) -> Section:
     return Section(
         f"Sustained decode in {pair.label}",
         [matrix] if matrix else [],
-        f"The change in tok/s from {pair.baseline_label}, and the outcome of the whole cell.",
+        f"The change in tok/s from {pair.baseline_label}, and the outcome of the whole cell. "
+        f"{SUSPECT_MARK} marks a cell that is not valid in both runs.",
     )
 
 
@@ -140,6 +156,9 @@ def _errors(pair: ComparedPair) -> Section:
 
 
 def _table_of_outcomes(pair: ComparedPair) -> Table | None:
+    cells = sorted(
+        pair.change.cells, key=lambda cell: cell.place.concurrency or cell.place.rate or 0
+    )
     rows = [
         [
             cell.place.label,
@@ -148,10 +167,16 @@ def _table_of_outcomes(pair: ComparedPair) -> Table | None:
             show_change(cell.speed.size),
             _word(cell),
         ]
-        for cell in pair.change.cells
+        for cell in cells
     ]
     headers = ["Cell", pair.baseline_label, pair.label, "Change", "Outcome"]
     return Table(headers, rows, words=(0, 4)) if rows else None
+
+
+def _what_was_compared(runs: Sequence[RunInfo]) -> list[str]:
+    """The model and the engine, of each run where they differ."""
+    lines = zip_longest(*map(what_was_measured, runs))
+    return [" against ".join(dict.fromkeys(filter(None, line))) for line in lines]
 
 
 def comparison_document(runs: Sequence[RunInfo], pairs: Sequence[ComparedPair]) -> Document:
@@ -171,9 +196,9 @@ def comparison_document(runs: Sequence[RunInfo], pairs: Sequence[ComparedPair]) 
     return Document(
         title="Comparison",
         subtitles=[
-            *what_was_measured(runs[0]),
+            *_what_was_compared(runs),
             f"{first.baseline_label} = {first.change.a}",
-            *(f"{pair.label} = {pair.change.b}" for pair in pairs if len(pairs) == 1),
+            *(f"{pair.label} = {pair.change.b}" for pair in pairs),
         ],
         sections=[part(pair) for pair in pairs for part in parts],
         warnings=[*([SIMULATED] if is_simulated else []), *warnings_of_all(pairs)],

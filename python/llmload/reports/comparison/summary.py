@@ -13,6 +13,7 @@ from llmload.reports.comparison.words import reasons
 from llmload.reports.document import Headline, Matrix, Summary, Table, Verdict
 
 _GRAVEST_FIRST: tuple[Outcome, ...] = ("worse", "inconclusive", "better", "same")
+_CURE_FIRST = "To settle it, cure the cells that are not valid, and measure again."
 _MEASURE_LONGER = "To settle it, measure both again with a longer --duration, on a quiet machine."
 
 
@@ -51,10 +52,14 @@ def _median_change(cells: Sequence[CellChange]) -> str:
 def _what_changed(pair: ComparedPair) -> str:
     against = f"Against {pair.baseline_label}, {pair.label}"
     if answer := pair.change.answer:
-        return f"{against} carries {answer.best.b or 0:,g} in place of {answer.best.a or 0:,g}."
+        best = answer.best
+        return f"{against} carries a load of {best.b or 0:,g} in place of {best.a or 0:,g}."
     cells = _judged_speeds(pair.change)
     if not cells:
         return f"{against} has no speed that can be judged."
+    with_a_speed = sum(cell.speed.size is not None for cell in pair.change.cells)
+    if len(cells) < with_a_speed:
+        against += f", in the {show_count(len(cells), 'cell')} whose speed can be judged,"
     if len(cells) == 1:
         return f"{against} changes the speed by {show_change(cells[0].speed.size)}."
     lowest, highest = (
@@ -64,6 +69,14 @@ def _what_changed(pair: ComparedPair) -> str:
         f"{against} changes the speed by {_median_change(cells)} at the median, "
         f"from {lowest} to {highest}."
     )
+
+
+def _other_loss(change: RunChange) -> list[str]:
+    """What got worse, if no speed did."""
+    worse = [cell for cell in change.cells if cell.outcome == "worse" and cell.reason]
+    if not worse or any(cell.speed.outcome == "worse" for cell in worse):
+        return []
+    return [f"But {change.sentence(worse[0])}"]
 
 
 def _headlines(pair: ComparedPair) -> list[Headline]:
@@ -85,6 +98,11 @@ def _headlines(pair: ComparedPair) -> list[Headline]:
     ]
 
 
+def _way_to_settle(changes: Sequence[RunChange]) -> str:
+    unsure = [cell for one in changes for cell in one.cells if cell.outcome == "inconclusive"]
+    return _MEASURE_LONGER if all(cell.are_both_valid for cell in unsure) else _CURE_FIRST
+
+
 def _verdict_of_a_gate(changes: Sequence[RunChange], share: float) -> Verdict:
     gate = f"The gate at {share * 100:g}%"
     outcome = outcome_of_all(changes)
@@ -92,11 +110,11 @@ def _verdict_of_a_gate(changes: Sequence[RunChange], share: float) -> Verdict:
         return Verdict("better", "Gate passed", f"{gate} passed.")
     if outcome == "failed":
         return Verdict(
-            "worse", "Gate failed", f"{gate} failed.", "Look at what differs between the runs."
+            "worse", "Gate failed", f"{gate} failed.", "The whole report shows what differs."
         )
     refused = ", which --strict refuses" if any(change.failures for change in changes) else ""
     text = f"{gate} is inconclusive{refused}."
-    return Verdict("inconclusive", "Inconclusive", text, _MEASURE_LONGER)
+    return Verdict("inconclusive", "Inconclusive", text, _way_to_settle(changes))
 
 
 def _verdict(changes: Sequence[RunChange]) -> Verdict:
@@ -113,7 +131,7 @@ def _verdict(changes: Sequence[RunChange]) -> Verdict:
         return Verdict("worse", "Mixed" if counts["better"] else "Worse", text, advice)
     if counts["inconclusive"]:
         text = "Nothing is surely worse, but not all of it is sure."
-        return Verdict("inconclusive", "Inconclusive", text, _MEASURE_LONGER)
+        return Verdict("inconclusive", "Inconclusive", text, _way_to_settle(changes))
     if counts["better"]:
         return Verdict("better", "Better", "It got better, and nothing got worse.")
     return Verdict("same", "The same", "Nothing changed by more than the threshold.")
@@ -137,7 +155,7 @@ def comparison_summary(
     verdict = _verdict([pair.change for pair in pairs])
     if len(pairs) == 1:
         return Summary(
-            [_what_changed(first), tally(first.change)],
+            [_what_changed(first), *_other_loss(first.change), tally(first.change)],
             verdict,
             _headlines(first),
             picture,

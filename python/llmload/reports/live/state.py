@@ -123,8 +123,11 @@ class State:
 
     def _take_tick(self, tick: Tick, at_s: float) -> None:
         run = self.run
-        self.tick = tick
+        before, self.tick = self.tick, tick
         run.pace.note(tick, counts_tokens=run.generates)
+        # A prefill repeats the estimate that it began with, which must run out all the same.
+        if tick.left_s and before and before.left_s == tick.left_s and run.ending:
+            return
         if tick.left_s is not None:
             run.ending = Ending(at_s + tick.left_s + (run.later_s or 0), run.later_s is not None)
         elif tick.elapsed_s is not None:

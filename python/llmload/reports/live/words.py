@@ -8,6 +8,8 @@ from llmload.reports.live.state import State
 _NOTICEABLE_S = 2.0
 #: From here on, decimals only flicker.
 _WHOLE_FROM = 100
+#: An estimate that ran out this long ago was wrong, and shows no progress.
+_OVERDUE_S = 2.0
 
 
 def show_speed(value: float) -> str:
@@ -34,7 +36,7 @@ def _of_a_load(state: State, tick: Tick) -> str:
         return _timed(what.get(serves, "the server reads a prompt"), tick.elapsed_s) + done
     if tick.requests_open and state.run.generates and not (tick.tokens or tick.requests_ended):
         return _timed("waiting for the first token", tick.elapsed_s)
-    if tick.left_s == 0:
+    if tick.draining:
         return "waiting for the last replies"
     if tick.place.phase == "inject" and tick.requests_open > (tick.place.concurrency or 1):
         return "the server reads the injected prompt"
@@ -84,7 +86,7 @@ def whole_left_s(state: State, now_s: float) -> float | None:
     ends_s, ending = state.whole_ends_s, state.run.ending
     if ends_s is None and ending and ending.is_of_the_run and not state.launch:
         ends_s = ending.at_s
-    return None if ends_s is None else max(ends_s - now_s, 0)
+    return None if ends_s is None or now_s > ends_s + _OVERDUE_S else max(ends_s - now_s, 0)
 
 
 def time_left(state: State, now_s: float) -> str | None:

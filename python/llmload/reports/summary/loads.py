@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from llmload.analysis.search import fell_behind, load_of, what_broke
-from llmload.base.units import MISSING, show_ms, show_number
-from llmload.model.cell import Cell, Percentiles
+from llmload.analysis.search import bracket, fell_behind, load_of, what_broke
+from llmload.base.units import MISSING, show_count, show_ms, show_number
+from llmload.model.cell import MEASURED, Cell, Percentiles
 from llmload.model.info import RunInfo, SearchResult
 from llmload.reports import findings
 from llmload.reports.cells import (
@@ -37,6 +37,8 @@ _WHEN_OVERLOADED = "For the rate that it can keep, run `llmload search` with --b
 _WHEN_BOUNDED = "It may carry more: raise the bound, and search again."
 _WHEN_NONE_PASSED = "Loosen the objective, or lighten the workload."
 _WHEN_CLIENT_LAGGED = "Give llmload more cores, and search again."
+#: The answer names a server whose median request takes this many times as long as another's.
+_UNEVEN_SERVERS = 1.5
 
 
 def _tok_s(cell: Cell) -> float:
@@ -44,12 +46,22 @@ def _tok_s(cell: Cell) -> float:
     return rate.tok_s if rate else 0
 
 
+def _since(cell: Cell) -> str:
+    """Follows the name of a wait."""
+    from_due = cell.latency("latency_from_due" if cell.is_of_embeddings else "ttft_from_due")
+    is_open_loop = cell.offered_rate is not None and from_due.p50 is not None
+    return " from the due time" if is_open_loop else ""
+
+
 def _wait(cell: Cell) -> tuple[str, Percentiles]:
     """What a user waits for first, and its name. An open loop counts from the due time."""
     name, latency = ("Latency", "latency") if cell.is_of_embeddings else ("TTFT", "ttft")
     from_due = cell.latency(f"{latency}_from_due")
-    is_open_loop = cell.offered_rate is not None and from_due.p50 is not None
-    return name, from_due if is_open_loop else cell.latency(latency)
+    return name, from_due if _since(cell) else cell.latency(latency)
+
+
+def _inside_a_sentence(name: str) -> str:
+    return name if name.isupper() else name.lower()
 
 
 def _at(cell: Cell) -> str:
@@ -66,17 +78,17 @@ def _output(cell: Cell) -> str:
 
 
 def _one_load(cell: Cell) -> list[str]:
-    verb = "embeds" if cell.is_of_embeddings else "makes"
-    sentence = f"{capitalised(_at(cell))}, the server {verb} {_output(cell)}"
+    verb = "embed" if cell.is_of_embeddings else "make"
+    servers = len(cell.targets or [])
+    who = f"the {servers} servers {verb}" if servers > 1 else f"the server {verb}s"
+    sentence = f"{capitalised(_at(cell))}, {who} {_output(cell)}"
     if cell.per_request_tok_s:
         sentence += f", and each request gets {show_number(cell.per_request_tok_s)} tok/s"
     name, wait = _wait(cell)
     if wait.p50 is None:
         return [f"{sentence}."]
-    return [
-        f"{sentence}.",
-        f"{name} is {show_ms(wait.p50)} at the median and {show_ms(wait.p99)} at p99.",
-    ]
+    waits = f"{show_ms(wait.p50)} at the median and {show_ms(wait.p99)} at p99"
+    return [f"{sentence}.", f"{name}{_since(cell)} is {waits}."]
 
 
 def _curve(loads: Sequence[Cell], best: Cell, best_is: str) -> list[str]:
@@ -90,11 +102,22 @@ def _curve(loads: Sequence[Cell], best: Cell, best_is: str) -> list[str]:
         )
     if first_wait.p99 is not None:
         tails = f"{show_ms(first_wait.p99)} to {show_ms(_wait(heaviest)[1].p99)}"
-        changes.append(f"p99 {name if name.isupper() else name.lower()} goes from {tails}")
+        changes.append(f"p99 {_inside_a_sentence(name)}{_since(lightest)} goes from {tails}")
     sentences = [f"The {best_is} is {_output(best)}, {_at(best)}."]
     if changes:
         sentences.append(f"From {lightest.label} to {heaviest.label}, {', and '.join(changes)}.")
     return sentences
+
+
+def _uneven_servers(cell: Cell) -> list[str]:
+    times_ms = {one.target: one.latency_p50_ms for one in cell.targets or [] if one.latency_p50_ms}
+    if not times_ms:
+        return []
+    slowest = max(times_ms, key=times_ms.__getitem__)
+    ratio = times_ms[slowest] / min(times_ms.values())
+    if ratio < _UNEVEN_SERVERS:
+        return []
+    return [f"A request takes {ratio:.1f} times as long on {slowest} as on the fastest server."]
 
 
 def _first_behind(cells: Sequence[Cell]) -> list[str]:
@@ -128,7 +151,8 @@ def _headlines_of(cell: Cell, total_name: str) -> list[Headline]:
     name, wait = _wait(cell)
     if wait.p50 is not None:
         median = marked(cell, show_ms(wait.p50).removesuffix(" ms"))
-        headlines.append(Headline(f"Median {name}", median, "ms", f"{show_ms(wait.p99)} at p99"))
+        tail = ", ".join(filter(None, [f"{show_ms(wait.p99)} at p99", _since(cell).strip()]))
+        headlines.append(Headline(f"Median {_inside_a_sentence(name)}", median, "ms", tail))
     return headlines
 
 
@@ -173,15 +197,28 @@ def _run_summary(cells: Sequence[Cell]) -> Summary:
     best = max(loads, key=_tok_s)
     best_is = best_total(best, cells)
     sentences = _one_load(best) if len(loads) == 1 else _curve(loads, best, best_is)
+    sentences += _uneven_servers(best)
     headlines = _headlines_of(best, "Total" if len(cells) == 1 else capitalised(best_is))
     requests = marked(best, show_rate(best.request_rate))
     headlines.append(Headline("Completed", requests, "req/s", _at(best)))
     return Summary([*sentences, *_first_behind(cells), *_objectives(cells)], headlines=headlines)
 
 
+def _so_far(search: SearchResult, cells: Sequence[Cell]) -> list[str]:
+    judged = {load_of(cell): cell for cell in cells if cell.status in MEASURED}
+    passed, failed = bracket(list(judged.values()))
+
+    def name(load: float) -> str:
+        return show_count(int(load), search.user) if search.user else judged[load].label
+
+    known = [f"{name(passed)} passed"] if passed else []
+    known += [f"at {name(failed)} {what_broke(judged[failed])}"] if failed else []
+    return [f"So far, {', and '.join(known)}."] if known else []
+
+
 def _search_summary(search: SearchResult, cells: Sequence[Cell]) -> Summary:
     if not search.answer:
-        return Summary(["The search stopped before it had an answer."])
+        return Summary(["The search stopped before it had an answer.", *_so_far(search, cells)])
     best = next((cell for cell in cells if load_of(cell) == search.best), None)
     unit = "users" if search.user else "at once" if search.by == "concurrency" else "req/s"
     if best is None:
@@ -208,6 +245,16 @@ def _next_step(search: SearchResult | None, cells: Sequence[Cell]) -> str:
     return _WHEN_BOUNDED if search.limited_by == "bound" else _AFTER_A_SEARCH
 
 
+def _caption(info: RunInfo, cells: Sequence[Cell]) -> str:
+    objectives = (info.method or {}).get("Objectives")
+    parts = [f"The loads that were tried, against {objectives}" if objectives else "Each load"]
+    if any(sustained(cell) != cell.total for cell in cells):
+        parts.append("steady rates where they are known")
+    if any(map(_since, cells)):
+        parts.append("waits from the due time")
+    return " · ".join(parts)
+
+
 def load_summary(info: RunInfo, every_try: Sequence[Cell], latencies: Table | None) -> Summary:
     """`latencies` is the picture of a lone load."""
     cells = sorted((cell for cell in every_try if not cell.earlier_try), key=load_of)
@@ -216,7 +263,7 @@ def load_summary(info: RunInfo, every_try: Sequence[Cell], latencies: Table | No
         _search_summary(search, cells) if search else _run_summary(cells),
         verdict=verdict(info, cells, "load", _next_step(search, cells)),
         picture=latencies or _picture(cells, search),
-        caption="Its latencies" if latencies else "The loads that were tried",
+        caption="Its latencies" if latencies else _caption(info, cells),
         points=findings.in_lines(cells),
         credit=credit(info),
     )

@@ -92,7 +92,10 @@ def _movement(first: Cell, last: Cell) -> str:
 def _decode_with_context(column: Sequence[Cell]) -> str | None:
     if len(column) < 2:
         return None
-    first, last = column[0], column[-1]
+    # From the figure that the answer has just given, unless that is the last.
+    first, last = max(column, key=lambda cell: each_tok_s(cell) or 0), column[-1]
+    if first is last:
+        first = column[0]
     whose = "one stream's" if _level(first) == 1 else "each stream's"
     span = f"from {show_context(first)} to {show_context(last)}"
     return f"{span}, {whose} speed {_movement(first, last)}"

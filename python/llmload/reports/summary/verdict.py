@@ -106,12 +106,18 @@ def _some_spoilt(suspect: int, failed: int, tried: int, noun: str) -> str:
     return f"{subject} {are_suspect}" + (f" and {failed:,} failed" if failed else "")
 
 
+def _outside_the_matrix(spoilt: Sequence[Cell], tried: int) -> str:
+    """A sweep's picture has no prefill cells, so its marks would not add up."""
+    prefills = sum(cell.phase == "prefill" for cell in spoilt)
+    return f" ({prefills:,} in prefill)" if prefills and len(spoilt) < tried else ""
+
+
 def _if_unfinished(info: RunInfo) -> str | None:
     if info.state == "complete":
         return None
     if info.state == "running":
         return "`llmload analyse` shows what was recorded last"
-    return "--resume measures the rest" if info.plan else "Run it again for the rest"
+    return "--resume measures the rest" if info.plan else "Run it again, with a new --out"
 
 
 def verdict(info: RunInfo, cells: Sequence[Cell], noun: str, next_step: str) -> Verdict:
@@ -125,16 +131,19 @@ def verdict(info: RunInfo, cells: Sequence[Cell], noun: str, next_step: str) -> 
         cause = _why([*failed, *suspect])
         counts = {"suspect": len(suspect), "failed": len(failed)}
         badge = ", ".join(f"{count:,} {status}" for status, count in counts.items() if count)
+        spoilt = _some_spoilt(len(suspect), len(failed), tried, noun)
         return Verdict(
             "suspect" if measured else "failed",
             f"{badge} of {tried:,}" if tried > 1 else "Suspect" if suspect else "Failed",
-            f"{_some_spoilt(len(suspect), len(failed), tried, noun)}{cause.what}.",
+            f"{spoilt}{_outside_the_matrix([*failed, *suspect], tried)}{cause.what}.",
             f"{cause.remedy}.",
         )
     if not measured:
         is_all_skipped = bool(cells) and all(cell.status in SKIPPED for cell in cells)
         advice = "Ask for smaller sizes" if is_all_skipped else unfinished or "Run it again"
-        return Verdict("failed", "Nothing measured", "Nothing was measured.", f"{advice}.")
+        was_cut = any(cell.status == "interrupted" for cell in cells)
+        text = f"No {noun} was measured to its end." if was_cut else "Nothing was measured."
+        return Verdict("failed", "Nothing measured", text, f"{advice}.")
     text = _all_valid(measured, noun)
     if unfinished:
         text += ", but the run is incomplete."
