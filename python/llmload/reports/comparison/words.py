@@ -20,7 +20,7 @@ def _each_said_once(change: RunChange, outcome: Outcome) -> list[str]:
             continue
         furthest = max(group, key=lambda cell: abs(cell.speed.size or 0))
         others = listed_labels([cell.place.label for cell in group if cell is not furthest])
-        lines.append(f"{change.sentence(furthest)} The same goes, by other amounts, for {others}.")
+        lines.append(f"{change.sentence(furthest)} Other such cells: {others}.")
     return lines
 
 
