@@ -54,8 +54,10 @@ build-from-wheel: wheel-$(OWN_PROCESSOR)
 	$(UNOPTIMISED) $(MAKE) build
 	$(BIN)/python -c 'import sys, zipfile; zipfile.ZipFile(sys.argv[1]).extract("llmload/_core.abi3.so", "python")' $(OWN_WHEEL)
 
+# It may use another Rust, so it keeps what it compiles apart.
 check-platforms:
-	bash scripts/with-rust.sh '$(OTHER_PLATFORMS)' bash scripts/check-platforms.sh $(OTHER_PLATFORMS)
+	CARGO_TARGET_DIR=$(abspath target/platforms) \
+		bash scripts/with-rust.sh '$(OTHER_PLATFORMS)' bash scripts/check-platforms.sh $(OTHER_PLATFORMS)
 
 demo: build
 	$(BIN)/llmload sweep --demo
