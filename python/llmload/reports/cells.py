@@ -55,6 +55,11 @@ def sustained(cell: Cell) -> Rate | None:
     return cell.steady if margin is not None and margin <= thresholds.IMPRECISE else cell.total
 
 
+def sustained_tok_s(cell: Cell) -> float | None:
+    rate = sustained(cell)
+    return rate.tok_s if rate else None
+
+
 def show_tok_s(rate: Rate | None) -> str:
     return show_number(rate.tok_s) + wide_margin(rate) if rate else MISSING
 

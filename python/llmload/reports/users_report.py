@@ -8,7 +8,14 @@ from llmload.analysis import thresholds
 from llmload.base.units import show_ms, show_number, show_percent
 from llmload.model.cell import MEASURED, Cell, DepthFigures
 from llmload.model.info import SearchResult
-from llmload.reports.cells import Columns, show_tok_s, show_whole, sustained, table_of_known
+from llmload.reports.cells import (
+    Columns,
+    show_tok_s,
+    show_whole,
+    sustained,
+    sustained_tok_s,
+    table_of_known,
+)
 from llmload.reports.charts import line, point, with_points
 from llmload.reports.document import Block, Note, Section, Table
 from llmload.reports.plots import Axis, Chart, Mark, Point, Series
@@ -19,11 +26,6 @@ _SHOWN_ANYWAY = ("errors", "speed.p10", "speed.p50")
 def _turns_in_words(depth: DepthFigures) -> str:
     is_one = depth.first_turn == depth.last_turn
     return str(depth.first_turn) if is_one else f"{depth.first_turn}–{depth.last_turn}"
-
-
-def _total_tok_s(cell: Cell) -> float | None:
-    rate = sustained(cell)
-    return rate.tok_s if rate else None
 
 
 def _result(cell: Cell) -> str:
@@ -72,9 +74,9 @@ def _with_its_users(cell: Cell, x: float, y: float) -> Point:
 
 def _speed_chart(cells: Sequence[Cell]) -> Chart:
     median = line(
-        "Median user", cells, _total_tok_s, lambda cell: cell.per_request_tok_s, _with_its_users
+        "Median user", cells, sustained_tok_s, lambda cell: cell.per_request_tok_s, _with_its_users
     )
-    slowest = line("Slowest tenth", cells, _total_tok_s, lambda cell: cell.speed_p10_tok_s)
+    slowest = line("Slowest tenth", cells, sustained_tok_s, lambda cell: cell.speed_p10_tok_s)
     axes = Axis("Total tok/s; each point has its number of users"), Axis("Each user's tok/s")
     return Chart("Each user's speed against the total", *axes, [median, slowest])
 

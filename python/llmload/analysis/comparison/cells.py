@@ -25,7 +25,7 @@ _WORRYING_TTFT_RISE = {"decode": 1.0, "load": 0.25, "inject": 0.25}
 _TELLING_TAIL_RISE = 1.0
 #: Mean contexts this close move a total by less than this.
 _LIKE_CONTEXTS = 0.02
-_GRAVEST_FIRST: tuple[Outcome, ...] = ("worse", "inconclusive", "better", "same")
+GRAVEST_FIRST: tuple[Outcome, ...] = ("worse", "inconclusive", "better", "same")
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class CellChange:
 
 
 def gravest(outcomes: Iterable[Outcome | None]) -> Outcome | None:
-    return min(filter(None, outcomes), key=_GRAVEST_FIRST.index, default=None)
+    return min(filter(None, outcomes), key=GRAVEST_FIRST.index, default=None)
 
 
 def _does_the_total_tell_more(at_context: Change, total: Change, a: Cell, b: Cell) -> bool:

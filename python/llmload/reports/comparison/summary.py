@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from statistics import median
 
-from llmload.analysis.comparison.cells import CellChange
+from llmload.analysis.comparison.cells import GRAVEST_FIRST, CellChange
 from llmload.analysis.comparison.change import Outcome
 from llmload.analysis.comparison.gate import ANSWER, RunChange, outcome_of_all
 from llmload.base.units import show_change, show_count
@@ -12,7 +12,6 @@ from llmload.reports.comparison.data import ComparedPair
 from llmload.reports.comparison.words import reasons
 from llmload.reports.document import Headline, Matrix, Summary, Table, Verdict
 
-_GRAVEST_FIRST: tuple[Outcome, ...] = ("worse", "inconclusive", "better", "same")
 _CURE_FIRST = "To settle it, cure the cells that are not valid, and measure again."
 _MEASURE_LONGER = "To settle it, measure both again with a longer --duration, on a quiet machine."
 
@@ -25,7 +24,7 @@ def _counts(change: RunChange) -> Counter[Outcome]:
 
 
 def _listed(counts: Counter[Outcome]) -> str:
-    parts = [f"{counts[outcome]} {outcome}" for outcome in _GRAVEST_FIRST if counts[outcome]]
+    parts = [f"{counts[outcome]} {outcome}" for outcome in GRAVEST_FIRST if counts[outcome]]
     return ", ".join(parts) or "none judged"
 
 

@@ -3,7 +3,14 @@
 from llmload.base.units import show_duration
 from llmload.model.cell import MEASURED, Cell, Place
 from llmload.model.events import CellEnded, Event, LaunchEnded, Remark, ReportNote
-from llmload.reports.cells import show_context, show_status, show_tok_s, show_total, show_ttft
+from llmload.reports.cells import (
+    show_context,
+    show_status,
+    show_tok_s,
+    show_total,
+    show_ttft,
+    status_in_words,
+)
 from llmload.reports.live import words
 from llmload.reports.live.state import State
 
@@ -63,7 +70,7 @@ class Lines:
         first = self._causes.setdefault(why, cell.place)
         if first != cell.place:
             why = f"the same as at {first.phrase}"
-        return f"{cell.status.replace('_', ' ')}: {why}"
+        return f"{status_in_words(cell)}: {why}"
 
     def with_heartbeat(self, said: list[str], state: State, now_s: float) -> list[str]:
         """What was said since the last call, or a line on the present if the silence is long."""

@@ -32,9 +32,9 @@ def look_of(cell: Cell) -> Look:
     return "failed" if cell.status == "failed" or cell.missed_objectives else "valid"
 
 
-def doubt(*cells: Cell) -> str:
+def doubt(cell: Cell) -> str:
     """Goes after a figure in a sentence."""
-    return " (suspect)" if any(cell.status == "suspect" for cell in cells) else ""
+    return " (suspect)" if cell.status == "suspect" else ""
 
 
 def marked(cell: Cell, figure: str) -> str:

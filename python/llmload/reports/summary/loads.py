@@ -15,6 +15,7 @@ from llmload.reports.cells import (
     show_tok_s,
     status_in_words,
     sustained,
+    sustained_tok_s,
     table_of_known,
 )
 from llmload.reports.document import Headline, Look, Summary, Table
@@ -39,11 +40,6 @@ _WHEN_NONE_PASSED = "Loosen the objective, or lighten the workload."
 _WHEN_CLIENT_LAGGED = "Give llmload more cores, and search again."
 #: The answer names a server whose median request takes this many times as long as another's.
 _UNEVEN_SERVERS = 1.5
-
-
-def _tok_s(cell: Cell) -> float:
-    rate = sustained(cell)
-    return rate.tok_s if rate else 0
 
 
 def _since(cell: Cell) -> str:
@@ -186,7 +182,7 @@ def _picture(cells: Sequence[Cell], search: SearchResult | None) -> Table | None
     ]
     for shown in table_of_known(cells, label, columns):
         words = (0, len(shown.headers) - 1)
-        return replace(shown, words=words, bars=bars_of([*map(_tok_s, cells)], looks))
+        return replace(shown, words=words, bars=bars_of([*map(sustained_tok_s, cells)], looks))
     return None
 
 
@@ -194,7 +190,7 @@ def _run_summary(cells: Sequence[Cell]) -> Summary:
     loads = believable(cells)
     if not loads:
         return Summary(_objectives(cells))
-    best = max(loads, key=_tok_s)
+    best = max(loads, key=lambda cell: sustained_tok_s(cell) or 0)
     best_is = best_total(best, cells)
     sentences = _one_load(best) if len(loads) == 1 else _curve(loads, best, best_is)
     sentences += _uneven_servers(best)

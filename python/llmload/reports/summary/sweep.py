@@ -89,13 +89,12 @@ def _movement(first: Cell, last: Cell) -> str:
     return f"{'falls' if change < 0 else 'rises'} by {abs(change):.0%}, to {reached}"
 
 
-def _decode_with_context(column: Sequence[Cell]) -> str | None:
-    if len(column) < 2:
+def _decode_with_context(fastest: Cell | None, column: Sequence[Cell]) -> str | None:
+    if fastest is None or len(column) < 2:
         return None
+    last = column[-1]
     # From the figure that the answer has just given, unless that is the last.
-    first, last = max(column, key=lambda cell: each_tok_s(cell) or 0), column[-1]
-    if first is last:
-        first = column[0]
+    first = column[0] if fastest is last else fastest
     whose = "one stream's" if _level(first) == 1 else "each stream's"
     span = f"from {show_context(first)} to {show_context(last)}"
     return f"{span}, {whose} speed {_movement(first, last)}"
@@ -112,9 +111,8 @@ def _prefill_with_context(prefill: Sequence[Cell]) -> str | None:
     return f"prefill runs at {at_peak} and {at_longest}"
 
 
-def _with_context(column: Sequence[Cell], prefill: Sequence[Cell]) -> list[str]:
-    clauses = filter(None, [_decode_with_context(column), _prefill_with_context(prefill)])
-    sentence = capitalised("; ".join(clauses))
+def _as_one_sentence(*clauses: str | None) -> list[str]:
+    sentence = capitalised("; ".join(filter(None, clauses)))
     return [f"{sentence}."] if sentence else []
 
 
@@ -164,8 +162,11 @@ def sweep_summary(info: RunInfo, cells: Sequence[Cell], matrix: Matrix | None) -
     headlines += [_total_headline(best, best_total(best, decode))] if best else []
     headlines += [_prefill_headline(prefill)] if prefill else []
     sentences = [_speeds(fastest, best, best_total(best, decode))] if best else []
+    sentences += _as_one_sentence(
+        _decode_with_context(fastest, column), _prefill_with_context(prefill)
+    )
     return Summary(
-        [*sentences, *_with_context(column, prefill)],
+        sentences,
         verdict(info, cells, "cell", _NEXT_STEP),
         headlines,
         picture=matrix or (_prefill_table(every_prefill) if every_prefill else None),
